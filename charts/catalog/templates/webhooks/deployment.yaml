@@ -1,0 +1,137 @@
+{{- $name := include "catalog.webhook" . }}
+{{- $webhook := .Values.webhook }}
+{{- $certificates := .Values.certificates }}
+{{- $managed := eq $certificates.mode "managed" }}
+{{- $clientCA := $certificates.clientCA.configMap }}
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "catalog.metadata" (list . "webhook" $name) | nindent 2 }}
+spec:
+  {{- include "catalog.rollout" $webhook | nindent 2 }}
+  selector:
+    matchLabels:
+      app: {{ $name }}
+  template:
+    metadata:
+      labels: {{- include "catalog.podLabels" (list . "webhook") | nindent 8 }}
+      {{- with $webhook.annotations }}
+      annotations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "catalog.pod" (list . $webhook) | nindent 6 }}
+      enableServiceLinks: false
+      {{- if $webhook.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      topologySpreadConstraints:
+        {{- with $webhook.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app: {{ $name }}
+        {{- end }}
+        {{- end }}
+      containers:
+        - name: svr
+          image: {{ include "catalog.image" . | quote }}
+          {{- include "catalog.container" . | nindent 10 }}
+          args:
+            - webhook
+            - --secure-port={{ $webhook.port }}
+            - --healthz-server-bind-port={{ $webhook.healthPort }}
+            - --controller-manager-metrics-bind-port={{ $webhook.metricsPort }}
+            - --v={{ $webhook.verbosity }}
+            - --log-format={{ $webhook.logFormat }}
+            - --feature-gates=OriginatingIdentity={{ .Values.originatingIdentityEnabled }}
+            {{- if .Values.namespacedServiceBrokerDisabled }}
+            - --feature-gates=NamespacedServiceBroker=false
+            {{- end }}
+            {{- if $managed }}
+            - --namespace={{ .Release.Namespace }}
+            - --ca-secret={{ $name }}-ca
+            - --service-name={{ $name }}
+            - --mutating-webhook-configuration={{ $name }}
+            - --validating-webhook-configuration={{ include "catalog.validating" . }}
+            - --ca-lifetime={{ $certificates.managed.caLifetime }}
+            - --certificate-lifetime={{ $certificates.managed.lifetime }}
+            {{- end }}
+            {{- if $clientCA }}
+            - --client-ca-file=/etc/service-catalog/client-ca/{{ $certificates.clientCA.key }}
+            {{- end }}
+            {{- range $webhook.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          {{- with $webhook.extraEnv }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - name: https
+              containerPort: {{ $webhook.port }}
+            - name: health
+              containerPort: {{ $webhook.healthPort }}
+            - name: metrics
+              containerPort: {{ $webhook.metricsPort }}
+          {{- with $webhook.resources }}
+          resources: {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- if $webhook.healthcheck.enabled }}
+          readinessProbe:
+            httpGet:
+              path: /healthz/ready
+              port: health
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: health
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 3
+          {{- end }}
+      {{- if or (not $managed) $clientCA }}
+          volumeMounts:
+            {{- if not $managed }}
+            - name: service-catalog-webhook-cert
+              mountPath: /var/run/service-catalog-webhook
+              readOnly: true
+            {{- end }}
+            {{- if $clientCA }}
+            - name: client-ca
+              mountPath: /etc/service-catalog/client-ca
+              readOnly: true
+            {{- end }}
+      volumes:
+        {{- if not $managed }}
+        - name: service-catalog-webhook-cert
+          secret:
+            {{- if eq $certificates.mode "certManager" }}
+            secretName: {{ $name }}-tls
+            {{- else }}
+            secretName: {{ required "certificates.existingSecret.name is needed in this mode" $certificates.existingSecret.name | quote }}
+            {{- end }}
+        {{- end }}
+        {{- if $clientCA }}
+        - name: client-ca
+          configMap:
+            name: {{ $clientCA | quote }}
+        {{- end }}
+      {{- end }}
+{{- if and $webhook.podDisruptionBudget.enabled (gt (int $webhook.replicas) 1) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "catalog.metadata" (list . "webhook" $name) | nindent 2 }}
+spec:
+  maxUnavailable: {{ $webhook.podDisruptionBudget.maxUnavailable }}
+  selector:
+    matchLabels:
+      app: {{ $name }}
+{{- end }}

@@ -1,0 +1,62 @@
+{{- /*
+Bindings can overwrite and delete Secrets, so only those who may edit Secrets get them. Nobody gets
+a status subresource: that permission marks the controller.
+*/ -}}
+{{- if .Values.rbacEnable }}
+apiVersion: {{ .Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:view
+  labels:
+    {{- include "catalog.labels" (list . "user-roles") | nindent 4 }}
+    {{- if .Values.userRoles.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+    {{- end }}
+rules:
+  - apiGroups: [servicecatalog.k8s.io]
+    resources: [serviceinstances, servicebindings, servicebrokers, serviceclasses, serviceplans, clusterserviceclasses, clusterserviceplans]
+    verbs: [get, list, watch]
+---
+apiVersion: {{ .Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:edit
+  labels:
+    {{- include "catalog.labels" (list . "user-roles") | nindent 4 }}
+    {{- if .Values.userRoles.aggregate }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    {{- end }}
+rules:
+  - apiGroups: [servicecatalog.k8s.io]
+    resources: [serviceinstances, servicebindings, servicebrokers]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+{{- with .Values.userRoles.catalogReaders }}
+---
+apiVersion: {{ $.Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:catalog-reader
+  labels: {{- include "catalog.labels" (list $ "user-roles") | nindent 4 }}
+rules:
+  - apiGroups: [servicecatalog.k8s.io]
+    resources: [clusterserviceclasses, clusterserviceplans]
+    verbs: [get, list, watch]
+---
+apiVersion: {{ $.Values.rbacApiVersion }}
+kind: ClusterRoleBinding
+metadata:
+  name: servicecatalog.k8s.io:catalog-reader
+  labels: {{- include "catalog.labels" (list $ "user-roles") | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: servicecatalog.k8s.io:catalog-reader
+subjects:
+  {{- range . }}
+  - apiGroup: rbac.authorization.k8s.io
+    kind: Group
+    name: {{ . | quote }}
+  {{- end }}
+{{- end }}
+{{- end }}

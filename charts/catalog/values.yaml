@@ -1,0 +1,256 @@
+# values.schema.json and the table in README.md are generated from this file's comments.
+
+crds:
+  # Install and upgrade the eight CRDs.
+  enabled: true
+  # Keep the CRDs when the release is uninstalled. Without them every catalog object is deleted.
+  keep: true
+  # Confirms, on an upgrade with `enabled: false`, that the release owns no CRD that Helm would delete.
+  managedElsewhere: false
+
+webhook:
+  image:
+    # Where the image of this project's Dockerfile is. A published chart has it filled in.
+    repository: service-catalog
+    # The image's tag. Empty means the chart's appVersion.
+    tag: ""
+    # The image's digest, which takes precedence over the tag.
+    digest: ""
+  # Number of pods.
+  # @schema {"minimum": 0}
+  replicas: 2
+  # HTTPS port in the pod. Some control planes can reach only certain ports, such as 10250.
+  # @schema {"minimum": 1024, "maximum": 65535}
+  port: 8443
+  # Port of the probes.
+  # @schema {"minimum": 1024, "maximum": 65535}
+  healthPort: 8081
+  # Port of /metrics.
+  # @schema {"minimum": 1024, "maximum": 65535}
+  metricsPort: 8082
+  # Use the node's network, for a control plane that cannot reach pod addresses. Each pod then
+  # needs a node of its own, and a rolling update one more.
+  hostNetwork: false
+  # How long the API server waits for a review.
+  # @schema {"minimum": 1, "maximum": 30}
+  timeoutSeconds: 10
+  # 4 or more logs every review.
+  # @schema {"type": ["integer", "string"]}
+  verbosity: 0
+  # `text` or `json`.
+  # @schema {"enum": ["text", "json"]}
+  logFormat: text
+  # Further arguments for the server.
+  extraArgs: []
+  # Further environment variables for the server.
+  extraEnv: []
+  # Name of the ServiceAccount.
+  serviceAccount: service-catalog-webhook
+  # Requests and limits. The memory covers 10,000 instances and 1,000 plans with room for a burst
+  # of large reviews; add 1 MiB for each further 1,000 instances or bindings.
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 96Mi}
+  # The Deployment's strategy.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0}
+  # How long a new pod must be ready before a rollout goes on.
+  minReadySeconds: 1
+  # Annotations of the pods.
+  annotations: {}
+  # Annotations of the two webhook configurations, such as a CA injector's.
+  configurationAnnotations: {}
+  # Node selector, merged over the shared one.
+  nodeSelector: {}
+  # Replaces the default spread over nodes and zones.
+  topologySpreadConstraints: []
+  healthcheck:
+    # Give the pods their probes.
+    enabled: true
+  podDisruptionBudget:
+    # Create a PodDisruptionBudget, if there is more than one replica.
+    enabled: true
+    # How many pods a drain may take at once.
+    # @schema {"type": ["integer", "string"]}
+    maxUnavailable: 1
+  service:
+    # The Service's type. `ExternalName` is for a server that runs outside the cluster.
+    # @schema {"enum": ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]}
+    type: ClusterIP
+    # The Service's port.
+    # @schema {"minimum": 1, "maximum": 65535}
+    port: 443
+    # A fixed address, for `ClusterIP`.
+    clusterIP: ""
+    # The server's host, for `ExternalName`.
+    externalName: ""
+    nodePort:
+      # The node port, for `NodePort`.
+      securePort: 31443
+
+certificates:
+  # `managed`: the server keeps its own CA and `caBundle`. `certManager`: cert-manager does.
+  # `existingSecret`: you do.
+  # @schema {"enum": ["managed", "certManager", "existingSecret"]}
+  mode: managed
+  managed:
+    # Lifetime of a CA. The next one is made when a third is left.
+    caLifetime: 8760h
+    # Lifetime of each pod's certificate.
+    lifetime: 24h
+  certManager:
+    # An issuer of yours that fills in `ca.crt`, as `name` and `kind`. Empty makes a private CA.
+    issuerRef: {}
+    # Lifetime of the certificate.
+    duration: 2160h
+  existingSecret:
+    # A Secret with `tls.crt` and `tls.key`, valid for `<release>-catalog-webhook.<namespace>.svc`.
+    name: ""
+    # Its CA, as PEM. Leave it empty only if an injector fills in `caBundle`.
+    caBundle: ""
+  clientCA:
+    # A ConfigMap with a CA. If set, only callers with a certificate from it are let in.
+    configMap: ""
+    # The ConfigMap's key.
+    key: ca.crt
+
+controllerManager:
+  # Deploy the Go controller-manager, which talks to the brokers.
+  enabled: true
+  # Number of pods. More than one turns leader election on.
+  # @schema {"minimum": 0}
+  replicas: 1
+  leaderElection:
+    # Elect a leader, through a Lease, even with one replica.
+    activated: false
+  # Log verbosity.
+  # @schema {"type": ["integer", "string"]}
+  verbosity: 2
+  # How often every object is looked at again.
+  resyncInterval: 5m
+  # How often a broker's catalog is fetched, unless the broker says otherwise.
+  brokerRelistInterval: 24h
+  # Pass `brokerRelistInterval` on.
+  brokerRelistIntervalActivated: true
+  # The longest pause between polls of a broker.
+  operationPollingMaximumBackoffDuration: 20m
+  # How long to wait for a broker's answer.
+  osbApiRequestTimeout: 60s
+  profiling:
+    # Turn off `/debug/pprof`, which needs no login.
+    disabled: true
+    # Profile lock contention.
+    contentionProfiling: false
+  # Name of the ServiceAccount.
+  serviceAccount: service-catalog-controller-manager
+  # Requests and limits. It holds every catalog object in memory.
+  resources:
+    requests: {cpu: 100m, memory: 30Mi}
+  # The Deployment's strategy.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0}
+  # How long a new pod must be ready before a rollout goes on.
+  minReadySeconds: 1
+  # Annotations of the pods.
+  annotations: {}
+  # Node selector, merged over the shared one.
+  nodeSelector: {}
+  # The value of the pods' `prometheus.io/scrape` annotation.
+  enablePrometheusScrape: false
+  healthcheck:
+    # Give the pods their probes.
+    enabled: true
+  service:
+    # The Service's type.
+    # @schema {"enum": ["ClusterIP", "NodePort", "LoadBalancer"]}
+    type: ClusterIP
+    # A fixed address, for `ClusterIP`.
+    clusterIP: ""
+    nodePort:
+      # The node port, for `NodePort`.
+      securePort: 30444
+
+# The controller-manager's whole image reference, in place of the next three keys.
+image: ""
+# The registry of the controller-manager's image.
+imageRegistry: registry.drycc.cc
+# Its organisation.
+imageOrg: drycc-addons
+# Its tag.
+# @schema {"type": ["string", "number"]}
+imageTag: canary
+# Pull policy of every image.
+# @schema {"enum": ["Always", "IfNotPresent", "Never"]}
+imagePullPolicy: IfNotPresent
+# Pull secrets of every pod.
+imagePullSecrets: []
+
+# Record who asked for a service, and tell brokers.
+originatingIdentityEnabled: true
+# Merge a class's and plan's default parameters into new instances.
+servicePlanDefaultsEnabled: false
+# Let brokers bind and unbind in the background.
+asyncBindingOperationsEnabled: false
+# Delete an instance's bindings with it.
+cascadingDeletionEnabled: false
+# Leave ServiceBrokers and their classes and plans unattended.
+namespacedServiceBrokerDisabled: false
+
+# Create roles and bindings.
+rbacEnable: true
+# The API version of those.
+rbacApiVersion: rbac.authorization.k8s.io/v1
+userRoles:
+  # Add the catalog's kinds to the built-in `view`, `edit` and `admin` roles.
+  aggregate: true
+  # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`.
+  catalogReaders: []
+
+# Security context of every pod, merged over one that passes the `restricted` level.
+securityContext: {}
+# Affinity of every pod. Rendered as a template.
+affinity: {}
+# Node selector of every pod.
+nodeSelector: {}
+# Tolerations of every pod.
+tolerations: []
+# Further labels of every pod. Rendered as a template.
+podLabels: {}
+# Priority class of every pod.
+priorityClassName: ""
+
+networkPolicy:
+  # Create a NetworkPolicy for the webhook's pods.
+  enabled: false
+  # Peers that may call the webhooks. Empty means any, since few networks can select the API server.
+  webhookFrom: []
+  # Peers that may scrape. Empty means any.
+  metricsFrom: []
+  # Egress rules. The server calls only the API server.
+  egress:
+    - ports: [{port: 443, protocol: TCP}, {port: 6443, protocol: TCP}]
+
+monitoring:
+  serviceMonitor:
+    # Create a ServiceMonitor, and a Service for it.
+    enabled: false
+    # Labels that your Prometheus selects it by.
+    labels: {}
+    # Time between scrapes.
+    interval: 30s
+  prometheusRule:
+    # Create alerts. They expect the ServiceMonitor's `job` label.
+    enabled: false
+    # Labels that your Prometheus selects it by.
+    labels: {}
+  dashboard:
+    # Create a ConfigMap with a Grafana dashboard.
+    enabled: false
+    # Labels that Grafana's sidecar selects it by.
+    labels: {grafana_dashboard: "1"}
+
+persistence:
+  # Storage class of the claim that holds a migration's backup. `-` means none.
+  storageClass: ""

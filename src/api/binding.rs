@@ -1,0 +1,127 @@
+//! ServiceBinding.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    instance::Properties,
+    meta::Resource,
+    shared::{Condition, ParametersFrom, Ref, SecretRef, UserInfo},
+    wire::{Always, Bytes, Flag, Free, Int, List, Object, Text, Time},
+};
+
+/// A binding.
+pub type Binding<'a> = Resource<'a, BindingSpec<'a>, BindingStatus<'a>>;
+
+/// The credentials to order. The spec cannot change: create another binding instead.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BindingSpec<'a> {
+    /// The ServiceInstance to bind to, in this namespace. Required.
+    #[serde(borrow)]
+    pub instance_ref: Always<Ref<'a>>,
+    /// An object of settings for the broker. Whoever can read the binding can read them, so put
+    /// secrets in `parametersFrom`.
+    pub parameters: Free<'a>,
+    /// Secrets with further parameters. No top-level key may be given twice.
+    pub parameters_from: List<Object<ParametersFrom<'a>>>,
+    /// The Secret that receives the credentials, and is deleted with the binding. Defaults to the
+    /// binding's name.
+    pub secret_name: Text<'a>,
+    /// Changes to make to the credentials, in order, before they are stored.
+    pub secret_transforms: List<Object<Transform<'a>>>,
+    /// The ID that the broker knows the binding by. Generated if empty; unique.
+    #[serde(rename = "externalID")]
+    pub external_id: Text<'a>,
+    /// Who created the binding, as the broker is told. Set by the server.
+    pub user_info: Object<UserInfo<'a>>,
+}
+
+/// One change to the credentials. Give one field.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Transform<'a> {
+    /// Adds a key. Its value is the first given of `jsonPathExpression`, `stringValue` and `value`.
+    #[serde(borrow)]
+    pub add_key: Object<AddKey<'a>>,
+    /// Renames a key.
+    pub rename_key: Object<RenameKey<'a>>,
+    /// Adds every key of another Secret.
+    pub add_keys_from: Object<AddKeysFrom<'a>>,
+    /// Removes a key.
+    pub remove_key: Object<RemoveKey<'a>>,
+}
+
+/// A key to add.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AddKey<'a> {
+    /// The key to add.
+    #[serde(borrow)]
+    pub key: Text<'a>,
+    /// The value, as base64.
+    pub value: Option<Bytes>,
+    /// The value, as text.
+    pub string_value: Option<Text<'a>>,
+    /// A JSONPath template, such as `{.host}:{.port}`, to evaluate on the credentials.
+    pub json_path_expression: Option<Text<'a>>,
+}
+
+/// A key to rename.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RenameKey<'a> {
+    /// The key's present name.
+    #[serde(borrow)]
+    pub from: Text<'a>,
+    /// The key's new name.
+    pub to: Text<'a>,
+}
+
+/// A Secret to copy.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AddKeysFrom<'a> {
+    /// The Secret, by name and namespace. Whoever creates the binding must be allowed to get it.
+    #[serde(borrow)]
+    pub secret_ref: Object<SecretRef<'a>>,
+}
+
+/// A key to remove.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RemoveKey<'a> {
+    /// The key to remove.
+    #[serde(borrow)]
+    pub key: Text<'a>,
+}
+
+/// What the controller knows of the credentials at the broker.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BindingStatus<'a> {
+    /// Whether the credentials are ready, or the binding has failed for good.
+    #[serde(borrow)]
+    pub conditions: List<Object<Condition<'a>>>,
+    /// The broker is working in the background, and the controller polls it.
+    pub async_op_in_progress: Flag,
+    /// The controller is deleting what a failed bind may have left at the broker.
+    pub orphan_mitigation_in_progress: Flag,
+    /// The broker's token for the operation that is being polled.
+    pub last_operation: Option<Text<'a>>,
+    /// `Bind` or `Unbind`, while one is under way.
+    pub current_operation: Text<'a>,
+    /// The last `metadata.generation` that the controller finished with.
+    pub reconciled_generation: Int,
+    /// When the current operation began.
+    pub operation_start_time: Option<Time>,
+    /// What the current operation asks of the broker.
+    pub in_progress_properties: Object<Properties<'a>>,
+    /// What the broker last confirmed.
+    pub external_properties: Object<Properties<'a>>,
+    /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
+    /// or `Failed`.
+    pub unbind_status: Text<'a>,
+    /// The last condition in one word, as `kubectl get` shows it.
+    pub last_condition_state: Text<'a>,
+}

@@ -1,0 +1,92 @@
+//! ClusterServiceBroker and ServiceBroker.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    meta::Resource,
+    shared::{Condition, SecretRef},
+    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, Time},
+};
+
+/// A broker of either scope.
+pub type Broker<'a> = Resource<'a, BrokerSpec<'a>, BrokerStatus<'a>>;
+
+/// Where the broker is, and which part of its catalog to offer.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BrokerSpec<'a> {
+    /// The address of the broker's Open Service Broker API, without `/v2`. Required.
+    #[serde(borrow)]
+    pub url: Text<'a>,
+    /// Accept any certificate from the broker. Cannot be combined with `caBundle`.
+    #[serde(rename = "insecureSkipTLSVerify")]
+    pub insecure_skip_tls_verify: Flag,
+    /// The certificate authorities that the broker's certificate is checked against: PEM, encoded
+    /// as base64.
+    pub ca_bundle: OrEmpty<Bytes>,
+    /// When to fetch the catalog again: `Duration` (the default) on a timer, or `Manual` only
+    /// when the spec changes.
+    pub relist_behavior: Text<'a>,
+    /// The time between fetches of the catalog, such as `15m` or `1h30m`. Without it the
+    /// controller's `--broker-relist-interval` applies.
+    pub relist_duration: Option<Parsed<Nanos>>,
+    /// Raise this counter to fetch the catalog now, as `svcat sync` does. It never falls.
+    pub relist_requests: Int,
+    /// Limits which of the broker's classes and plans are offered.
+    pub catalog_restrictions: Object<Restrictions<'a>>,
+    /// How to log in to the broker. Whoever writes the spec must be allowed to get these Secrets.
+    pub auth_info: Object<AuthInfo<'a>>,
+}
+
+/// Conditions in label selector syntax, such as `spec.externalName in (a, b)`. All must hold.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Restrictions<'a> {
+    /// Label selector expressions that a class must meet, on `name`, `spec.externalName` and
+    /// `spec.externalID`.
+    #[serde(borrow)]
+    pub service_class: List<Text<'a>>,
+    /// Label selector expressions that a plan must meet, on `name`, `spec.externalName`,
+    /// `spec.externalID`, `spec.free` and its class: `spec.clusterServiceClass.name` for a
+    /// ClusterServiceBroker, `spec.serviceClass.name` for a ServiceBroker.
+    pub service_plan: List<Text<'a>>,
+}
+
+/// The ways to log in.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AuthInfo<'a> {
+    /// HTTP basic authentication, from the Secret's keys `username` and `password`. Takes
+    /// precedence over `bearer`.
+    #[serde(borrow)]
+    pub basic: Object<AuthMethod<'a>>,
+    /// A bearer token, from the Secret's key `token`.
+    pub bearer: Object<AuthMethod<'a>>,
+}
+
+/// One way to log in.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AuthMethod<'a> {
+    /// The Secret that holds the credentials.
+    #[serde(borrow)]
+    pub secret_ref: Object<SecretRef<'a>>,
+}
+
+/// What the controller last saw of the broker.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BrokerStatus<'a> {
+    /// Whether the catalog could be fetched.
+    #[serde(borrow)]
+    pub conditions: List<Object<Condition<'a>>>,
+    /// The last `metadata.generation` that the controller finished with.
+    pub reconciled_generation: Int,
+    /// When the current run of attempts to fetch the catalog began.
+    pub operation_start_time: Option<Time>,
+    /// When the catalog was last fetched.
+    pub last_catalog_retrieval_time: Option<Time>,
+    /// The last condition in one word, as `kubectl get` shows it.
+    pub last_condition_state: Text<'a>,
+}

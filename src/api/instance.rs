@@ -1,0 +1,259 @@
+//! ServiceInstance.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Scope,
+    kind::{Style, Tier},
+    meta::Resource,
+    shared::{Condition, ParametersFrom, Ref, UserInfo},
+    wire::{Flag, Free, Int, List, Object, Text, Time},
+};
+
+/// An instance.
+pub type Instance<'a> = Resource<'a, InstanceSpec<'a>, InstanceStatus<'a>>;
+
+/// The service to order. Select one class, and a plan in the same style: by external name,
+/// external ID or object name. The plan may be left out if the class has only one.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceSpec<'a> {
+    /// Selects a ClusterServiceClass by its `spec.externalName`. Cannot change.
+    #[serde(borrow)]
+    pub cluster_service_class_external_name: Text<'a>,
+    /// Selects a ClusterServiceClass by its `spec.externalID`. Cannot change.
+    #[serde(rename = "clusterServiceClassExternalID")]
+    pub cluster_service_class_external_id: Text<'a>,
+    /// Selects a ClusterServiceClass by its `metadata.name`. Cannot change.
+    pub cluster_service_class_name: Text<'a>,
+    /// Selects a ClusterServicePlan by its `spec.externalName`.
+    pub cluster_service_plan_external_name: Text<'a>,
+    /// Selects a ClusterServicePlan by its `spec.externalID`.
+    #[serde(rename = "clusterServicePlanExternalID")]
+    pub cluster_service_plan_external_id: Text<'a>,
+    /// Selects a ClusterServicePlan by its `metadata.name`.
+    pub cluster_service_plan_name: Text<'a>,
+    /// Selects a ServiceClass of this namespace by its `spec.externalName`. Cannot change.
+    pub service_class_external_name: Text<'a>,
+    /// Selects a ServiceClass of this namespace by its `spec.externalID`. Cannot change.
+    #[serde(rename = "serviceClassExternalID")]
+    pub service_class_external_id: Text<'a>,
+    /// Selects a ServiceClass of this namespace by its `metadata.name`. Cannot change.
+    pub service_class_name: Text<'a>,
+    /// Selects a ServicePlan of this namespace by its `spec.externalName`.
+    pub service_plan_external_name: Text<'a>,
+    /// Selects a ServicePlan of this namespace by its `spec.externalID`.
+    #[serde(rename = "servicePlanExternalID")]
+    pub service_plan_external_id: Text<'a>,
+    /// Selects a ServicePlan of this namespace by its `metadata.name`.
+    pub service_plan_name: Text<'a>,
+    /// The ClusterServiceClass that was selected. Set by the controller.
+    pub cluster_service_class_ref: Object<Ref<'a>>,
+    /// The ClusterServicePlan that was selected. Set by the controller.
+    pub cluster_service_plan_ref: Object<Ref<'a>>,
+    /// The ServiceClass that was selected. Set by the controller.
+    pub service_class_ref: Object<Ref<'a>>,
+    /// The ServicePlan that was selected. Set by the controller.
+    pub service_plan_ref: Object<Ref<'a>>,
+    /// An object of settings for the broker. Whoever can read the instance can read them, so put
+    /// secrets in `parametersFrom`.
+    pub parameters: Free<'a>,
+    /// Secrets with further parameters. No top-level key may be given twice.
+    pub parameters_from: List<Object<ParametersFrom<'a>>>,
+    /// The ID that the broker knows the instance by. Generated if empty; unique, and cannot change.
+    #[serde(rename = "externalID")]
+    pub external_id: Text<'a>,
+    /// Who last changed the spec, as the broker is told. Set by the server.
+    pub user_info: Object<UserInfo<'a>>,
+    /// Raise this counter to send the broker an update, as `svcat touch` does after a Secret in
+    /// `parametersFrom` has changed. It never falls.
+    pub update_requests: Int,
+}
+
+/// An instance's choice of class and plan, in one style.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Selection<'s> {
+    pub scope: Scope,
+    pub style: Style,
+    pub class: &'s str,
+    /// Empty if no plan is given in this style.
+    pub plan: &'s str,
+}
+
+impl<'a> InstanceSpec<'a> {
+    /// The three selectors of a class or plan, in the order of [`Style::ALL`].
+    pub fn selectors(&self, scope: Scope, tier: Tier) -> [&str; 3] {
+        match (scope, tier) {
+            (Scope::Cluster, Tier::Class) => [
+                &self.cluster_service_class_external_name,
+                &self.cluster_service_class_external_id,
+                &self.cluster_service_class_name,
+            ],
+            (Scope::Cluster, Tier::Plan) => [
+                &self.cluster_service_plan_external_name,
+                &self.cluster_service_plan_external_id,
+                &self.cluster_service_plan_name,
+            ],
+            (Scope::Namespaced, Tier::Class) => [
+                &self.service_class_external_name,
+                &self.service_class_external_id,
+                &self.service_class_name,
+            ],
+            (Scope::Namespaced, Tier::Plan) => [
+                &self.service_plan_external_name,
+                &self.service_plan_external_id,
+                &self.service_plan_name,
+            ],
+        }
+    }
+
+    /// One selector.
+    pub fn selector(&self, scope: Scope, tier: Tier, style: Style) -> &str {
+        self.selectors(scope, tier)[style as usize]
+    }
+
+    /// The styles in which a class or plan is selected.
+    pub fn styles(&self, scope: Scope, tier: Tier) -> impl Iterator<Item = Style> {
+        (Style::ALL.into_iter()).filter(move |&style| !self.selector(scope, tier, style).is_empty())
+    }
+
+    /// Whether any of the three selectors is given.
+    pub fn selects(&self, scope: Scope, tier: Tier) -> bool {
+        self.styles(scope, tier).next().is_some()
+    }
+
+    /// The class and plan as the user wrote them, going by the first class selector.
+    pub fn selection(&self) -> Option<Selection<'_>> {
+        Scope::BOTH.into_iter().find_map(|scope| {
+            let style = self.styles(scope, Tier::Class).next()?;
+            let [class, plan] = Tier::BOTH.map(|tier| self.selector(scope, tier, style));
+            Some(Selection { scope, style, class, plan })
+        })
+    }
+
+    /// The class and plan that the controller resolved or, until it has, the user's selection.
+    pub fn effective_selection(&self) -> Option<Selection<'_>> {
+        let resolved = Scope::BOTH.into_iter().find_map(|scope| {
+            let class = &self.resolved(scope, Tier::Class).get()?.name;
+            let plan = &self.resolved(scope, Tier::Plan).get()?.name;
+            Some(Selection { scope, style: Style::Name, class, plan })
+        });
+        resolved.or_else(|| self.selection())
+    }
+
+    /// One of the four resolved refs.
+    pub fn resolved(&self, scope: Scope, tier: Tier) -> &Object<Ref<'a>> {
+        match tier {
+            Tier::Class => scope.pick(&self.cluster_service_class_ref, &self.service_class_ref),
+            Tier::Plan => scope.pick(&self.cluster_service_plan_ref, &self.service_plan_ref),
+        }
+    }
+
+    /// [`Self::resolved`], for changing it.
+    pub fn resolved_mut(&mut self, scope: Scope, tier: Tier) -> &mut Object<Ref<'a>> {
+        match tier {
+            Tier::Class => {
+                scope.pick(&mut self.cluster_service_class_ref, &mut self.service_class_ref)
+            }
+            Tier::Plan => {
+                scope.pick(&mut self.cluster_service_plan_ref, &mut self.service_plan_ref)
+            }
+        }
+    }
+
+    /// A plan selector, for changing it.
+    pub fn plan_selector_mut(&mut self, scope: Scope, style: Style) -> &mut Text<'a> {
+        match style {
+            Style::ExternalName => scope.pick(
+                &mut self.cluster_service_plan_external_name,
+                &mut self.service_plan_external_name,
+            ),
+            Style::ExternalId => scope.pick(
+                &mut self.cluster_service_plan_external_id,
+                &mut self.service_plan_external_id,
+            ),
+            Style::Name => {
+                scope.pick(&mut self.cluster_service_plan_name, &mut self.service_plan_name)
+            }
+        }
+    }
+}
+
+/// Each pair of scope and tier: one for each resolved ref, and for each three selectors.
+pub const SLOTS: [(Scope, Tier); 4] = [
+    (Scope::Cluster, Tier::Class),
+    (Scope::Cluster, Tier::Plan),
+    (Scope::Namespaced, Tier::Class),
+    (Scope::Namespaced, Tier::Plan),
+];
+
+/// What the controller knows of the service at the broker.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InstanceStatus<'a> {
+    /// Whether the service is ready, has failed for good, or is being cleaned up.
+    #[serde(borrow)]
+    pub conditions: List<Object<Condition<'a>>>,
+    /// The broker is working in the background, and the controller polls it.
+    pub async_op_in_progress: Flag,
+    /// The controller is deleting what a failed provision may have left at the broker.
+    pub orphan_mitigation_in_progress: Flag,
+    /// The broker's token for the operation that is being polled.
+    pub last_operation: Option<Text<'a>>,
+    /// The address of the broker's web page for this service.
+    #[serde(rename = "dashboardURL")]
+    pub dashboard_url: Option<Text<'a>>,
+    /// `Provision`, `Update` or `Deprovision`, while one is under way.
+    pub current_operation: Text<'a>,
+    /// The last `metadata.generation` that the controller finished with.
+    pub reconciled_generation: Int,
+    /// The last `metadata.generation` that the controller started on.
+    pub observed_generation: Int,
+    /// When the current operation began.
+    pub operation_start_time: Option<Time>,
+    /// What the current operation asks of the broker.
+    pub in_progress_properties: Object<Properties<'a>>,
+    /// What the broker last confirmed.
+    pub external_properties: Object<Properties<'a>>,
+    /// `Provisioned` or `NotProvisioned`; empty at first.
+    pub provision_status: Text<'a>,
+    /// Whether deleting the instance must reach the broker: `NotRequired`, `Required`,
+    /// `Succeeded` or `Failed`.
+    pub deprovision_status: Text<'a>,
+    /// The defaults of the class and plan that were merged into `spec.parameters`.
+    pub default_provision_parameters: Free<'a>,
+    /// The last condition in one word, as `kubectl get` shows it.
+    pub last_condition_state: Text<'a>,
+    /// The selected class, as `kubectl get` shows it.
+    pub user_specified_class_name: Text<'a>,
+    /// The selected plan, as `kubectl get` shows it.
+    pub user_specified_plan_name: Text<'a>,
+}
+
+/// One request to a broker, about an instance or a binding.
+#[derive(Debug, Default, PartialEq, Hash, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Properties<'a> {
+    /// The external name of the ClusterServicePlan.
+    #[serde(borrow)]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub cluster_service_plan_external_name: Text<'a>,
+    /// The external ID of the ClusterServicePlan.
+    #[serde(rename = "clusterServicePlanExternalID")]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub cluster_service_plan_external_id: Text<'a>,
+    /// The external name of the ServicePlan.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub service_plan_external_name: Text<'a>,
+    /// The external ID of the ServicePlan.
+    #[serde(rename = "servicePlanExternalID")]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub service_plan_external_id: Text<'a>,
+    /// The parameters. Values that came from Secrets read `<redacted>`.
+    pub parameters: Free<'a>,
+    /// The SHA-256 of the parameters, as 64 hexadecimal digits.
+    pub parameter_checksum: Text<'a>,
+    /// The user on whose behalf the request was made.
+    pub user_info: Object<UserInfo<'a>>,
+}

@@ -1,0 +1,34 @@
+//! The eight kinds, as types that borrow from the JSON they were read from.
+//!
+//! Equality on these types is equality of meaning: an absent field equals its empty value, and
+//! durations compare by length. Go clients re-spell every spec that they write, and that must
+//! never count as a change.
+//!
+//! A cluster kind and its namespaced twin share one type. The comments on fields become the
+//! descriptions in the CRDs.
+
+pub mod binding;
+pub mod broker;
+pub mod decode;
+pub mod instance;
+pub mod kind;
+pub mod meta;
+pub mod offering;
+pub mod schema;
+pub mod shared;
+pub mod wire;
+
+pub use kind::{Concept, Kind, Scope};
+
+/// The API group of all eight kinds.
+pub const GROUP: &str = "servicecatalog.k8s.io";
+/// The version that the controller and the webhooks speak.
+pub const VERSION: &str = "v1beta1";
+/// The `apiVersion` of catalog objects.
+pub const API_VERSION: &str = "servicecatalog.k8s.io/v1beta1";
+/// Keeps an object until the controller has told its broker of the deletion.
+pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
+/// Marks a create as the restore of an object from a backup.
+pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
+/// The group of `restores`, the resource that RBAC must let a restorer create.
+pub const RESTORE_GROUP: &str = "migration.servicecatalog.k8s.io";

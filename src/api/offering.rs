@@ -1,0 +1,91 @@
+//! Classes and plans of both scopes: what a broker offers.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    Scope,
+    meta::Resource,
+    shared::Ref,
+    wire::{Always, Flag, Free, List, Text},
+};
+
+/// A class or a plan. The four kinds share most fields; `x-only` names the kinds of the others.
+pub type Offering<'a> = Resource<'a, OfferingSpec<'a>, OfferingStatus>;
+
+/// An entry of a broker's catalog. The controller copies it from the broker.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OfferingSpec<'a> {
+    /// The name that the broker gives it, and that people select it by. 1 to 63 bytes.
+    #[serde(borrow)]
+    pub external_name: Text<'a>,
+    /// The ID that the broker knows it by. 1 to 63 bytes; a plan's cannot change.
+    #[serde(rename = "externalID")]
+    pub external_id: Text<'a>,
+    /// The broker's description of it. Required.
+    pub description: Text<'a>,
+    /// The ClusterServiceBroker that offers it. Required; an update keeps the stored value.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ClusterServicePlan"]))]
+    pub cluster_service_broker_name: Text<'a>,
+    /// The ServiceBroker that offers it. Required; an update keeps the stored value.
+    #[schemars(extend("x-only" = ["ServiceClass", "ServicePlan"]))]
+    pub service_broker_name: Text<'a>,
+    /// The ClusterServiceClass that the plan belongs to. Required; an update keeps the stored value.
+    #[schemars(extend("x-only" = ["ClusterServicePlan"]))]
+    pub cluster_service_class_ref: Always<Ref<'a>>,
+    /// The ServiceClass that the plan belongs to. Required; an update keeps the stored value.
+    #[schemars(extend("x-only" = ["ServicePlan"]))]
+    pub service_class_ref: Always<Ref<'a>>,
+    /// Whether its instances can have bindings. A plan without a value takes its class's.
+    pub bindable: Option<bool>,
+    /// Whether the broker can return a binding after creating it.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
+    pub binding_retrievable: Flag,
+    /// Whether an instance may move to another plan of the class.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
+    pub plan_updatable: Flag,
+    /// Keywords from the broker, such as `mysql`.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
+    pub tags: List<Text<'a>>,
+    /// Permissions that the service needs on other platforms. Kubernetes does not use them.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
+    pub requires: List<Text<'a>>,
+    /// Whether the plan costs nothing.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub free: Flag,
+    /// Whatever else the broker says about it, such as display names and costs.
+    pub external_metadata: Free<'a>,
+    /// Parameters for new instances that do not give their own; a plan's override its class's.
+    /// Set by operators, and used with the controller's `ServicePlanDefaults` gate.
+    pub default_provision_parameters: Free<'a>,
+    /// The JSON Schema of a new instance's parameters.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub instance_create_parameter_schema: Free<'a>,
+    /// The JSON Schema of the parameters of an update to an instance.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub instance_update_parameter_schema: Free<'a>,
+    /// The JSON Schema of a new binding's parameters.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub service_binding_create_parameter_schema: Free<'a>,
+}
+
+impl<'a> OfferingSpec<'a> {
+    /// The broker's name.
+    pub fn broker(&self, scope: Scope) -> &Text<'a> {
+        scope.pick(&self.cluster_service_broker_name, &self.service_broker_name)
+    }
+
+    /// A plan's class.
+    pub fn class_ref(&self, scope: Scope) -> &Always<Ref<'a>> {
+        scope.pick(&self.cluster_service_class_ref, &self.service_class_ref)
+    }
+}
+
+/// Whether the broker still offers it.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct OfferingStatus {
+    /// The broker no longer lists it. It stays until its last instance is gone, and takes no new ones.
+    pub removed_from_broker_catalog: Flag,
+}

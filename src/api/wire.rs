@@ -1,0 +1,295 @@
+//! Field types that read JSON as the Go controller does: `null` is the same as absent, and a
+//! value that Go could not read is an error.
+
+use std::{
+    borrow::Cow,
+    fmt::{self, Formatter},
+    hash::{Hash, Hasher},
+    marker::PhantomData,
+    ops::{Deref, DerefMut},
+};
+
+use base64::{
+    Engine, alphabet,
+    engine::{GeneralPurpose, GeneralPurposeConfig},
+};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+use serde_json::value::RawValue;
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use crate::syntax::{duration, json};
+
+/// A string, empty when absent.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Text<'a>(pub Cow<'a, str>);
+
+impl Deref for Text<'_> {
+    type Target = str;
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq<&str> for Text<'_> {
+    fn eq(&self, other: &&str) -> bool {
+        self.0 == *other
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
+        Ok(Option::<Borrowed>::deserialize(deserializer)?
+            .map(|text| Self(text.0))
+            .unwrap_or_default())
+    }
+}
+
+/// A number, boolean or list, zero or empty when absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
+#[serde(transparent)]
+pub struct OrEmpty<T>(pub T);
+
+/// A 64-bit integer.
+pub type Int = OrEmpty<i64>;
+/// A boolean.
+pub type Flag = OrEmpty<bool>;
+/// A list.
+pub type List<T> = OrEmpty<Vec<T>>;
+
+impl<T> Deref for OrEmpty<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for OrEmpty<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
+    }
+}
+
+/// A nested object. An absent one reads as all empty fields, but differs from `{}`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Object<T> {
+    value: T,
+    set: bool,
+}
+
+impl<T> Object<T> {
+    /// Whether the object is there, even as `{}`.
+    pub fn is_set(&self) -> bool {
+        self.set
+    }
+
+    /// The object, if it is there.
+    pub fn get(&self) -> Option<&T> {
+        self.set.then_some(&self.value)
+    }
+
+    /// [`Self::get`], by value.
+    pub fn into_inner(self) -> Option<T> {
+        self.set.then_some(self.value)
+    }
+}
+
+impl<T> From<T> for Object<T> {
+    fn from(value: T) -> Self {
+        Self { value, set: true }
+    }
+}
+
+impl<T> Deref for Object<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T> DerefMut for Object<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+/// Takes only JSON objects: a derived struct would also take a list of its fields.
+impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Object<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Only<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for Only<T> {
+            type Value = Object<T>;
+            fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+                f.write_str("an object")
+            }
+            fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
+                Ok(Object::default())
+            }
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(Object::from)
+            }
+        }
+        deserializer.deserialize_any(Only(PhantomData))
+    }
+}
+
+/// A nested object that Go always writes, so that an absent one equals `{}`.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(transparent, bound(deserialize = "T: Deserialize<'de> + Default"))]
+pub struct Always<T>(pub Object<T>);
+
+impl<T: PartialEq> PartialEq for Always<T> {
+    fn eq(&self, other: &Self) -> bool {
+        *self.0 == *other.0
+    }
+}
+
+impl<T> Deref for Always<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+/// Any JSON, left as text: it is neither parsed nor copied unless a rule looks inside.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Free<'a>(#[serde(borrow)] pub Option<&'a RawValue>);
+
+impl Free<'_> {
+    /// Whether there is a value and it is no object.
+    pub fn is_not_an_object(self) -> bool {
+        self.0.is_some_and(|raw| json::Type::of(raw.get()) != json::Type::Object)
+    }
+}
+
+impl PartialEq for Free<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        match (self.0, other.0) {
+            (Some(ours), Some(theirs)) => json::same(ours, theirs),
+            (ours, theirs) => ours.is_none() && theirs.is_none(),
+        }
+    }
+}
+
+/// Values that are the same may be spelled differently, so only presence is hashed.
+impl Hash for Free<'_> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.is_some().hash(state);
+    }
+}
+
+/// Parameters hold passwords, so not even a debug line shows them.
+impl fmt::Debug for Free<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.0.is_some() { "<json>" } else { "None" })
+    }
+}
+
+/// A value that travels as a string with a syntax of its own.
+pub trait Syntax: Sized {
+    /// The schema's `format`.
+    const FORMAT: &'static str;
+    /// What to write, for a message.
+    const EXPECTED: &'static str;
+    /// The value, if Go would read the text.
+    fn parse(text: &str) -> Option<Self>;
+}
+
+/// A value read from a string through its [`Syntax`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Parsed<T>(pub T);
+
+impl<'de, T: Syntax> Deserialize<'de> for Parsed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        T::parse(&Text::deserialize(deserializer)?)
+            .map(Self)
+            .ok_or_else(|| D::Error::custom(T::EXPECTED))
+    }
+}
+
+/// A duration in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nanos(pub i64);
+
+impl Syntax for Nanos {
+    const FORMAT: &'static str = "go-duration";
+    const EXPECTED: &'static str = "a duration such as 15m or 1h30m";
+    fn parse(text: &str) -> Option<Self> {
+        duration::parse(text).map(Self)
+    }
+}
+
+impl Syntax for Vec<u8> {
+    const FORMAT: &'static str = "byte";
+    const EXPECTED: &'static str = "base64 text";
+    fn parse(text: &str) -> Option<Self> {
+        // Go skips line breaks and does not look at the last digit's spare bits.
+        let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+        GeneralPurpose::new(&alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+    }
+}
+
+impl Syntax for OffsetDateTime {
+    const FORMAT: &'static str = "date-time";
+    const EXPECTED: &'static str = "a time such as 2024-03-01T10:00:00Z";
+    fn parse(text: &str) -> Option<Self> {
+        // RFC 3339 allows other separators, a small z and leap seconds. Go does not.
+        let go =
+            text.get(10..11) == Some("T") && text.get(17..19) != Some("60") && !text.ends_with('z');
+        OffsetDateTime::parse(text, &Rfc3339).ok().filter(|_| go)
+    }
+}
+
+/// Bytes, written as base64.
+pub type Bytes = Parsed<Vec<u8>>;
+/// An instant, written as RFC 3339.
+pub type Time = Parsed<OffsetDateTime>;
+
+macro_rules! schema {
+    ($type:ty $(where $param:ident: $bound:path)?, |$generator:pat_param| $schema:expr) => {
+        impl$(<$param: $bound>)? JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+            fn schema_name() -> Cow<'static, str> {
+                std::any::type_name::<Self>().into()
+            }
+            fn json_schema($generator: &mut SchemaGenerator) -> Schema {
+                $schema
+            }
+        }
+    };
+}
+
+schema!(Text<'_>, |_| json_schema!({"type": "string"}));
+schema!(Free<'_>, |_| json_schema!({"x-kubernetes-preserve-unknown-fields": true}));
+schema!(Parsed<T> where T: Syntax, |_| json_schema!({"type": "string", "format": T::FORMAT}));
+schema!(Object<T> where T: JsonSchema, |generator| generator.subschema_for::<T>());
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bytes_and_times_follow_go() {
+        assert_eq!(<Vec<u8>>::parse("Y2Vy\r\ndB=="), Some(b"cert".to_vec()));
+        assert_eq!(<Vec<u8>>::parse(""), Some(Vec::new()));
+        for text in ["Y2VydA", "${CA}", "Y2Vy dA=="] {
+            assert_eq!(<Vec<u8>>::parse(text), None, "{text}");
+        }
+        let time = <OffsetDateTime as Syntax>::parse;
+        assert_eq!(
+            time("2024-03-01T11:00:00+01:00").map(|t| t.unix_timestamp()),
+            Some(1_709_287_200)
+        );
+        for text in ["", "2024-03-01t10:00:00Z", "2024-03-01T10:00:00z", "2016-12-31T23:59:60Z"] {
+            assert_eq!(time(text), None, "{text}");
+        }
+    }
+}

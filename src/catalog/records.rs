@@ -1,0 +1,118 @@
+//! The few fields of an object that rules about other objects need.
+
+use serde_json::value::RawValue;
+
+use super::table::{Entry, Key};
+use crate::{
+    api::{
+        Concept, Kind, Scope,
+        binding::Binding,
+        decode::{self, Scratch},
+        instance::{Instance, Selection},
+        kind::{Style, Tier},
+        meta::Metadata,
+        offering::Offering,
+    },
+    syntax::names::Name,
+};
+
+/// A class or a plan.
+#[derive(Debug)]
+pub struct Offer {
+    pub name: Box<str>,
+    pub external_name: Box<str>,
+    pub external_id: Box<str>,
+    pub bindable: Option<bool>,
+    pub plan_updatable: bool,
+    /// The broker no longer lists it.
+    pub removed: bool,
+}
+
+impl Offer {
+    /// What an instance would write to select it in this style.
+    pub fn selector(&self, style: Style) -> &str {
+        match style {
+            Style::ExternalName => &self.external_name,
+            Style::ExternalId => &self.external_id,
+            Style::Name => &self.name,
+        }
+    }
+
+    pub(super) fn read(kind: Kind, object: &RawValue) -> Option<Entry<Self>> {
+        let scratch = Scratch::default();
+        let Offering { metadata, spec, status, .. } =
+            &decode::read(kind.concept, object, &scratch)?;
+        let offer = Self {
+            name: Box::from(&*metadata.name),
+            external_name: Box::from(&*spec.external_name),
+            external_id: Box::from(&*spec.external_id),
+            bindable: spec.bindable,
+            plan_updatable: *spec.plan_updatable,
+            removed: *status.removed_from_broker_catalog,
+        };
+        let place = kind.place(&metadata.namespace);
+        let class = &*spec.class_ref(kind.scope).name;
+        let class = if kind.concept == Concept::Plan { class } else { "" };
+        let keys = [
+            Key::Selector(place, class, Style::ExternalName, &spec.external_name),
+            Key::Selector(place, class, Style::ExternalId, &spec.external_id),
+            Key::Selector(place, class, Style::Name, &metadata.name),
+            Key::Class(place, class),
+            Key::Broker(place, spec.broker(kind.scope)),
+        ];
+        Some(Entry::new(offer, place, &metadata.name, keys))
+    }
+}
+
+/// An instance or a binding.
+#[derive(Debug)]
+pub struct Order {
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub deleting: bool,
+    selection: Option<(Scope, Style, Box<str>, Box<str>)>,
+}
+
+impl Order {
+    /// An instance's class and plan.
+    pub fn selection(&self) -> Option<Selection<'_>> {
+        let (scope, style, class, plan) = self.selection.as_ref()?;
+        Some(Selection { scope: *scope, style: *style, class, plan })
+    }
+
+    pub(super) fn read(kind: Kind, object: &RawValue) -> Option<Entry<Self>> {
+        let scratch = Scratch::default();
+        if kind == Kind::BINDING {
+            let Binding { metadata, spec, .. } = &decode::read(kind.concept, object, &scratch)?;
+            let keys = [
+                Key::ExternalId(&spec.external_id),
+                Key::Instance(&metadata.namespace, &spec.instance_ref.name),
+                Key::Secret(&metadata.namespace, &spec.secret_name),
+            ];
+            return Some(Self::entry(metadata, None, keys));
+        }
+        let Instance { metadata, spec, .. } = &decode::read(kind.concept, object, &scratch)?;
+        let classes = Scope::BOTH.into_iter().filter_map(|scope| {
+            let class = spec.resolved(scope, Tier::Class).get()?;
+            Some(Key::Class(scope.pick("", &metadata.namespace), &class.name))
+        });
+        let selection = (spec.effective_selection()).filter(|selection| {
+            Name::Short.fits(selection.class) && Name::Short.fits(selection.plan)
+        });
+        Some(Self::entry(metadata, selection, classes.chain([Key::ExternalId(&spec.external_id)])))
+    }
+
+    fn entry<'k>(
+        metadata: &'k Metadata<'_>,
+        selection: Option<Selection<'_>>,
+        keys: impl IntoIterator<Item = Key<'k>>,
+    ) -> Entry<Self> {
+        let order = Self {
+            namespace: Box::from(&*metadata.namespace),
+            name: Box::from(&*metadata.name),
+            deleting: metadata.is_deleting(),
+            selection: selection.map(|s| (s.scope, s.style, s.class.into(), s.plan.into())),
+        };
+        Entry::new(order, &metadata.namespace, &metadata.name, keys)
+    }
+}

@@ -1,0 +1,216 @@
+//! The flags of `service-catalog webhook`.
+
+use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::ensure;
+use clap::{Arg, ArgMatches, Command};
+
+use super::{
+    gates::{Gate, Setting},
+    go_duration, logging, object_name,
+};
+use crate::{
+    client::Connection,
+    rules::Settings,
+    server::{self, Certificate},
+    tls::managed::{self, Registration},
+};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Feature gates, separated by commas; may be repeated. OriginatingIdentity records who asked
+    /// for a service. OriginatingIdentityLocking holds an instance's spec still during an
+    /// operation. NamespacedServiceBroker caches namespaced classes and plans. All three are on by
+    /// default, and the controller's gates are accepted and ignored
+    #[arg(long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = Setting::parse, help_heading = "Rules")]
+    feature_gates: Vec<Setting>,
+    #[command(flatten)]
+    ports: Ports,
+    #[command(flatten)]
+    files: Files,
+    #[command(flatten)]
+    managed: Managed,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    logging: logging::Flags,
+    #[command(flatten)]
+    ignored: Ignored,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Serving")]
+struct Ports {
+    /// Address for all three ports [default: every interface]
+    #[arg(long, value_name = "IP")]
+    bind_address: Option<IpAddr>,
+    /// HTTPS port of the webhooks
+    #[arg(long, value_name = "PORT", default_value_t = 8444)]
+    secure_port: u16,
+    /// HTTP port of the probes, /healthz and /healthz/ready
+    #[arg(long, value_name = "PORT", default_value_t = 8080)]
+    healthz_server_bind_port: u16,
+    /// HTTP port of /metrics
+    #[arg(long, value_name = "PORT", default_value_t = 8082)]
+    controller_manager_metrics_bind_port: u16,
+    /// How long to go on serving after SIGTERM, while the pod is taken out of its Service
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = go_duration)]
+    shutdown_delay: Duration,
+    /// Oldest version of TLS to accept
+    #[arg(long, value_name = "VERSION", default_value = "VersionTLS12", value_parser = ["VersionTLS12", "VersionTLS13"])]
+    tls_min_version: String,
+    /// Let in only clients with a certificate from a CA in this PEM file; reloaded on change
+    #[arg(long, value_name = "FILE")]
+    client_ca_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Certificate from files, reloaded on change")]
+struct Files {
+    /// Folder that holds tls.crt and tls.key
+    #[arg(long, value_name = "DIR", default_value = "/var/run/service-catalog-webhook")]
+    cert_dir: PathBuf,
+    /// PEM certificate chain, in place of tls.crt
+    #[arg(long, value_name = "FILE", requires = "tls_private_key_file")]
+    tls_cert_file: Option<PathBuf>,
+    /// PEM private key, in place of tls.key
+    #[arg(long, value_name = "FILE", requires = "tls_cert_file")]
+    tls_private_key_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Managed certificate")]
+struct Managed {
+    /// Issue certificates from a CA that is kept in this Secret, and read no files
+    #[arg(
+        long, value_name = "NAME", value_parser = object_name, conflicts_with = "Files",
+        requires_all = ["namespace", "service_name", "mutating_webhook_configuration", "validating_webhook_configuration"],
+    )]
+    ca_secret: Option<String>,
+    /// Namespace of that Secret and of the Service
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
+    namespace: Option<String>,
+    /// Service that the API server calls, which the certificate is issued for
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
+    service_name: Option<String>,
+    /// MutatingWebhookConfiguration whose caBundle to keep right
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
+    mutating_webhook_configuration: Option<String>,
+    /// ValidatingWebhookConfiguration whose caBundle to keep right
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
+    validating_webhook_configuration: Option<String>,
+    /// Lifetime of a CA. The next one is made when a third is left
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
+    ca_lifetime: Duration,
+    /// Lifetime of a serving certificate. It is renewed when a third is left
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = lifetime)]
+    certificate_lifetime: Duration,
+}
+
+/// Certificates count in whole seconds, so a shorter life would leave no time to renew.
+fn lifetime(text: &str) -> Result<Duration, &'static str> {
+    Some(go_duration(text)?).filter(|lifetime| lifetime.as_secs() >= 6).ok_or("must be at least 6s")
+}
+
+impl Managed {
+    fn options(self) -> Option<managed::Options> {
+        Some(managed::Options {
+            secret: self.ca_secret?,
+            namespace: self.namespace?,
+            service: self.service_name?,
+            registrations: vec![
+                Registration::mutating(self.mutating_webhook_configuration?),
+                Registration::validating(self.validating_webhook_configuration?),
+            ],
+            ca_lifetime: self.ca_lifetime,
+            certificate_lifetime: self.certificate_lifetime,
+        })
+    }
+}
+
+impl Flags {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let Self { feature_gates: gates, ports, files, managed, connection, logging, ignored } =
+            self;
+        let (secure_port, health_port) = (ports.secure_port, ports.healthz_server_bind_port);
+        let metrics_port = ports.controller_manager_metrics_bind_port;
+        for (a, b) in
+            [(secure_port, health_port), (secure_port, metrics_port), (health_port, metrics_port)]
+        {
+            ensure!(
+                a != b || a == 0,
+                "--secure-port, --healthz-server-bind-port and --controller-manager-metrics-bind-port must differ, but two are {a}"
+            );
+        }
+        logging.init();
+        ignored.0.iter().for_each(|flag| tracing::warn!("--{flag} has no effect"));
+        let from_files = Certificate::Files {
+            certificate: files.tls_cert_file.unwrap_or(files.cert_dir.join("tls.crt")),
+            key: files.tls_private_key_file.unwrap_or(files.cert_dir.join("tls.key")),
+        };
+        super::block_on(server::run(server::Options {
+            address: ports.bind_address,
+            secure_port,
+            health_port,
+            metrics_port,
+            certificate: managed.options().map_or(from_files, Certificate::Managed),
+            client_ca: ports.client_ca_file,
+            only_tls_13: ports.tls_min_version == "VersionTLS13",
+            connection,
+            settings: Settings {
+                originating_identity: Gate::Identity.is_on(&gates),
+                locking: Gate::Locking.is_on(&gates),
+            },
+            namespaced_brokers: Gate::NamespacedBrokers.is_on(&gates),
+            shutdown_delay: ports.shutdown_delay,
+        }))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// The original's flags that have no meaning here. They are accepted so that its Deployments start.
+struct Ignored(Vec<&'static str>);
+
+const IGNORED_SWITCHES: [&str; 5] =
+    ["logtostderr", "alsologtostderr", "add-dir-header", "skip-headers", "skip-log-headers"];
+const IGNORED_OPTIONS: [&str; 10] = [
+    "stderrthreshold",
+    "vmodule",
+    "log-dir",
+    "log-file",
+    "log-file-max-size",
+    "log-flush-frequency",
+    "log-backtrace-at",
+    "tls-cipher-suites",
+    "tls-sni-cert-key",
+    "http2-max-streams-per-connection",
+];
+
+impl clap::Args for Ignored {
+    fn augment_args(command: Command) -> Command {
+        let hidden = |name: &'static str| Arg::new(name).long(name).hide(true);
+        let switches =
+            IGNORED_SWITCHES.map(|name| hidden(name).num_args(0..=1).require_equals(true));
+        command.args(switches).args(IGNORED_OPTIONS.map(hidden))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Ignored {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(
+            IGNORED_SWITCHES
+                .into_iter()
+                .chain(IGNORED_OPTIONS)
+                .filter(|name| matches.contains_id(name))
+                .collect(),
+        ))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|ignored| *self = ignored)
+    }
+}

@@ -1,0 +1,111 @@
+//! Following changes.
+
+use std::time::Duration;
+
+use http::Request;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep_until, timeout_at};
+
+use super::{Client, Error, decode, read_more, with_query};
+
+/// Each watch is short, so that a dead connection is noticed within a minute and no load
+/// balancer takes it for idle.
+const LENGTH: Duration = Duration::from_secs(45);
+const GRACE: Duration = Duration::from_secs(10);
+
+/// A change to an object.
+pub enum Event<'e> {
+    Applied(&'e RawValue),
+    Deleted { namespace: &'e str, name: &'e str },
+}
+
+#[derive(Deserialize)]
+struct Line<'a> {
+    r#type: &'a str,
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Identified {
+    metadata: Identity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Identity {
+    namespace: String,
+    name: String,
+    resource_version: String,
+}
+
+impl Client {
+    /// Passes each change after `version` to `each`, until changes may have been missed. An empty
+    /// version starts with the objects that exist.
+    pub async fn watch(
+        &self,
+        url: &str,
+        mut version: String,
+        mut each: impl FnMut(Event<'_>),
+    ) -> Error {
+        loop {
+            let started = Instant::now();
+            let watch = self.watch_once(url, &mut version, &mut each);
+            if let Err(error) =
+                timeout_at(started + LENGTH + GRACE, watch).await.unwrap_or(Err(Error::Timeout))
+            {
+                return error;
+            }
+            // An API server that ends watches at once must not be asked in a tight loop.
+            sleep_until(started + Duration::from_millis(500)).await;
+        }
+    }
+
+    async fn watch_once(
+        &self,
+        url: &str,
+        version: &mut String,
+        each: &mut impl FnMut(Event<'_>),
+    ) -> Result<(), Error> {
+        let seconds = LENGTH.as_secs().to_string();
+        let query = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("timeoutSeconds", &seconds),
+            ("resourceVersion", version),
+        ];
+        let mut body =
+            self.send(Request::get(with_query(url, &query)), Vec::new()).await?.into_body();
+        let (mut bytes, mut searched) = (Vec::new(), 0);
+        // A stream that breaks off can be resumed like one that ends.
+        while read_more(&mut body, &mut bytes).await.unwrap_or(false) {
+            if let Some(last) = bytes[searched..].iter().rposition(|&byte| byte == b'\n') {
+                let rest = bytes.split_off(searched + last + 1);
+                for line in serde_json::Deserializer::from_slice(&bytes).into_iter() {
+                    *version = handle(line.map_err(|_| Error::Malformed)?, each)?;
+                }
+                bytes = rest;
+            }
+            searched = bytes.len();
+        }
+        Ok(())
+    }
+}
+
+/// Reports one event and returns its version.
+fn handle(
+    Line { r#type, object }: Line<'_>,
+    each: &mut impl FnMut(Event<'_>),
+) -> Result<String, Error> {
+    let json = object.get().as_bytes();
+    if r#type == "ERROR" {
+        return Err(Error::from_status(None, json));
+    }
+    let Identity { namespace, name, resource_version } = decode::<Identified>(json)?.metadata;
+    match r#type {
+        "ADDED" | "MODIFIED" => each(Event::Applied(object)),
+        "DELETED" => each(Event::Deleted { namespace: &namespace, name: &name }),
+        _ => {}
+    }
+    Ok(resource_version)
+}

@@ -1,0 +1,73 @@
+//! The server's view of the cluster: caches, live lookups and the state of the CRDs.
+
+mod cache;
+mod crds;
+mod lookups;
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use tokio::sync::Semaphore;
+
+pub use self::crds::missing_crds;
+use crate::{
+    api::{Kind, Scope},
+    catalog::{Catalog, Coverage},
+    client::Client,
+    metrics::Metrics,
+};
+
+/// The most lookups under way at once. Each takes a connection to the API server.
+const MAX_LOOKUPS: usize = 32;
+
+/// What the server knows about the cluster, and its way to learn more.
+pub struct Cluster {
+    client: Client,
+    metrics: Arc<Metrics>,
+    watched: Vec<Kind>,
+    catalog: RwLock<Catalog>,
+    /// What is wrong with the CRDs, as of the last answer. `None` before the first.
+    crd_problems: Mutex<Option<Vec<String>>>,
+    lookups: Semaphore,
+}
+
+impl Cluster {
+    /// Starts the watches. Without `namespaced_brokers` the account may have no access to
+    /// namespaced classes and plans, so those are not cached.
+    pub fn start(client: Client, metrics: Arc<Metrics>, namespaced_brokers: bool) -> Arc<Self> {
+        let wanted = |kind: &Kind| {
+            namespaced_brokers || kind.scope == Scope::Cluster || kind.has_finalizer()
+        };
+        let cluster = Arc::new(Self {
+            client,
+            metrics,
+            watched: Catalog::kinds().filter(wanted).collect(),
+            catalog: RwLock::default(),
+            crd_problems: Mutex::default(),
+            lookups: Semaphore::new(MAX_LOOKUPS),
+        });
+        for &kind in &cluster.watched {
+            tokio::spawn(cluster.clone().keep_cached(kind));
+        }
+        tokio::spawn(cluster.clone().keep_checking_crds());
+        cluster
+    }
+
+    /// The cached objects. Watches wait while this is held.
+    pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
+        self.catalog.read()
+    }
+
+    /// What stands between the server and being ready.
+    pub fn problems(&self) -> Vec<String> {
+        let unchecked =
+            || vec![format!("the CRDs have not been listed from {} yet", self.client.host())];
+        let mut problems = self.crd_problems.lock().clone().unwrap_or_else(unchecked);
+        let catalog = self.catalog();
+        let unfilled =
+            self.watched.iter().filter(|&&kind| catalog.coverage(kind) == Coverage::None);
+        problems
+            .extend(unfilled.map(|kind| format!("the cache of {} is not filled", kind.plural())));
+        problems
+    }
+}

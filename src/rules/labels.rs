@@ -1,0 +1,36 @@
+//! Filter labels, by which the controller and `svcat` find objects.
+//!
+//! The key is the group and a field's path. The value is the SHA-224 of the field in hexadecimal,
+//! since a label cannot hold every name that a broker may choose.
+
+use sha2::{Digest, Sha224};
+
+use super::edits::{Edits, Parent};
+use crate::api::{GROUP, meta::Metadata};
+
+/// The key of the label for a field of the spec.
+pub fn key(field: &str) -> String {
+    [GROUP, "/spec.", field].concat()
+}
+
+/// The label's value for a field's text.
+pub fn value(text: &str) -> String {
+    let digits = Sha224::digest(text).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
+/// The label selector for objects whose field has this text.
+pub fn selector(field: &str, text: &str) -> String {
+    format!("{}={}", key(field), value(text))
+}
+
+/// Makes a label match its field, or removes it if the field is unset.
+pub(super) fn derive(metadata: &Metadata<'_>, field: &str, text: Option<&str>, edits: &mut Edits) {
+    let key = key(field);
+    match (text.map(value), metadata.labels.value(&key)) {
+        (Some(wanted), Some(present)) if present.trim_matches('"') == wanted => {}
+        (Some(wanted), _) => edits.set(Parent::Labels, key, &wanted),
+        (None, Some(_)) => edits.remove(Parent::Labels, key),
+        (None, None) => {}
+    }
+}

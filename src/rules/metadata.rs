@@ -1,0 +1,68 @@
+//! Names and the finalizer.
+
+use super::{
+    Request,
+    edits::{Edits, Parent},
+    findings::{Findings, Reason},
+};
+use crate::{
+    api::{Concept, FINALIZER, Scope, meta::Metadata},
+    syntax::names::Name,
+};
+
+/// Adds the finalizer on create, and keeps it through a replace from a bare manifest, after which
+/// a deletion would never reach the broker. Whoever fetched the object, and so sends its UID, may
+/// still remove it, as `svcat --abandon` does.
+pub fn keep_finalizer(new: &Metadata<'_>, old: Option<&Metadata<'_>>, edits: &mut Edits) {
+    let has = |metadata: &Metadata<'_>| metadata.finalizers.iter().any(|name| *name == FINALIZER);
+    if has(new) || old.is_some_and(|old| !new.uid.is_empty() || !has(old)) {
+        return;
+    }
+    if new.finalizers.is_empty() {
+        edits.set(Parent::Metadata, "finalizers", &[FINALIZER]);
+    } else {
+        edits.set(Parent::Finalizers, "-", FINALIZER);
+    }
+}
+
+/// The name that the API server would make from `generateName`.
+pub fn generate_name(prefix: &str, entropy: [u8; 5]) -> String {
+    const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+    let suffix = entropy.map(|byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
+    prefix[..prefix.floor_char_boundary(63 - suffix.len())].chars().chain(suffix).collect()
+}
+
+/// The API server checks all this first, except the length of a class's or plan's name.
+pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, out: &mut Findings) {
+    let rule = match request.kind.concept {
+        Concept::Class | Concept::Plan => Name::Short,
+        _ => Name::Subdomain,
+    };
+    if metadata.name.is_empty() {
+        out.deny("metadata.name", Reason::Required, "give a name or a generateName");
+    } else {
+        out.check_name(rule, &metadata.name, || "metadata.name".into());
+    }
+    let prefix = &*metadata.generate_name;
+    if !prefix.is_empty()
+        && !prefix.strip_suffix('-').is_some_and(|stem| rule.fits(&format!("{stem}x")))
+    {
+        out.check_name(rule, prefix, || "metadata.generateName".into());
+    }
+    match (request.kind.scope, request.namespace) {
+        (Scope::Cluster, _) if metadata.namespace.is_empty() => {}
+        (Scope::Cluster, _) => out.deny(
+            "metadata.namespace",
+            Reason::Forbidden,
+            format!("a {} has no namespace", request.kind),
+        ),
+        (Scope::Namespaced, "") => out.deny(
+            "metadata.namespace",
+            Reason::Required,
+            format!("a {} is in a namespace", request.kind),
+        ),
+        (Scope::Namespaced, namespace) => {
+            drop(out.check_name(Name::DnsLabel, namespace, || "metadata.namespace".into()))
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Classes and plans. Brokers choose their names, so the rules are few: one refused entry would
+//! stop a whole catalog from syncing.
+
+use super::{
+    Request, Rules,
+    edits::{Edits, Parent},
+    findings::{Findings, Reason},
+    labels,
+};
+use crate::{
+    api::{
+        Concept,
+        kind::Tier,
+        offering::{Offering, OfferingSpec, OfferingStatus},
+    },
+    syntax::{names::Name, path::Path},
+};
+
+impl<'a> Rules<'a> for OfferingSpec<'a> {
+    type Status = OfferingStatus;
+
+    fn mutate(
+        request: &Request<'_, 'a>,
+        new: &mut Offering<'a>,
+        old: Option<&Offering<'a>>,
+        edits: &mut Edits,
+        _: &mut Findings,
+    ) {
+        let scope = request.kind.scope;
+        let mut label = |field: &str, text: &str| {
+            labels::derive(&new.metadata, field, Some(text).filter(|text| !text.is_empty()), edits);
+        };
+        // What it belongs to is fixed at creation.
+        let owner = &old.unwrap_or(new).spec;
+        let (broker, class) = (owner.broker(scope), owner.class_ref(scope));
+        let (is_plan, class_field) =
+            (request.kind.concept == Concept::Plan, scope.ref_field(Tier::Class));
+        label("externalID", &new.spec.external_id);
+        label("externalName", &new.spec.external_name);
+        label(scope.broker_field(), broker);
+        if is_plan {
+            label(&[class_field, ".name"].concat(), &class.name);
+        }
+        if new.spec.broker(scope) != broker {
+            edits.set(Parent::Spec, scope.broker_field(), broker);
+        }
+        if is_plan && new.spec.class_ref(scope) != class {
+            edits.set(Parent::Spec, class_field, &**class);
+        }
+    }
+
+    fn validate(
+        request: &Request<'_, 'a>,
+        new: &Offering<'a>,
+        old: Option<&Offering<'a>>,
+        out: &mut Findings,
+    ) {
+        let (scope, spec) = (request.kind.scope, &*new.spec);
+        for (field, text) in [
+            (scope.broker_field(), spec.broker(scope)),
+            ("externalID", &spec.external_id),
+            ("description", &spec.description),
+        ] {
+            if text.is_empty() {
+                out.deny(Path::spec(field), Reason::Required, "must not be empty");
+            }
+        }
+        out.check_name(Name::Short, &spec.external_id, || Path::spec("externalID"));
+        out.check_name(Name::Short, &spec.external_name, || Path::spec("externalName"));
+        if request.kind.concept != Concept::Plan {
+            return;
+        }
+        let (class, path) =
+            (&spec.class_ref(scope).name, || Path::spec(scope.ref_field(Tier::Class)));
+        if class.is_empty() {
+            out.deny(path(), Reason::Required, "name the plan's class");
+        }
+        out.check_name(Name::Short, class, || path().key("name"));
+        if old.is_some_and(|old| old.spec.external_id != spec.external_id) {
+            out.deny("spec.externalID", Reason::Invalid, "cannot change");
+        }
+    }
+}

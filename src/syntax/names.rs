@@ -1,0 +1,118 @@
+//! Kubernetes' kinds of name.
+
+/// A rule for a name, with the words that explain it to a user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Name {
+    /// An RFC 1123 subdomain, as most objects have.
+    Subdomain,
+    /// An RFC 1123 label, as namespaces have.
+    DnsLabel,
+    /// Any 1 to 63 bytes, as the names and IDs in a broker's catalog have.
+    Short,
+    /// The key of a label or an annotation.
+    Qualified,
+    /// The value of a label.
+    LabelValue,
+}
+
+impl Name {
+    /// Whether the text is such a name.
+    pub fn fits(self, text: &str) -> bool {
+        match self {
+            Self::Subdomain => text.len() <= 253 && text.split('.').all(dns_part),
+            Self::DnsLabel => text.len() <= 63 && dns_part(text),
+            Self::Short => (1..=63).contains(&text.len()),
+            Self::Qualified => match text.split_once('/') {
+                Some((prefix, name)) => Self::Subdomain.fits(prefix) && label_word(name),
+                None => label_word(text),
+            },
+            Self::LabelValue => text.is_empty() || label_word(text),
+        }
+    }
+
+    /// What a user must do to satisfy the rule.
+    pub fn demand(self) -> &'static str {
+        match self {
+            Self::Subdomain => {
+                "must be 1 to 253 lower-case letters, digits, '-' or '.', \
+                 with a letter or digit at each end and around each '.'"
+            }
+            Self::DnsLabel => {
+                "must be 1 to 63 lower-case letters, digits or '-', with a letter or digit at each end"
+            }
+            Self::Short => "must be 1 to 63 bytes long",
+            Self::Qualified => {
+                "must be 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each \
+                 end, after an optional prefix such as example.com/"
+            }
+            Self::LabelValue => {
+                "must be at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
+            }
+        }
+    }
+}
+
+fn dns_part(text: &str) -> bool {
+    word(text, |b| b.is_ascii_lowercase() || b.is_ascii_digit(), b"-")
+}
+
+fn label_word(text: &str) -> bool {
+    text.len() <= 63 && word(text, |b| b.is_ascii_alphanumeric(), b"-_.")
+}
+
+fn word(text: &str, anywhere: impl Fn(u8) -> bool, inside: &[u8]) -> bool {
+    text.bytes().next().is_some_and(&anywhere)
+        && text.bytes().next_back().is_some_and(&anywhere)
+        && text.bytes().all(|b| anywhere(b) || inside.contains(&b))
+}
+
+/// Up to three candidates that `typed` may be a misspelling of, the closest first.
+pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    // Comparing is quadratic, and no real name is this long.
+    const LONGEST: usize = 128;
+    if typed.len() > LONGEST {
+        return Vec::new();
+    }
+    let typed = typed.to_lowercase();
+    let mut near: Vec<_> = (candidates.into_iter())
+        .filter(|name| name.len() <= LONGEST)
+        .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
+        .filter(|(distance, name)| *distance <= (typed.len().max(name.len()) / 3).max(1))
+        .collect();
+    near.sort_unstable();
+    near.dedup();
+    near.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_rule_has_its_edges() {
+        let (x63, x64, x253, x254) =
+            ("x".repeat(63), "x".repeat(64), "x".repeat(253), "x".repeat(254));
+        let cases: [(Name, &[&str], &[&str]); 5] = [
+            (
+                Name::Subdomain,
+                &["a", "0.a-b", &x253],
+                &["", "A", "a.", "a..b", "a-.b", "a_b", "a\n", &x254],
+            ),
+            (Name::DnsLabel, &["a-0", &x63], &["", "a.b", "-a", &x64]),
+            (Name::Short, &["A/b c", &x63], &["", &x64, &"é".repeat(32)]),
+            (Name::Qualified, &["A_b.c", "example.com/A"], &["", "/a", "a/", "a/b/c", "A/b", &x64]),
+            (Name::LabelValue, &["", "a_B"], &["_a", "a/b", &x64]),
+        ];
+        for (rule, good, bad) in cases {
+            good.iter().for_each(|text| assert!(rule.fits(text), "{rule:?} {text}"));
+            bad.iter().for_each(|text| assert!(!rule.fits(text), "{rule:?} {text}"));
+        }
+    }
+
+    #[test]
+    fn near_names_are_close_and_ordered() {
+        let names = ["postgres-ha", "redis", "postgres", "postgres"];
+        assert_eq!(nearest("Postgers-h", names), ["postgres-ha", "postgres"]);
+        assert_eq!(nearest("kafka", names), [""; 0]);
+    }
+}

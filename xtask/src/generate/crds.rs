@@ -1,0 +1,157 @@
+//! The CustomResourceDefinitions, from the Rust types.
+
+use serde_json::{Value, json};
+use service_catalog::api::{Concept, GROUP, Kind, VERSION, instance::SLOTS, kind::Tier, schema};
+
+use super::{Files, yaml};
+
+pub fn files() -> anyhow::Result<Files> {
+    let mut files = Files::new();
+    for kind in Kind::ALL {
+        let content = yaml(&crd(kind))?;
+        files.extend(
+            ["crds", "charts/catalog/files/crds"]
+                .map(|folder| (format!("{folder}/{}.yaml", kind.plural()), content.clone())),
+        );
+    }
+    Ok(files)
+}
+
+fn crd(kind: Kind) -> Value {
+    let selectable: Vec<_> = selectable_fields(kind)
+        .iter()
+        .map(|field| json!({"jsonPath": format!(".spec.{field}")}))
+        .collect();
+    let mut version = json!({
+        "name": VERSION,
+        "served": true,
+        "storage": true,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": printer_columns(&columns(kind)),
+        "schema": {"openAPIV3Schema": structural(schema::of_kind(kind), description(kind))},
+    });
+    if !selectable.is_empty() {
+        version["selectableFields"] = selectable.into();
+    }
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": kind.crd_name(),
+            // The controller-manager finds its CRDs by this label.
+            "labels": {"svcat": "true"},
+            // Kubernetes demands this key of any CRD in a k8s.io group.
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        },
+        "spec": {
+            "group": GROUP,
+            "scope": kind.scope.pick("Cluster", "Namespaced"),
+            "names": {
+                "kind": kind.name(),
+                "listKind": format!("{kind}List"),
+                "plural": kind.plural(),
+                "singular": kind.name().to_lowercase(),
+                // `kubectl delete all --all -n x` must not reach beyond that namespace.
+                "categories": kind.scope.pick(json!(["svcat"]), json!(["all", "svcat"])),
+            },
+            "versions": [version],
+        },
+    })
+}
+
+/// The schema describes and prunes; judging is left to the webhooks, which can exempt a stored
+/// fault. So nothing is required, and every field may be `null`, as Go clients and YAML's empty
+/// values make it.
+fn structural(mut root: Value, description: String) -> Value {
+    for section in ["spec", "status"] {
+        schema::visit(&mut root["properties"][section], &mut |node| {
+            let fields =
+                node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+            fields.for_each(|(_, field)| field["nullable"] = true.into());
+            // Kubernetes does not know the first. Its idea of the second refuses "" and line
+            // breaks, which Go reads, and its refusal would quote the value.
+            if let Some(node) = node.as_object_mut().filter(|node| {
+                node.get("format").is_some_and(|f| f == "go-duration" || f == "byte")
+            }) {
+                node.remove("format");
+            }
+        });
+    }
+    root["description"] = description.into();
+    root["properties"]["apiVersion"] =
+        json!({"type": "string", "description": "The group and version of this object."});
+    root["properties"]["kind"] =
+        json!({"type": "string", "description": "The kind of this object."});
+    root["properties"]["metadata"] = json!({"type": "object"});
+    root
+}
+
+fn description(kind: Kind) -> String {
+    let users = kind.scope.pick("every namespace", "its own namespace");
+    match kind.concept {
+        Concept::Broker => format!(
+            "{kind} registers an Open Service Broker, whose classes and plans are then offered to {users}."
+        ),
+        Concept::Class => {
+            format!("{kind} is a service that a broker offers to {users}, such as a database.")
+        }
+        Concept::Plan => format!("{kind} is a size or tier of a {}.", Tier::Class.kind(kind.scope)),
+        Concept::Instance => format!(
+            "{kind} orders a service from a broker. Deleting it deletes the service and its data."
+        ),
+        Concept::Binding => format!(
+            "{kind} orders credentials for a ServiceInstance, which the controller writes to a Secret."
+        ),
+    }
+}
+
+fn columns(kind: Kind) -> Vec<(&'static str, String)> {
+    let spec = |field: &str| format!(".spec.{field}");
+    let status = ("Status", ".status.lastConditionState".to_owned());
+    let mut offering =
+        vec![("External-Name", spec("externalName")), ("Broker", spec(kind.scope.broker_field()))];
+    match kind.concept {
+        Concept::Broker => vec![("URL", spec("url")), status],
+        Concept::Class => offering,
+        Concept::Plan => {
+            offering.push(("Class", spec(kind.scope.ref_field(Tier::Class)) + ".name"));
+            offering
+        }
+        Concept::Instance => vec![
+            ("Class", ".status.userSpecifiedClassName".into()),
+            ("Plan", ".status.userSpecifiedPlanName".into()),
+            status,
+        ],
+        Concept::Binding => vec![
+            ("Service-Instance", spec("instanceRef.name")),
+            ("Secret-Name", spec("secretName")),
+            status,
+        ],
+    }
+}
+
+fn printer_columns(columns: &[(&str, String)]) -> Value {
+    let columns = columns
+        .iter()
+        .map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
+    columns
+        .chain([json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})])
+        .collect()
+}
+
+fn selectable_fields(kind: Kind) -> Vec<String> {
+    let named = |field: &str| format!("{field}.name");
+    let mut fields = vec!["externalID".to_owned()];
+    match kind.concept {
+        Concept::Broker => fields.clear(),
+        Concept::Class | Concept::Plan => {
+            fields.extend(["externalName", kind.scope.broker_field()].map(String::from));
+            fields.extend(
+                (kind.concept == Concept::Plan).then(|| named(kind.scope.ref_field(Tier::Class))),
+            );
+        }
+        Concept::Instance => fields.extend(SLOTS.map(|(scope, tier)| named(scope.ref_field(tier)))),
+        Concept::Binding => {}
+    }
+    fields
+}

@@ -1,0 +1,37 @@
+//! Throw-away certificates.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+/// A certificate authority.
+pub struct Ca(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key, as PEM.
+pub struct Pair {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Ca {
+    pub fn new(name: &str) -> anyhow::Result<Self> {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A certificate for loopback and for the webhook's Service, good for servers and clients.
+    pub fn issue(&self) -> anyhow::Result<Pair> {
+        let names = [
+            "127.0.0.1".into(),
+            "localhost".into(),
+            format!("{}.{}.svc", super::WEBHOOK, super::RELEASE),
+        ];
+        let key = KeyPair::generate()?;
+        let certificate = CertificateParams::new(names)?.signed_by(&key, &self.0)?.pem();
+        Ok(Pair { certificate, key: key.serialize_pem() })
+    }
+}

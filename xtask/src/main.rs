@@ -1,0 +1,41 @@
+use std::process::{Command, ExitCode};
+
+use clap::Parser;
+use xtask::{
+    demo, generate,
+    harness::{self, Catalog},
+};
+
+/// Tasks for working on service-catalog
+#[derive(Parser)]
+enum Task {
+    /// Run the webhooks behind a private kube-apiserver and show what they do
+    Demo {
+        /// Stop after the tour, and do not wait for Ctrl-C
+        #[arg(long)]
+        once: bool,
+    },
+    /// Run a command with $KUBECONFIG set to a private cluster that has the chart installed
+    Cluster {
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+    /// Rewrite every generated file
+    Generate,
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    match Task::parse() {
+        Task::Demo { once } => demo::run(once)?,
+        Task::Cluster { command } => {
+            let catalog = Catalog::start(&harness::build("dev")?, serde_json::json!({}))?;
+            let status = Command::new(&command[0])
+                .args(&command[1..])
+                .env("KUBECONFIG", catalog.plane.kubeconfig())
+                .status()?;
+            return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
+        }
+        Task::Generate => generate::write()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
