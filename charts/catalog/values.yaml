@@ -34,6 +34,9 @@ webhook:
   # How long the API server waits for a review.
   # @schema {"minimum": 1, "maximum": 30}
   timeoutSeconds: 10
+  # What to do about parameters that break their plan's schema: `warn`, `deny` or `off`.
+  # @schema {"type": ["string", "boolean"], "enum": ["warn", "deny", "off", false]}
+  parameterSchema: warn
   # 4 or more logs every review.
   # @schema {"type": ["integer", "string"]}
   verbosity: 0

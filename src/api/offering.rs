@@ -70,7 +70,24 @@ pub struct OfferingSpec<'a> {
     pub service_binding_create_parameter_schema: Free<'a>,
 }
 
+/// Which of a plan's three schemas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Provision,
+    Update,
+    Bind,
+}
+
 impl<'a> OfferingSpec<'a> {
+    /// A plan's schemas, in the order of [`Purpose`].
+    pub fn schemas(&self) -> [Free<'a>; 3] {
+        [
+            self.instance_create_parameter_schema,
+            self.instance_update_parameter_schema,
+            self.service_binding_create_parameter_schema,
+        ]
+    }
+
     /// The broker's name.
     pub fn broker(&self, scope: Scope) -> &Text<'a> {
         scope.pick(&self.cluster_service_broker_name, &self.service_broker_name)

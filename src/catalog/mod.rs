@@ -9,11 +9,11 @@ mod table;
 use serde_json::value::RawValue;
 
 pub use records::{Offer, Order};
+pub use table::digest;
 use table::{Key, Table};
 
 use crate::api::{
     Concept, Kind, Scope,
-    instance::Selection,
     kind::{Style, Tier},
 };
 
@@ -129,13 +129,6 @@ impl Catalog {
         class: &str,
     ) -> impl Iterator<Item = &Offer> + use<'_> {
         self.offers(Tier::Plan, scope, Key::Class(scope.pick("", namespace), class))
-    }
-
-    /// The class and plan that a selection stands for, if it matches one of each.
-    pub fn selected(&self, namespace: &str, selection: Selection<'_>) -> Option<(&Offer, &Offer)> {
-        let Selection { scope, style, class, plan } = selection;
-        let [class] = self.classes(scope, namespace, style, class)[..] else { return None };
-        Some((class, self.plan(scope, namespace, &class.name, style, plan)?))
     }
 
     /// An instance or a binding.

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::table::{Entry, Key};
+use super::table::{Entry, Key, digest};
 use crate::{
     api::{
         Concept, Kind, Scope,
@@ -11,9 +11,14 @@ use crate::{
         instance::{Instance, Selection},
         kind::{Style, Tier},
         meta::Metadata,
-        offering::Offering,
+        offering::{Offering, Purpose},
+        wire::Free,
     },
-    syntax::names::Name,
+    syntax::{
+        json::Tree,
+        names::Name,
+        path::{Path, Step},
+    },
 };
 
 /// A class or a plan.
@@ -26,6 +31,40 @@ pub struct Offer {
     pub plan_updatable: bool,
     /// The broker no longer lists it.
     pub removed: bool,
+    pub defaults: Defaults,
+    /// Only the digests: a schema is fetched when it is first needed.
+    schemas: [Option<u64>; 3],
+}
+
+/// The keys that a class or plan has default parameters for.
+#[derive(Debug)]
+pub struct Defaults(Option<Box<[u64]>>);
+
+impl Defaults {
+    /// Past this many keys and values, any key is taken to have a default.
+    const MAX_SIZE: usize = 512;
+
+    fn read(defaults: Free<'_>) -> Self {
+        let Some(tree) = defaults.0.map(Tree::new) else { return Self(Some(Box::default())) };
+        if tree.size() > Self::MAX_SIZE {
+            return Self(None);
+        }
+        let (mut keys, mut pending) = (Vec::new(), vec![(0, tree.root())]);
+        while let Some((parent, object)) = pending.pop() {
+            for (key, value) in object.members() {
+                let key = digest((parent, Step::Key(key.into_owned())));
+                keys.push(key);
+                pending.push((key, value));
+            }
+        }
+        Self(Some(keys.into()))
+    }
+
+    /// Whether there is a default for the parameter at a path.
+    pub fn has(&self, path: &Path) -> bool {
+        let key = path.0.iter().fold(0, |parent: u64, step| digest((parent, step)));
+        self.0.as_ref().is_none_or(|keys| keys.contains(&key))
+    }
 }
 
 impl Offer {
@@ -36,6 +75,11 @@ impl Offer {
             Style::ExternalId => &self.external_id,
             Style::Name => &self.name,
         }
+    }
+
+    /// The digest of one of a plan's schemas, if it has that one.
+    pub fn schema(&self, purpose: Purpose) -> Option<u64> {
+        self.schemas[purpose as usize]
     }
 
     pub(super) fn read(kind: Kind, object: &RawValue) -> Option<Entry<Self>> {
@@ -49,6 +93,8 @@ impl Offer {
             bindable: spec.bindable,
             plan_updatable: *spec.plan_updatable,
             removed: *status.removed_from_broker_catalog,
+            defaults: Defaults::read(spec.default_provision_parameters),
+            schemas: spec.schemas().map(|schema| Some(digest(schema.0?.get()))),
         };
         let place = kind.place(&metadata.namespace);
         let class = &*spec.class_ref(kind.scope).name;

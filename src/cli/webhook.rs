@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     client::Connection,
-    rules::Settings,
+    rules::{SchemaMode, Settings},
     server::{self, Certificate},
     tls::managed::{self, Registration},
 };
@@ -24,6 +24,9 @@ pub struct Flags {
     /// default, and the controller's gates are accepted and ignored
     #[arg(long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = Setting::parse, help_heading = "Rules")]
     feature_gates: Vec<Setting>,
+    /// What to do about inline parameters that break their plan's JSON Schema
+    #[arg(long, value_name = "MODE", default_value = "warn", help_heading = "Rules")]
+    parameter_schema: SchemaMode,
     #[command(flatten)]
     ports: Ports,
     #[command(flatten)]
@@ -130,8 +133,16 @@ impl Managed {
 
 impl Flags {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self { feature_gates: gates, ports, files, managed, connection, logging, ignored } =
-            self;
+        let Self {
+            feature_gates: gates,
+            parameter_schema,
+            ports,
+            files,
+            managed,
+            connection,
+            logging,
+            ignored,
+        } = self;
         let (secure_port, health_port) = (ports.secure_port, ports.healthz_server_bind_port);
         let metrics_port = ports.controller_manager_metrics_bind_port;
         for (a, b) in
@@ -160,6 +171,7 @@ impl Flags {
             settings: Settings {
                 originating_identity: Gate::Identity.is_on(&gates),
                 locking: Gate::Locking.is_on(&gates),
+                parameter_schema,
             },
             namespaced_brokers: Gate::NamespacedBrokers.is_on(&gates),
             shutdown_delay: ports.shutdown_delay,

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
 use tokio::time::{Instant, sleep, timeout_at};
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use super::Cluster;
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 
 /// The most lookups that one review has under way, so that it cannot take every slot.
 const PER_REVIEW: usize = 8;
+/// The longest that a write waits for something that can only lead to a warning.
+const FOR_ADVICE: Duration = Duration::from_millis(1500);
 /// The pauses before each further try.
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
 
@@ -33,6 +35,8 @@ impl Cluster {
     ) -> Vec<(Need, Answer)> {
         let answer = |need: Need| async move {
             let started = Instant::now();
+            let advisory = matches!(need, Need::Schema { advisory: true, .. });
+            let deadline = if advisory { deadline.min(started + FOR_ADVICE) } else { deadline };
             let result = timeout_at(deadline, self.persist(&need, user))
                 .await
                 .unwrap_or(Err(Error::Timeout));
@@ -63,11 +67,36 @@ impl Cluster {
     }
 
     async fn look_up(&self, need: &Need, user: &UserInfo<'_>) -> Result<Answer, Error> {
-        let _slot = self.lookups.acquire().await;
+        let slot = self.lookups.acquire().await;
         Ok(match need {
             Need::Access(permission) => Answer::Access(self.review_access(permission, user).await?),
             Need::Objects { kind, namespace, filter } => {
-                Answer::Objects(self.read(*kind, namespace, filter).await?)
+                let mut found = Box::<Catalog>::default();
+                self.read(*kind, namespace, filter, |object| found.insert(*kind, object)).await?;
+                Answer::Objects(found)
+            }
+            Need::Schema { kind, namespace, plan, purpose, .. } => {
+                let mut found = None;
+                self.read(*kind, namespace, &Filter::Name(plan.clone()), |object| {
+                    found = Some(object.to_owned())
+                })
+                .await?;
+                drop(slot);
+                let (turn, schemas, purpose) =
+                    (self.compiler.clone().acquire_owned().await, self.schemas.clone(), *purpose);
+                let compile =
+                    move || (turn, found.and_then(|plan| schemas.of_plan(&plan, purpose))).1;
+                let schema = tokio::task::spawn_blocking(compile).await.unwrap_or_default();
+                if let Some(defect) = schema.as_ref().and_then(|schema| schema.defect()) {
+                    info!(
+                        kind = kind.name(),
+                        namespace,
+                        plan,
+                        ?purpose,
+                        "parameters go unchecked: {defect}"
+                    );
+                }
+                Answer::Schema(schema)
             }
         })
     }
@@ -102,8 +131,8 @@ impl Cluster {
         kind: Kind,
         namespace: &str,
         filter: &Filter,
-    ) -> Result<Box<Catalog>, Error> {
-        let mut found = Box::<Catalog>::default();
+        mut each: impl FnMut(&RawValue),
+    ) -> Result<(), Error> {
         match filter {
             // Nothing has such a name, and it must not become part of a URL.
             _ if kind.scope == Scope::Namespaced && !Name::DnsLabel.fits(namespace) => {}
@@ -111,14 +140,14 @@ impl Cluster {
             Filter::Name(name) => {
                 let url = format!("{}/{name}", kind.url(namespace));
                 if let Some(object) = optional(self.client.get::<Box<RawValue>>(&url).await)? {
-                    found.insert(kind, &object);
+                    each(&object);
                 }
             }
             Filter::Label(selector) => {
                 let url = with_query(&kind.url(namespace), &[("labelSelector", selector)]);
-                self.client.list(&url, |object| found.insert(kind, object)).await?;
+                self.client.list(&url, each).await?;
             }
         }
-        Ok(found)
+        Ok(())
     }
 }

@@ -15,6 +15,7 @@ use crate::{
     catalog::{Catalog, Coverage},
     client::Client,
     metrics::Metrics,
+    plan_schema::Cache,
 };
 
 /// The most lookups under way at once. Each takes a connection to the API server.
@@ -29,6 +30,9 @@ pub struct Cluster {
     /// What is wrong with the CRDs, as of the last answer. `None` before the first.
     crd_problems: Mutex<Option<Vec<String>>>,
     lookups: Semaphore,
+    schemas: Arc<Cache>,
+    /// Schemas compile one at a time, away from the threads that answer reviews.
+    compiler: Arc<Semaphore>,
 }
 
 impl Cluster {
@@ -45,6 +49,8 @@ impl Cluster {
             catalog: RwLock::default(),
             crd_problems: Mutex::default(),
             lookups: Semaphore::new(MAX_LOOKUPS),
+            schemas: Arc::default(),
+            compiler: Semaphore::new(1).into(),
         });
         for &kind in &cluster.watched {
             tokio::spawn(cluster.clone().keep_cached(kind));
@@ -56,6 +62,11 @@ impl Cluster {
     /// The cached objects. Watches wait while this is held.
     pub fn catalog(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read()
+    }
+
+    /// The schemas that have been compiled.
+    pub fn schemas(&self) -> &Cache {
+        &self.schemas
     }
 
     /// What stands between the server and being ready.

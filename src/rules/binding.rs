@@ -5,9 +5,10 @@ use super::{
     access::{self, Secret},
     edits::{Edits, Parent},
     external_id,
-    facts::confirmed,
+    facts::{Source, confirmed},
     findings::{Findings, Reason},
     identity, metadata, parameters,
+    plan_schema::{self, Plan, Subject},
     progress::{self, Flaws, Progress},
     require,
 };
@@ -15,6 +16,9 @@ use crate::{
     api::{
         Kind,
         binding::{Binding, BindingSpec, BindingStatus},
+        kind::Tier,
+        offering::Purpose,
+        wire::Free,
     },
     syntax::{
         names::Name,
@@ -87,6 +91,14 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         if names_instance {
             check_instance_stays(request, &spec.instance_ref.name, out);
             advise(request, new, out);
+            let subject = Subject {
+                purpose: Purpose::Bind,
+                plan: Plan::OfInstance(&spec.instance_ref.name),
+                parameters: spec.parameters,
+                stored: Free::default(),
+                has_sources: !spec.parameters_from.is_empty(),
+            };
+            plan_schema::check(request, &subject, || Ok(new.metadata.is_restore()), out);
         }
     }
 
@@ -188,8 +200,9 @@ fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
     let (namespace, instance) = (request.namespace, &*new.spec.instance_ref.name);
     let selection =
         cache.order(Kind::INSTANCE, namespace, instance).and_then(|found| found.selection());
-    if let Some((class, plan)) =
-        selection.and_then(|selection| cache.selected(namespace, selection))
+    if let Some(selection) = selection
+        && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(selection.scope))).is_some()
+        && let Ok(Some((class, plan))) = request.facts.selected(Source::Cache, namespace, selection)
         && plan.bindable.or(class.bindable) != Some(true)
     {
         let (class, plan) = (Quoted(&class.external_name), Quoted(&plan.external_name));

@@ -4,15 +4,18 @@
 //! noted as a [`Need`] and the rule learns nothing. Whoever runs the rules then fetches the
 //! answers and runs them again. Most reviews need nothing and run once.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, sync::Arc};
 
 use super::labels;
 use crate::{
     api::{
         Kind, Scope,
+        instance::Selection,
         kind::{Style, Tier},
+        offering::Purpose,
     },
     catalog::{Catalog, Coverage, Offer, Order},
+    plan_schema::{Cache, Schema},
 };
 
 /// A question for the API server.
@@ -22,6 +25,8 @@ pub enum Need {
     Access(Permission),
     /// The objects of a kind that match, in a namespace if the kind has one.
     Objects { kind: Kind, namespace: String, filter: Filter },
+    /// One of a plan's schemas. If only advice depends on it, it is not worth a long wait.
+    Schema { kind: Kind, namespace: String, plan: String, purpose: Purpose, advisory: bool },
 }
 
 impl Need {
@@ -30,6 +35,7 @@ impl Need {
         match self {
             Self::Access(_) => "access",
             Self::Objects { kind, .. } => kind.plural(),
+            Self::Schema { .. } => "schema",
         }
     }
 }
@@ -58,6 +64,7 @@ pub enum Filter {
 pub enum Answer {
     Access(bool),
     Objects(Box<Catalog>),
+    Schema(Option<Arc<Schema>>),
     /// Why there is no answer, in words for the user.
     Failed(String),
 }
@@ -93,14 +100,15 @@ pub fn confirmed<T, Denial>(
 /// The cache, and the answers fetched so far for one review.
 pub struct Facts<'f> {
     catalog: &'f Catalog,
+    schemas: &'f Cache,
     answers: &'f [(Need, Answer)],
     needs: RefCell<Vec<Need>>,
 }
 
 impl<'f> Facts<'f> {
     /// Facts with no open question yet.
-    pub fn new(catalog: &'f Catalog, answers: &'f [(Need, Answer)]) -> Self {
-        Self { catalog, answers, needs: RefCell::default() }
+    pub fn new(catalog: &'f Catalog, schemas: &'f Cache, answers: &'f [(Need, Answer)]) -> Self {
+        Self { catalog, schemas, answers, needs: RefCell::default() }
     }
 
     /// The questions that rules asked in vain.
@@ -148,16 +156,65 @@ impl<'f> Facts<'f> {
         namespace: &str,
         class: &str,
     ) -> Result<Vec<&'f Offer>, Unknown> {
+        Ok(self
+            .with_plans(source, scope, namespace, class)?
+            .plans(scope, namespace, class)
+            .collect())
+    }
+
+    /// The class and plan that a selection stands for, if it matches one of each.
+    pub fn selected(
+        &self,
+        source: Source,
+        namespace: &str,
+        selection: Selection<'_>,
+    ) -> Result<Option<(&'f Offer, &'f Offer)>, Unknown> {
+        let Selection { scope, style, class, plan } = selection;
+        let [class] = self.classes(source, scope, namespace, style, class)?[..] else {
+            return Ok(None);
+        };
+        let plans = self.with_plans(source, scope, namespace, &class.name)?;
+        Ok(plans.plan(scope, namespace, &class.name, style, plan).map(|plan| (class, plan)))
+    }
+
+    /// One of a plan's schemas, if it has that one.
+    pub fn schema(
+        &self,
+        scope: Scope,
+        namespace: &str,
+        plan: &Offer,
+        purpose: Purpose,
+        advisory: bool,
+    ) -> Result<Option<Arc<Schema>>, Unknown> {
+        let Some(digest) = plan.schema(purpose) else { return Ok(None) };
+        if let Some(schema) = self.schemas.get(digest) {
+            return Ok(Some(schema));
+        }
+        let kind = Tier::Plan.kind(scope);
+        let need = Need::Schema {
+            kind,
+            namespace: kind.place(namespace).into(),
+            plan: plan.name.to_string(),
+            purpose,
+            advisory,
+        };
+        Ok(if let Answer::Schema(schema) = self.ask(need)? { schema.clone() } else { None })
+    }
+
+    fn with_plans(
+        &self,
+        source: Source,
+        scope: Scope,
+        namespace: &str,
+        class: &str,
+    ) -> Result<&'f Catalog, Unknown> {
         let filter = || {
             Filter::Label(labels::selector(
                 &format!("{}.name", scope.ref_field(Tier::Class)),
                 class,
             ))
         };
-        Ok(self
-            .view(source, Tier::Plan.kind(scope), namespace, filter)?
-            .plans(scope, namespace, class)
-            .collect())
+        self.view(source, Tier::Plan.kind(scope), namespace, filter)
     }
 
     /// A catalog that has the named object if it exists.

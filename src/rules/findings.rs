@@ -103,6 +103,8 @@ impl Display for Warning {
 pub struct Findings {
     pub denials: Vec<Finding>,
     pub warnings: Vec<Warning>,
+    /// Checks that could not be made, which a review does not mention.
+    pub unchecked: Vec<Warning>,
     /// How many denials were left out because there were too many.
     pub omitted: usize,
 }

@@ -62,7 +62,7 @@ pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, out: &mut Findi
             format!("a {} is in a namespace", request.kind),
         ),
         (Scope::Namespaced, namespace) => {
-            drop(out.check_name(Name::DnsLabel, namespace, || "metadata.namespace".into()))
+            out.check_name(Name::DnsLabel, namespace, || "metadata.namespace".into());
         }
     }
 }

@@ -20,6 +20,7 @@ pub mod labels;
 mod metadata;
 mod offering;
 mod parameters;
+mod plan_schema;
 mod progress;
 
 use serde::Deserialize;
@@ -43,11 +44,21 @@ pub struct Settings {
     pub originating_identity: bool,
     /// Refuse changes to an instance's spec while the broker works on it.
     pub locking: bool,
+    pub parameter_schema: SchemaMode,
+}
+
+/// What to do about parameters that break their plan's schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SchemaMode {
+    #[default]
+    Warn,
+    Deny,
+    Off,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { originating_identity: true, locking: true }
+        Self { originating_identity: true, locking: true, parameter_schema: SchemaMode::default() }
     }
 }
 

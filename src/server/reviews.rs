@@ -83,7 +83,7 @@ impl Endpoint {
         loop {
             let (verdict, needs) = {
                 let catalog = cluster.catalog();
-                let facts = Facts::new(&catalog, &answers);
+                let facts = Facts::new(&catalog, cluster.schemas(), &answers);
                 (
                     admission::review(
                         Context { route: self.route, settings, facts: &facts, entropy },

@@ -8,6 +8,8 @@ use std::{borrow::Cow, iter, ops::Range};
 
 use serde_json::value::RawValue;
 
+use super::path::Step;
+
 /// The six types of JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
@@ -170,6 +172,14 @@ impl<'t> Node<'t> {
     /// The member with this key.
     pub fn get(self, key: &str) -> Option<Node<'t>> {
         self.members().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
+    /// The value at a path below this one.
+    pub fn at(self, path: &[Step]) -> Option<Node<'t>> {
+        path.iter().try_fold(self, |node, step| match step {
+            Step::Key(key) => node.get(key),
+            Step::Index(index) => node.items().nth(*index).filter(|_| node.kind() == Type::List),
+        })
     }
 
     /// Whether the two mean the same, however they are spaced, ordered or escaped.

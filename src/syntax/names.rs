@@ -1,5 +1,7 @@
 //! Kubernetes' kinds of name.
 
+use super::path::Quoted;
+
 /// A rule for a name, with the words that explain it to a user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Name {
@@ -66,7 +68,14 @@ fn word(text: &str, anywhere: impl Fn(u8) -> bool, inside: &[u8]) -> bool {
         && text.bytes().all(|b| anywhere(b) || inside.contains(&b))
 }
 
-/// Up to three candidates that `typed` may be a misspelling of, the closest first.
+/// The end of a message that suggests what `typed` may be a misspelling of, or nothing.
+pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let near: Vec<_> =
+        nearest(typed, candidates).into_iter().map(|name| Quoted(name).to_string()).collect();
+    if near.is_empty() { String::new() } else { format!("; did you mean {}?", near.join(" or ")) }
+}
+
+/// Up to three candidates that are close to `typed`, the closest first.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     // Comparing is quadratic, and no real name is this long.
     const LONGEST: usize = 128;

@@ -12,13 +12,16 @@ use super::{
     edits::Edits,
     external_id,
     findings::{Findings, Reason},
-    parameters, progress,
+    parameters,
+    plan_schema::{self, Plan, Subject},
+    progress,
 };
 use crate::{
     api::{
         Kind, Scope,
         instance::{Instance, InstanceSpec, InstanceStatus, SLOTS},
         kind::Tier,
+        offering::Purpose,
     },
     syntax::path::{Path, listed},
 };
@@ -72,6 +75,9 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         {
             plans::advise(request, selection, out);
         }
+        if selection.is_some() && old.is_none_or(|old| old.spec.parameters != spec.parameters) {
+            check_schema(request, new, old, out);
+        }
     }
 
     fn validate_status(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
@@ -108,6 +114,29 @@ fn check_create(request: &Request<'_, '_>, new: &Instance<'_>, out: &mut Finding
         access::restore(request, out);
     }
     external_id::check(request, &new.metadata, &new.spec.external_id, out);
+}
+
+fn check_schema<'a>(
+    request: &Request<'_, 'a>,
+    new: &Instance<'a>,
+    old: Option<&Instance<'a>>,
+    out: &mut Findings,
+) {
+    let Some(selection) = new.spec.effective_selection() else { return };
+    let provisioned = old.filter(|old| old.status.provision_status == "Provisioned");
+    let subject = Subject {
+        purpose: if provisioned.is_some() { Purpose::Update } else { Purpose::Provision },
+        plan: Plan::Selected(selection),
+        parameters: new.spec.parameters,
+        stored: provisioned.map(|old| old.spec.parameters).unwrap_or_default(),
+        has_sources: !new.spec.parameters_from.is_empty(),
+    };
+    let exempt = || {
+        old.map_or(Ok(new.metadata.is_restore()), |old| {
+            changes::is_merge_of_defaults(request, new, old)
+        })
+    };
+    plan_schema::check(request, &subject, exempt, out);
 }
 
 fn check_refs_agree(spec: &InstanceSpec<'_>, out: &mut Findings) {

@@ -16,7 +16,7 @@ use crate::{
         require,
     },
     syntax::{
-        names::nearest,
+        names::did_you_mean,
         path::{Quoted, listed},
     },
 };
@@ -186,8 +186,5 @@ pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Fin
 }
 
 fn suggestion<'o>(typed: &str, style: Style, known: impl Iterator<Item = &'o Offer>) -> String {
-    let near =
-        nearest(typed, known.filter(|offer| !offer.removed).map(|offer| offer.selector(style)));
-    let near: Vec<_> = near.into_iter().map(|name| Quoted(name).to_string()).collect();
-    if near.is_empty() { String::new() } else { format!("; did you mean {}?", near.join(" or ")) }
+    did_you_mean(typed, known.filter(|offer| !offer.removed).map(|offer| offer.selector(style)))
 }

@@ -48,6 +48,8 @@ spec:
             - --controller-manager-metrics-bind-port={{ $webhook.metricsPort }}
             - --v={{ $webhook.verbosity }}
             - --log-format={{ $webhook.logFormat }}
+            {{- /* YAML reads a bare off as false. */}}
+            - --parameter-schema={{ $webhook.parameterSchema | default "off" }}
             - --feature-gates=OriginatingIdentity={{ .Values.originatingIdentityEnabled }}
             {{- if .Values.namespacedServiceBrokerDisabled }}
             - --feature-gates=NamespacedServiceBroker=false

@@ -1,0 +1,185 @@
+//! The validator's errors in our own words, which say what was expected and never what was given.
+
+use std::cell::Cell;
+
+use jsonschema::{
+    ValidationError,
+    error::{TypeKind, ValidationErrorKind as Kind},
+};
+use serde_json::Value;
+
+use super::graph::Graph;
+use crate::syntax::{
+    names::did_you_mean,
+    path::{Path, Quoted, Step},
+};
+
+/// The most questions that one check puts to the graph, each of which may search all of it.
+const SEARCHES: usize = 200;
+
+/// One way in which parameters break their schema.
+#[derive(Debug, PartialEq)]
+pub struct Violation {
+    /// From the top of the parameters.
+    pub path: Path,
+    /// The key at the path is required and absent.
+    pub missing: bool,
+    pub message: String,
+}
+
+pub struct Explainer<'e> {
+    pub graph: &'e Graph,
+    pub parameters: &'e Value,
+    pub supplied: &'e dyn Fn(&Path) -> bool,
+    pub searches: Cell<usize>,
+}
+
+impl Explainer<'_> {
+    pub fn violations(&self, error: &ValidationError<'_>) -> Vec<Violation> {
+        let path = self.path(error);
+        let one = |path, missing, message: &str| {
+            vec![Violation { path, missing, message: message.to_owned() }]
+        };
+        match error.kind() {
+            Kind::Required { property } => {
+                let path = path.key(property.as_str().unwrap_or_default());
+                // When in doubt, do not object.
+                let excused =
+                    (self.supplied)(&path) || !self.may_search() || self.graph.has_default(&path.0);
+                if excused {
+                    Vec::new()
+                } else {
+                    one(path, true, "the plan requires this parameter")
+                }
+            }
+            Kind::MinProperties { .. } if (self.supplied)(&path) => Vec::new(),
+            Kind::AdditionalProperties { unexpected } => {
+                unexpected.iter().map(|key| self.unknown(&path, key)).collect()
+            }
+            Kind::FalseSchema if let Some(members) = self.closed_object(error, &path) => {
+                members.keys().map(|key| self.unknown(&path, key)).collect()
+            }
+            Kind::PropertyNames { error } => {
+                let key = error.instance().as_str().unwrap_or_default();
+                one(path.key(key), false, &format!("this name {}", expected(error.kind())))
+            }
+            Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
+                self.alternatives(path, context)
+            }
+            Kind::BacktrackLimitExceeded { .. } | Kind::Referencing(_) => Vec::new(),
+            kind => one(path, false, &expected(kind)),
+        }
+    }
+
+    /// One violation for the field, however many alternatives it fails.
+    fn alternatives(&self, path: Path, branches: &[Vec<ValidationError<'_>>]) -> Vec<Violation> {
+        if branches
+            .iter()
+            .any(|errors| errors.iter().all(|error| self.violations(error).is_empty()))
+        {
+            return Vec::new();
+        }
+        let choices = |errors: &'_ Vec<ValidationError<'_>>| {
+            errors.iter().filter(|error| self.path(error) == path).find_map(|error| {
+                match error.kind() {
+                    Kind::Enum { options } => options.as_array().cloned(),
+                    Kind::Constant { expected_value } => Some(vec![Value::clone(expected_value)]),
+                    _ => None,
+                }
+            })
+        };
+        let message = match branches.iter().map(choices).collect::<Option<Vec<_>>>() {
+            Some(choices) => one_of(&choices.concat()),
+            None => format!("must have one of the {} forms that the plan allows", branches.len()),
+        };
+        vec![Violation { path, missing: false, message }]
+    }
+
+    fn unknown(&self, parent: &Path, key: &str) -> Violation {
+        let hint = if self.may_search() {
+            did_you_mean(key, self.graph.keys_at(&parent.0).take(500))
+        } else {
+            String::new()
+        };
+        Violation {
+            path: parent.clone().key(key),
+            missing: false,
+            message: format!("the plan does not take this parameter{hint}"),
+        }
+    }
+
+    /// With no `properties` beside it, `additionalProperties: false` is reported on the object.
+    fn closed_object(
+        &self,
+        error: &ValidationError<'_>,
+        path: &Path,
+    ) -> Option<&serde_json::Map<String, Value>> {
+        let object = self.parameters.pointer(error.instance_path().as_str())?;
+        let on_object = error.schema_path().as_str().ends_with("/additionalProperties")
+            && **error.instance() != *object;
+        object.as_object().filter(|_| on_object || path.0.is_empty())
+    }
+
+    fn may_search(&self) -> bool {
+        self.searches.replace(self.searches.get() + 1) < SEARCHES
+    }
+
+    /// A pointer does not say whether `0` is a key or an index, but the value does.
+    fn path(&self, error: &ValidationError<'_>) -> Path {
+        let mut value = self.parameters;
+        let steps = error.instance_path().as_str().split('/').skip(1).map(|token| {
+            let key = token.replace("~1", "/").replace("~0", "~");
+            let index = key.parse().ok().filter(|_| value.is_array());
+            value = index.map_or(&value[&key], |index: usize| &value[index]);
+            index.map_or(Step::Key(key), Step::Index)
+        });
+        Path(steps.collect())
+    }
+}
+
+fn expected(kind: &Kind) -> String {
+    match kind {
+        Kind::Type { kind: TypeKind::Single(wanted) } => format!("must be of type {wanted}"),
+        Kind::Type { kind: TypeKind::Multiple(wanted) } => {
+            format!(
+                "must be of type {}",
+                wanted.iter().map(|one| one.to_string()).collect::<Vec<_>>().join(" or ")
+            )
+        }
+        Kind::Enum { options } => one_of(options.as_array().map_or(&[], Vec::as_slice)),
+        Kind::Constant { expected_value } => format!("must be {}", shown(expected_value)),
+        Kind::Minimum { limit } => format!("must be at least {limit}"),
+        Kind::Maximum { limit } => format!("must be at most {limit}"),
+        Kind::ExclusiveMinimum { limit } => format!("must be above {limit}"),
+        Kind::ExclusiveMaximum { limit } => format!("must be below {limit}"),
+        Kind::MultipleOf { multiple_of } => format!("must be a multiple of {multiple_of}"),
+        Kind::MinLength { limit } => format!("must have at least {limit} characters"),
+        Kind::MaxLength { limit } => format!("must have at most {limit} characters"),
+        Kind::Pattern { pattern } => format!("must match {}", Quoted(pattern)),
+        Kind::Format { format } => format!("must have the format {}", Quoted(format)),
+        Kind::MinItems { limit } => format!("must have at least {limit} items"),
+        Kind::MaxItems { limit } => format!("must have at most {limit} items"),
+        Kind::AdditionalItems { limit } => format!("must have at most {limit} items"),
+        Kind::UniqueItems => "must not repeat an item".into(),
+        Kind::MinProperties { limit } => format!("must have at least {limit} keys"),
+        Kind::MaxProperties { limit } => format!("must have at most {limit} keys"),
+        Kind::OneOfMultipleValid { .. } => {
+            "must have only one of the forms that the plan allows".into()
+        }
+        _ => "is not allowed by the plan's schema".into(),
+    }
+}
+
+fn one_of(choices: &[Value]) -> String {
+    let listed: Vec<_> = choices.iter().take(10).map(shown).collect();
+    format!("must be one of {}{}", listed.join(", "), if choices.len() > 10 { ", ..." } else { "" })
+}
+
+/// A value from the schema.
+fn shown(value: &Value) -> String {
+    match value {
+        Value::String(text) => Quoted(text).to_string(),
+        Value::Array(_) | Value::Object(_) => Quoted(&value.to_string()).to_string(),
+        plain => plain.to_string(),
+    }
+}
