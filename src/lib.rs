@@ -6,9 +6,11 @@
 pub mod admission;
 pub mod api;
 pub mod catalog;
+pub mod check;
 pub mod cli;
 pub mod client;
 pub mod cluster;
+pub mod manifest;
 pub mod metrics;
 pub mod plan_schema;
 pub mod rules;

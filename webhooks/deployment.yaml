@@ -84,6 +84,7 @@ spec:
             - --controller-manager-metrics-bind-port=8082
             - --v=0
             - --log-format=text
+            - --parameter-schema=warn
             - --feature-gates=OriginatingIdentity=true
           ports:
             - name: https

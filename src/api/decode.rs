@@ -82,6 +82,8 @@ fn mend(concept: Concept, object: &RawValue) -> (String, Vec<Fault>) {
 pub enum Misfit<'s> {
     /// The value at this span of the text has the wrong type or syntax.
     Type { span: Range<usize>, message: String },
+    /// A list's item is `null`. Go reads it as empty, but the CRDs refuse it.
+    NullItem,
     /// The schema has no such field. `known` is the schema's `properties`.
     Unknown { known: &'s serde_json::Map<String, Value> },
 }
@@ -104,6 +106,9 @@ fn descend<'s>(
     if let Some(item_schema) = schema.get("items") {
         for (index, item) in node.items().enumerate() {
             path.0.push(Step::Index(index));
+            if item.kind() == Type::Null {
+                report(path, Misfit::NullItem);
+            }
             descend(item, item_schema, path, report);
             path.0.pop();
         }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod check;
 mod gates;
 mod logging;
 mod webhook;
@@ -30,7 +31,9 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the admission webhooks for kube-apiserver
-    Webhook(webhook::Flags),
+    Webhook(Box<webhook::Flags>),
+    /// Say what the webhooks would make of manifests, with no cluster
+    Check(check::Flags),
 }
 
 /// Runs the program.
@@ -52,6 +55,7 @@ pub fn main() -> ExitCode {
     drop(crate::tls::provider().as_ref().clone().install_default());
     let result = match cli.command {
         Command::Webhook(flags) => flags.run(),
+        Command::Check(flags) => flags.run(),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {}", format!("{error:#}").replace(char::is_control, " "));

@@ -222,10 +222,10 @@ impl<'c> Copier<'c> {
             list(&mut part.node).push(id);
             Ok(copy)
         };
-        value
-            .as_array()
-            .map_or(None, |schemas| Some(schemas.iter().map(&mut one).collect()))
-            .unwrap_or_else(|| one(value))
+        match value {
+            Value::Array(schemas) => schemas.iter().map(one).collect(),
+            schema => one(schema),
+        }
     }
 
     fn by_name(

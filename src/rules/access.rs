@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The most Secrets that one write may newly name. Each costs an access review.
-pub const MAX_SECRETS: usize = 100;
+const MAX_SECRETS: usize = 100;
 
 /// A Secret that a spec names.
 pub struct Secret<'s> {

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use crate::plan_schema::Unchecked;
 use crate::syntax::{
     names::Name,
     path::{Path, Quoted},
@@ -103,8 +104,8 @@ impl Display for Warning {
 pub struct Findings {
     pub denials: Vec<Finding>,
     pub warnings: Vec<Warning>,
-    /// Checks that could not be made, which a review does not mention.
-    pub unchecked: Vec<Warning>,
+    /// Why parameters went unchecked, where a review does not mention it.
+    pub unchecked: Option<Unchecked>,
     /// How many denials were left out because there were too many.
     pub omitted: usize,
 }

@@ -26,7 +26,7 @@ mod progress;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-pub use self::access::MAX_SECRETS;
+pub use self::metadata::generate_name;
 use self::{
     edits::{Edits, Operation},
     facts::{Facts, Unknown},

@@ -4,7 +4,7 @@
 use super::{
     Request, SchemaMode,
     facts::{Source, Unknown},
-    findings::{Findings, Reason, Warning},
+    findings::{Findings, Reason},
     require,
 };
 use crate::{
@@ -76,15 +76,11 @@ pub fn check(
                 }
             }
         }
-        Some(Err(why)) => {
-            let note = Warning {
-                path: Path::spec("parameters"),
-                message: format!("not checked against the plan's schema: {why}"),
-            };
-            // A broker's broken schema is nothing that the requester can mend.
-            if why == Unchecked::ParameterSize { &mut out.warnings } else { &mut out.unchecked }
-                .push(note);
+        Some(Err(why @ Unchecked::ParameterSize)) => {
+            out.warn("spec.parameters", format!("not checked against the plan's schema: {why}"));
         }
+        // A broker's broken schema is nothing that the requester can mend.
+        Some(Err(why)) => out.unchecked = Some(why),
     }
 }
 

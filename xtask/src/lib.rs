@@ -1,5 +1,6 @@
 //! The project's own tooling: a real control plane for tests and the demo, and the generators.
 
+pub mod bench;
 pub mod demo;
 pub mod generate;
 pub mod harness;

@@ -2,8 +2,8 @@ use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use xtask::{
-    demo, generate,
-    harness::{self, Catalog},
+    bench, demo, generate,
+    harness::{self, Catalog, tools},
 };
 
 /// Tasks for working on service-catalog
@@ -22,6 +22,13 @@ enum Task {
     },
     /// Rewrite every generated file
     Generate,
+    /// Measure the release server
+    Bench(bench::Options),
+    /// Print the path of a program at its pinned version, getting it if need be
+    Tool {
+        #[arg(value_parser = ["kubectl", "helm", "actionlint", "shellcheck"])]
+        name: String,
+    },
 }
 
 fn main() -> anyhow::Result<ExitCode> {
@@ -36,6 +43,15 @@ fn main() -> anyhow::Result<ExitCode> {
             return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Task::Generate => generate::write()?,
+        Task::Bench(options) => bench::run(&options)?,
+        Task::Tool { name } => {
+            let package = match name.as_str() {
+                "kubectl" => tools::KUBERNETES,
+                "helm" => tools::HELM,
+                _ => tools::LINTERS,
+            };
+            println!("{}", package.program(&name)?.display());
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -9,6 +9,9 @@ release on an upgrade, and Helm would delete them with every object.
 {{- $_ := set $crd.metadata.annotations "helm.sh/resource-policy" "keep" }}
 {{- $_ := set $crd.metadata.annotations "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
 {{- end }}
+{{- if semverCompare "<1.31.0-0" $.Capabilities.KubeVersion.Version }}
+{{- range $crd.spec.versions }}{{ $_ := unset . "selectableFields" }}{{ end }}
+{{- end }}
 ---
 {{ toYaml $crd }}
 {{- end }}

@@ -23,6 +23,10 @@ impl Ca {
         self.0.pem()
     }
 
+    pub fn key(&self) -> String {
+        self.0.key().serialize_pem()
+    }
+
     /// A certificate for loopback and for the webhook's Service, good for servers and clients.
     pub fn issue(&self) -> anyhow::Result<Pair> {
         let names = [

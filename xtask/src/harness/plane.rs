@@ -188,6 +188,17 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// Puts a serving certificate from a CA into a Secret in the release's namespace.
+    pub fn store_certificate(&self, name: &str, ca: &Ca) -> anyhow::Result<()> {
+        let pair = ca.issue()?;
+        let data = json!({"tls.crt": pair.certificate, "tls.key": pair.key});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        self.api
+            .apply(&format!("/api/v1/namespaces/{RELEASE}/secrets/{name}"), secret)?
+            .ok()
+            .map(drop)
+    }
+
     /// A command that sees none of the user's settings, such as `HELM_KUBEAPISERVER`.
     pub fn isolated(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);

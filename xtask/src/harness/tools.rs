@@ -57,6 +57,13 @@ pub const HELM_3: Package = Package {
     replaceable: false,
 };
 
+pub const LINTERS: Package = Package {
+    name: "linters-1",
+    conda: &["actionlint=1.7.12", "shellcheck=0.11.0"],
+    downloads: &[],
+    replaceable: true,
+};
+
 impl Package {
     /// One of the package's programs, which is installed first if need be.
     pub fn program(&self, name: &str) -> anyhow::Result<PathBuf> {
@@ -91,7 +98,10 @@ impl Package {
         let runs = |manager: &&str| Command::new(manager).arg("--version").output().is_ok();
         let Some(manager) = ["micromamba", "mamba", "conda"].into_iter().find(runs) else {
             let single = self.downloads.iter().find(|url| url.ends_with(name));
-            return download(single.unwrap_or(&self.downloads[0]), &prefix.join("bin"));
+            return download(
+                single.or(self.downloads.first()).context("install micromamba")?,
+                &prefix.join("bin"),
+            );
         };
         // What an interrupted run left behind.
         drop(fs::remove_dir_all(prefix));

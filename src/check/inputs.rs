@@ -1,0 +1,207 @@
+//! Finding the catalog's objects in files, folders and standard input.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use walkdir::WalkDir;
+
+use crate::{
+    api::{API_VERSION, GROUP, Kind},
+    manifest::{self, Document, Node},
+    syntax::{
+        names::{did_you_mean, nearest},
+        path::Quoted,
+    },
+};
+
+const MAX_FILE: u64 = 128 << 20;
+
+/// A file's name and text.
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// An object that is, or was meant to be, one of the catalog's.
+pub struct Manifest {
+    /// Which of the sources it is in.
+    pub source: usize,
+    pub document: Rc<Document>,
+    pub node: Rc<Node>,
+    pub api_version: String,
+    /// Else the field that is wrong, and why.
+    pub kind: Result<Kind, (&'static str, String)>,
+}
+
+/// Input that cannot be read.
+pub struct Failure {
+    pub source: usize,
+    pub at: Option<usize>,
+    pub message: String,
+}
+
+/// Everything that some paths hold.
+#[derive(Default)]
+pub struct Inputs {
+    pub sources: Vec<Source>,
+    pub manifests: Vec<Manifest>,
+    pub failures: Vec<Failure>,
+    /// Documents of other kinds, and those that are no Kubernetes objects.
+    pub skipped: usize,
+    /// Kubernetes objects of any kind.
+    objects: usize,
+}
+
+impl Inputs {
+    /// Reads files, folders and `-`. A file that is named twice is read once.
+    pub fn read(paths: &[PathBuf]) -> Self {
+        let (mut inputs, mut seen) = (Self::default(), HashSet::new());
+        for path in paths {
+            let (before, mut repeated) = ((inputs.objects, inputs.failures.len()), false);
+            for file in files(path) {
+                match file {
+                    Ok(file) if !seen.insert(fs::canonicalize(&file).unwrap_or(file.clone())) => {
+                        repeated = true
+                    }
+                    Ok(file) => inputs.read_file(&file),
+                    Err(error) => {
+                        let cause = error.io_error().map_or(
+                            "it is a link to a folder that holds it".into(),
+                            ToString::to_string,
+                        );
+                        inputs
+                            .fail(error.path().unwrap_or(path), format!("cannot read it: {cause}"));
+                    }
+                }
+            }
+            if before == (inputs.objects, inputs.failures.len()) && !repeated {
+                inputs.fail(
+                    path,
+                    "there is no manifest in it: nothing has an apiVersion and a kind".into(),
+                );
+            }
+        }
+        inputs
+    }
+
+    fn fail(&mut self, path: &Path, message: String) {
+        self.failures.push(Failure { source: self.sources.len(), at: None, message });
+        self.sources.push(Source { name: name(path), text: String::new() });
+    }
+
+    fn read_file(&mut self, path: &Path) {
+        let mut bytes = Vec::new();
+        let reader: io::Result<Box<dyn Read>> = if path == "-" {
+            Ok(Box::new(io::stdin()))
+        } else {
+            File::open(path).map(|file| Box::new(file) as _)
+        };
+        match reader.and_then(|reader| reader.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
+            Err(error) => return self.fail(path, format!("cannot read it: {error}")),
+            Ok(length) if length as u64 > MAX_FILE => {
+                return self.fail(path, format!("it is larger than {} MiB", MAX_FILE >> 20));
+            }
+            Ok(_) => {}
+        }
+        let text = manifest::decode(&bytes);
+        for document in manifest::documents(&text) {
+            match document.map(Rc::new) {
+                Ok(document) => self.collect(&document, &document.root, ("", "")),
+                Err(error) => self.failures.push(Failure {
+                    source: self.sources.len(),
+                    at: Some(error.at),
+                    message: error.message,
+                }),
+            }
+        }
+        self.sources.push(Source { name: name(path), text });
+    }
+
+    /// Items of a typed list may leave out the `apiVersion` and `kind` that it implies.
+    fn collect(&mut self, document: &Rc<Document>, node: &Rc<Node>, implied: (&str, &str)) {
+        let (api_version, kind) =
+            (node.text("apiVersion").unwrap_or(implied.0), node.text("kind").unwrap_or(implied.1));
+        if let (Some(item_kind), Some(items)) = (kind.strip_suffix("List"), node.member("items")) {
+            let implied = if item_kind.is_empty() { ("", "") } else { (api_version, item_kind) };
+            return items
+                .value
+                .items()
+                .iter()
+                .for_each(|item| self.collect(document, item, implied));
+        }
+        if node
+            .items()
+            .iter()
+            .any(|item| item.text("apiVersion").is_some_and(|version| version.starts_with(GROUP)))
+        {
+            let message = "kubectl does not read a bare list: separate the objects with ---".into();
+            return self.failures.push(Failure {
+                source: self.sources.len(),
+                at: Some(node.span.start),
+                message,
+            });
+        }
+        let ours = recognise(api_version, kind);
+        self.objects +=
+            usize::from(ours.is_some() || (!api_version.is_empty() && !kind.is_empty()));
+        match ours {
+            Some(kind) => self.manifests.push(Manifest {
+                source: self.sources.len(),
+                document: document.clone(),
+                node: node.clone(),
+                api_version: api_version.into(),
+                kind,
+            }),
+            None => self.skipped += 1,
+        }
+    }
+}
+
+/// `None` for another project's object. Several have a kind called ServiceBinding.
+fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, (&'static str, String)>> {
+    let (group, kind) = (api_version.split('/').next().unwrap_or_default(), Kind::named(name));
+    match kind {
+        Some(kind) if api_version == API_VERSION => Some(Ok(kind)),
+        Some(_) if !api_version.contains('/') || !nearest(group, [GROUP]).is_empty() => {
+            Some(Err(("apiVersion", format!("{}: must be {API_VERSION}", Quoted(api_version)))))
+        }
+        None if group == GROUP => {
+            let hint = did_you_mean(name, Kind::ALL.map(Kind::name));
+            Some(Err(("kind", format!("{}: is no kind of the catalog{hint}", Quoted(name)))))
+        }
+        _ => None,
+    }
+}
+
+/// The path itself, or the YAML and JSON files below it that are not hidden.
+fn files(path: &Path) -> Vec<Result<PathBuf, walkdir::Error>> {
+    if path == "-" || !path.is_dir() {
+        return vec![Ok(path.to_owned())];
+    }
+    let is_manifest = |path: &PathBuf| {
+        path.extension().is_some_and(|ending| {
+            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+        }) && path.is_file()
+    };
+    let entries = WalkDir::new(path).sort_by_file_name().into_iter();
+    let visible = entries.filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    });
+    visible
+        .map(|entry| entry.map(walkdir::DirEntry::into_path))
+        .filter(|path| path.as_ref().map_or(true, is_manifest))
+        .collect()
+}
+
+fn name(path: &Path) -> String {
+    if path == "-" {
+        "<stdin>".into()
+    } else {
+        path.strip_prefix(".").ok().filter(|rest| *rest != "").unwrap_or(path).display().to_string()
+    }
+}

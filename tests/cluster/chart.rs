@@ -1,0 +1,225 @@
+use std::{collections::BTreeSet, fs, process::Command};
+
+use anyhow::ensure;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+use service_catalog::{client::CRDS, metrics::Metrics};
+use xtask::harness::{ControlPlane, Pod, WEBHOOK, eventually, output, pki::Ca, tools};
+
+use crate::fixture::{binary, documents, shared};
+
+fn render(helm: &tools::Package, settings: &str) -> anyhow::Result<String> {
+    let mut command = Command::new(helm.program("helm")?);
+    output(
+        command
+            .args(["template", "catalog", "--namespace=catalog", "--set", settings])
+            .arg(xtask::repo("charts/catalog")),
+        "",
+    )
+}
+
+const EVERYTHING: &str = "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.a=b,\
+    monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true,\
+    userRoles.catalogReaders={system:authenticated},certificates.clientCA.configMap=clients,controllerManager.replicas=2,\
+    webhook.hostNetwork=true,webhook.strategy.type=Recreate,webhook.parameterSchema=off,tolerations[0].operator=Exists";
+
+#[test]
+fn rendering_is_the_same_every_time_and_has_no_hook() {
+    let first = render(&tools::HELM, EVERYTHING).unwrap();
+    assert_eq!(first, render(&tools::HELM, EVERYTHING).unwrap());
+    let objects =
+        |yaml: &str| documents(yaml).iter().map(Value::to_string).collect::<BTreeSet<_>>();
+    assert_eq!(objects(&first), objects(&render(&tools::HELM_3, EVERYTHING).unwrap()));
+    assert!(
+        !first.contains("helm.sh/hook")
+            && !first.contains("caBundle: \"")
+            && !first.contains("PRIVATE KEY")
+    );
+    assert!(
+        first.contains("--leader-elect-resource-lock=leases")
+            && first.contains("--parameter-schema=off")
+    );
+
+    let built_in = |object: &&Value| object["apiVersion"] != "monitoring.coreos.com/v1";
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": documents(&first).iter().filter(built_in).collect::<Vec<_>>()});
+    let renamed = list.to_string().replace("catalog-catalog", "other");
+    shared().plane.kubectl(&["apply", "--dry-run=server", "-f", "-"], &renamed).unwrap();
+}
+
+#[test]
+fn mistakes_in_values_are_named() {
+    for (settings, words) in [
+        ("webhook.replica=3", "replica"),
+        ("certificates.mode=self", "mode"),
+        ("webhook.timeoutSeconds=31", "timeoutSeconds"),
+        ("certificates.mode=existingSecret,certificates.existingSecret.name=a", "caBundle"),
+    ] {
+        assert!(
+            render(&tools::HELM, settings).is_err_and(|error| error.to_string().contains(words)),
+            "{settings}"
+        );
+    }
+}
+
+#[test]
+fn pods_pass_the_restricted_level() {
+    let plane = &shared().plane;
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    plane
+        .api
+        .post("/api/v1/namespaces", json!({"metadata": {"name": "restricted", "labels": labels}}))
+        .unwrap()
+        .ok()
+        .unwrap();
+    let mut workloads = documents(&render(&tools::HELM, "certificates.mode=certManager").unwrap());
+    workloads.retain(|object| object["spec"]["template"].is_object());
+    assert_eq!(workloads.len(), 2);
+    for mut pod in workloads.into_iter().map(|mut workload| workload["spec"]["template"].take()) {
+        pod["metadata"]["name"] = "trial".into();
+        plane
+            .api
+            .post(
+                "/api/v1/namespaces/restricted/serviceaccounts",
+                json!({"metadata": {"name": pod["spec"]["serviceAccountName"]}}),
+            )
+            .unwrap();
+        let create = |pod: &Value| {
+            plane.api.post("/api/v1/namespaces/restricted/pods?dryRun=All", pod).unwrap()
+        };
+        create(&pod).ok().unwrap();
+        pod["spec"]["securityContext"].take();
+        assert!(create(&pod).text.contains("violates PodSecurity"));
+    }
+}
+
+#[test]
+fn the_webhook_may_do_only_what_it_needs() {
+    let may = |what: &str| {
+        let arguments = format!(
+            "auth can-i --as=system:serviceaccount:catalog:service-catalog-webhook -n catalog {what}"
+        );
+        shared().plane.kubectl(&arguments.split(' ').collect::<Vec<_>>(), "").is_ok()
+    };
+    assert!(may("update secrets/catalog-catalog-webhook-ca") && may("list crds"));
+    for what in [
+        "get secrets/other",
+        "list secrets",
+        "create secrets",
+        "patch validatingwebhookconfigurations/other",
+        "create mutatingwebhookconfigurations",
+        "update serviceinstances",
+        "watch crds",
+        "patch crds",
+        "list servicebrokers",
+    ] {
+        assert!(!may(what), "{what}");
+    }
+}
+
+#[test]
+fn alerts_and_panels_use_only_series_that_exist() {
+    let exported: BTreeSet<_> =
+        Metrics::new().unwrap().descriptions().iter().map(|metric| metric.name).collect();
+    let scraped = shared().pod.scrape.get("/metrics").unwrap().text;
+    for file in ["alerts.yaml", "dashboard.json"] {
+        let text = fs::read_to_string(xtask::repo("charts/catalog/files").join(file)).unwrap();
+        let selectors: Vec<_> = text
+            .split("{job=")
+            .map(|before| before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap())
+            .collect();
+        assert!(selectors.len() > 6);
+        for name in &selectors[..selectors.len() - 1] {
+            assert!(
+                exported.contains(name.trim_end_matches("_bucket"))
+                    || scraped.contains(&format!("\n{name} ")),
+                "{file}: {name}"
+            );
+        }
+    }
+}
+
+#[test]
+fn kustomize_installs_the_cert_manager_variant() {
+    let mut plane = ControlPlane::start(&tools::KUBERNETES).unwrap();
+    for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
+        let spec = json!({"group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+        plane
+            .api
+            .post(
+                CRDS,
+                json!({"metadata": {"name": format!("{plural}.cert-manager.io")}, "spec": spec}),
+            )
+            .unwrap()
+            .ok()
+            .unwrap();
+    }
+    eventually("it applies", || {
+        plane.kubectl(&["apply", "-k", xtask::repo("").to_str().unwrap()], "")
+    })
+    .unwrap();
+
+    // What cert-manager would do, going by the objects that ask for it.
+    let ca = Ca::new("cert-manager").unwrap();
+    for kind in ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"] {
+        let mut configuration: Value = serde_json::from_str::<Value>(
+            &plane.kubectl(&["get", kind, "-o", "json"], "").unwrap(),
+        )
+        .unwrap()["items"][0]
+            .take();
+        let source = configuration["metadata"]["annotations"]["cert-manager.io/inject-ca-from"]
+            .as_str()
+            .unwrap()
+            .replace('/', "/certificates/");
+        let certificate = plane
+            .api
+            .get(&format!("/apis/cert-manager.io/v1/namespaces/{source}"))
+            .unwrap()
+            .ok()
+            .unwrap();
+        assert_eq!(certificate["spec"]["dnsNames"], json!([format!("{WEBHOOK}.catalog.svc")]));
+        plane.store_certificate(certificate["spec"]["secretName"].as_str().unwrap(), &ca).unwrap();
+        for webhook in configuration["webhooks"].as_array_mut().unwrap() {
+            webhook["clientConfig"]["caBundle"] = BASE64_STANDARD.encode(ca.pem()).into();
+            webhook["clientConfig"]["service"]["port"] = plane.webhook_port.into();
+        }
+        plane.kubectl(&["replace", "-f", "-"], &configuration.to_string()).unwrap();
+    }
+    plane
+        .api
+        .patch(
+            &format!("/api/v1/namespaces/catalog/services/{WEBHOOK}"),
+            json!({"spec": {"type": "ExternalName", "externalName": "localhost"}}),
+        )
+        .unwrap()
+        .ok()
+        .unwrap();
+    let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
+    pod.wait_until_ready().unwrap();
+    plane.wait_for_webhooks().unwrap();
+
+    plane.start_controllers("clusterrole-aggregation").unwrap();
+    for role in ["view", "edit", "admin"] {
+        plane
+            .kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user", role], "")
+            .unwrap();
+    }
+    let may = |user: &str, what: &str| {
+        plane
+            .kubectl(&format!("auth can-i --as={user} {what}").split(' ').collect::<Vec<_>>(), "")
+            .is_ok()
+    };
+    eventually("the roles aggregate", || {
+        Ok(ensure!(
+            may("view", "list serviceplans")
+                && may("edit", "create servicebindings")
+                && may("admin", "delete serviceinstances")
+        ))
+    })
+    .unwrap();
+    assert!(
+        !may("view", "create serviceinstances")
+            && !may("admin", "update serviceinstances --subresource=status")
+            && !may("admin", "create serviceplans")
+    );
+}

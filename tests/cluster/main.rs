@@ -1,0 +1,12 @@
+//! Tests through a real kube-apiserver and etcd, with the chart installed by a real Helm and the
+//! server running under the chart's own ServiceAccount.
+
+mod admission;
+mod certificates;
+mod chart;
+mod check;
+mod crds;
+mod fixture;
+mod large_objects;
+mod readiness;
+mod upgrade;

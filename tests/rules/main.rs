@@ -1,0 +1,14 @@
+//! Every rule, in both scopes, through the same bytes that the API server would exchange.
+
+mod bindings;
+mod brokers;
+mod envelope;
+mod instance_updates;
+mod instances;
+mod offerings;
+mod properties;
+mod schemas;
+mod status;
+mod traffic;
+mod warnings;
+mod world;

@@ -1,0 +1,244 @@
+//! Parameters against their plan's schema.
+
+use serde_json::{Value, json};
+use service_catalog::{api::Scope, rules::SchemaMode};
+
+use crate::world::{CONTROLLER, RESTORE, RESTORER, World, Written, both};
+
+const SIZED: &str = "{required: [size], additionalProperties: false, properties: {size: {type: integer, maximum: 9}, zone: {enum: [n1, s1]}}}";
+
+fn denying(mut w: World, plan: &str) -> World {
+    w.settings.parameter_schema = SchemaMode::Deny;
+    w.offer("", &format!("spec: {{{plan}}}"));
+    w
+}
+
+/// Creates an instance with these parameters, of a plan with this schema, in deny mode.
+fn judge(schema: Value, parameters: Value) -> Written {
+    let mut w = denying(World::new(Scope::Cluster), "");
+    let mut plan = w.object("plan", "");
+    plan["spec"]["instanceCreateParameterSchema"] = schema;
+    w.add(plan);
+    let mut instance = w.object("instance", "");
+    instance["spec"]["parameters"] = parameters;
+    w.write(instance, None)
+}
+
+#[test]
+fn each_mode() {
+    both(|w| {
+        let mut w = denying(w, &format!("instanceCreateParameterSchema: {SIZED}"));
+        let wrong = "spec: {parameters: {sise: hunter2, zone: hunter2}}";
+        w.create("instance", "spec: {parameters: {size: 9}}").warns(&[]);
+        w.create("instance", "").expect("spec.parameters.size=Required");
+        w.create("instance", wrong).expect("spec.parameters.size=Required spec.parameters.sise=Invalid spec.parameters.zone=Invalid");
+        w.settings.parameter_schema = SchemaMode::Warn;
+        let mut warnings =
+            w.create("instance", wrong).expect("").response["warnings"].as_array().unwrap().clone();
+        warnings.sort_by_key(Value::to_string);
+        assert_eq!(
+            warnings,
+            [
+                r#"spec.parameters.sise: the plan does not take this parameter; did you mean "size"?"#,
+                "spec.parameters.size: the plan requires this parameter",
+                r#"spec.parameters.zone: must be one of "n1", "s1""#,
+            ]
+        );
+        w.settings.parameter_schema = SchemaMode::Off;
+        w.create("instance", wrong).warns(&[]);
+    });
+}
+
+#[test]
+fn a_key_that_comes_from_elsewhere_is_not_missing() {
+    both(|w| {
+        let schema = "instanceCreateParameterSchema: {required: [a, b, c], allOf: [{properties: {a: {$ref: '#/definitions/a'}}}],
+            definitions: {a: {default: 1}}, properties: {disk: {required: [kind, size]}}}";
+        let mut w = denying(w, schema);
+        let disk = "spec: {parameters: {disk: {size: 1}}}";
+        w.create("instance", disk).expect("spec.parameters.b=Required spec.parameters.c=Required spec.parameters.disk.kind=Required");
+        w.grants = vec!["*"];
+        w.create("instance", "spec: {parametersFrom: [{secretKeyRef: {name: s, key: k}}]}")
+            .expect("");
+        w.offer(
+            "spec: {defaultProvisionParameters: {b: 1, disk: {kind: ssd}}}",
+            &format!("spec: {{{schema}, defaultProvisionParameters: {{c: 1}}}}"),
+        );
+        w.create("instance", disk).expect("");
+    });
+}
+
+#[test]
+fn after_provisioning_only_changes_meet_the_update_schema() {
+    both(|w| {
+        let update =
+            "{required: [token], additionalProperties: false, properties: {size: {maximum: 99}}}";
+        let w = denying(
+            w,
+            &format!(
+                "instanceCreateParameterSchema: {SIZED}, instanceUpdateParameterSchema: {update}"
+            ),
+        );
+        let waiting = w.resolved("spec: {parameters: {size: 1, zone: n1}}");
+        w.patch(&waiting, "spec: {parameters: {size: 50}}").expect("spec.parameters.size=Invalid");
+        let ready = w.with(&waiting, "status: {provisionStatus: Provisioned}");
+        w.patch(&ready, "spec: {parameters: {size: 50}}").warns(&[]);
+        w.patch(&ready, "spec: {parameters: {size: 100, zone: s1}}")
+            .expect("spec.parameters.size=Invalid spec.parameters.zone=Invalid");
+        w.patch(&w.resolved("spec: {parameters: {size: 50}}"), "spec: {updateRequests: 1}")
+            .warns(&[]);
+    });
+}
+
+#[test]
+fn bindings_meet_the_binding_schema() {
+    both(|w| {
+        let mut w =
+            denying(w, "serviceBindingCreateParameterSchema: {additionalProperties: false}");
+        let role = "spec: {parameters: {role: admin}}";
+        w.create("binding", role).warns(&[]);
+        w.add(w.resolved(""));
+        w.create("binding", role).expect("spec.parameters.role=Invalid");
+    });
+}
+
+#[test]
+fn restores_and_merges_of_defaults_are_only_warned() {
+    both(|w| {
+        let mut w = denying(w, &format!("instanceCreateParameterSchema: {SIZED}"));
+        w.grants = vec![RESTORER, CONTROLLER];
+        w.create("instance", RESTORE).warns(&["spec.parameters.size: "]);
+        w.patch(&w.resolved(""), "spec: {parameters: {size: 10}}")
+            .warns(&["spec.parameters.size: must be at most 9"]);
+    });
+}
+
+#[test]
+fn a_failed_or_stale_lookup() {
+    both(|w| {
+        let mut w = denying(w, &format!("instanceCreateParameterSchema: {SIZED}"));
+        w.live[1] = w.object("plan", "spec: {instanceCreateParameterSchema: {}}");
+        w.create("instance", "").expect("");
+        w.api_server_down = true;
+        w.create("instance", "").expect("spec.parameters=InternalError");
+        w.settings.parameter_schema = SchemaMode::Warn;
+        w.create("instance", "").warns(&[]);
+    });
+}
+
+#[test]
+fn every_draft_is_known_offline() {
+    for uri in [
+        "http://json-schema.org/draft-04/schema#",
+        "http://json-schema.org/draft-04/schema",
+        "http://json-schema.org/draft-06/schema#",
+        "https://json-schema.org/draft-07/schema",
+        "https://json-schema.org/draft/2020-12/schema",
+        "http://json-schema.org/schema#",
+        "",
+    ] {
+        let schema = json!({"$schema": uri, "required": [], "properties": {"a": {"id": "/a", "type": "integer", "examples": [1], "enum": null}}});
+        judge(schema, json!({"a": "x"})).expect("spec.parameters.a=Invalid");
+    }
+    let draft_4 = json!({"properties": {"a": {"minimum": 1, "exclusiveMinimum": true}}});
+    judge(draft_4, json!({"a": 1})).expect("spec.parameters.a=Invalid");
+}
+
+#[test]
+fn keywords_that_a_draft_lacks_are_ignored() {
+    let schema = |draft: &str| json!({"$schema": format!("http://json-schema.org/{draft}/schema#"), "propertyNames": {"maxLength": 1}});
+    judge(schema("draft-04"), json!({"long": 1})).warns(&[]);
+    judge(schema("draft-06"), json!({"long": 1})).expect("spec.parameters.long=Invalid");
+}
+
+#[test]
+fn a_choice_written_as_one_of_gives_one_message() {
+    let schema = json!({"properties": {"zones": {"items": {"oneOf": [{"enum": ["n"], "title": "North"}, {"enum": ["s"], "title": "South"}]}}}});
+    let written =
+        judge(schema, json!({"zones": ["n", "w"]})).expect("spec.parameters.zones[1]=Invalid");
+    assert!(written.message().ends_with(r#"must be one of "n", "s""#));
+}
+
+#[test]
+fn patterns_as_brokers_write_them() {
+    let judge = |pattern: &str, value: &str| {
+        judge(
+            json!({"properties": {"a": {"pattern": pattern}, "n": {"type": "integer"}}}),
+            json!({"a": value}),
+        )
+    };
+    judge(r"^[a-z][a-z\d\-_~%\.]*$", "a-1").warns(&[]);
+    judge("^[a-z]+$", "Sample").expect("spec.parameters.a=Invalid");
+    judge(r"^(?=.*[A-Z])(?=.*\d).{8,}$", "Abcdefg1").warns(&[]);
+    judge(r"^(?=.*[A-Z])(?=.*\d).{8,}$", "abcdefg1").expect("spec.parameters.a=Invalid");
+    for broken_or_costly in ["(", r"^(a*)*\1b$", "(x{1000}){1000}"] {
+        judge(broken_or_costly, &"a".repeat(60)).warns(&[]);
+    }
+}
+
+#[test]
+fn a_dropped_pattern_refuses_nothing_and_spares_the_other_checks() {
+    let schema = json!({"properties": {"a": {"not": {"pattern": "("}}, "b": {"oneOf": [{"pattern": "("}, {"type": "string"}]}, "n": {"type": "integer"}}});
+    judge(schema, json!({"a": "x", "b": "x", "n": "x"})).expect("spec.parameters.n=Invalid");
+}
+
+#[test]
+fn an_unusable_schema_never_denies() {
+    let chain = |length: usize, link: fn(Value) -> Value| {
+        let mut definitions: serde_json::Map<_, _> = (0..length)
+            .map(|n| (n.to_string(), link(json!({"$ref": format!("#/definitions/{}", n + 1)}))))
+            .collect();
+        definitions.insert(length.to_string(), json!({"type": "string"}));
+        json!({"$ref": "#/definitions/0", "definitions": definitions})
+    };
+    let scratch = xtask::harness::Scratch::new().unwrap();
+    let file = scratch.write("schema.json", r#"{"type": "string"}"#).unwrap();
+    let host = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    for schema in [
+        json!({"type": "Ledger", "required": ["x"]}),
+        json!({"properties": {"a": {"type": "date"}}}),
+        json!("eyJ0eXBlIjoic3RyaW5nIn0="),
+        json!([1]),
+        json!({"properties": {"a": {"type": "integer", "default": "1", "enum": ["1", "2"]}}}),
+        json!({"$ref": format!("file://{}", file.display())}),
+        json!({"$ref": format!("http://{}/s.json", host.local_addr().unwrap())}),
+        json!({"$ref": "#/definitions/absent"}),
+        json!({"$ref": "#"}),
+        json!({"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}),
+        chain(60, |next| json!({"allOf": [next, next]})),
+        chain(990, |next| next),
+        chain(4000, |next| next),
+        json!({"type": "string", "description": "x".repeat(300_000)}),
+    ] {
+        judge(schema, json!({"a": 1})).warns(&[]);
+    }
+    host.set_nonblocking(true).unwrap();
+    assert!(host.accept().is_err(), "a schema made the server call a host");
+}
+
+#[test]
+fn a_recursive_schema_is_followed_as_deep_as_is_cheap() {
+    let nested = |depth| (0..depth).fold(json!({"n": "x"}), |inner, _| json!({"a": inner}));
+    let tree =
+        json!({"properties": {"a": {"$ref": "#"}, "b": {"$ref": "#"}, "n": {"type": "integer"}}});
+    judge(tree.clone(), nested(60))
+        .expect(&format!("spec.parameters{}.n=Invalid", ".a".repeat(60)));
+    judge(tree, nested(70)).warns(&["spec.parameters: not checked"]);
+    let twice = json!({"properties": {"a": {"$ref": "#"}, "n": {"type": "integer"}}});
+    judge(json!({"anyOf": [twice, twice]}), nested(40)).warns(&[]);
+}
+
+#[test]
+fn warnings_keep_within_kubernetes_limits() {
+    let mut w = World::new(Scope::Cluster);
+    w.offer("", "spec: {instanceCreateParameterSchema: {additionalProperties: {enum: [a<x63>, b<x63>, c<x63>, d<x63>]}}}");
+    let mut instance = w.object("instance", "");
+    instance["spec"]["parameters"] = (0..500).map(|n| (format!("é\r\n{n}"), json!(1))).collect();
+    let warnings: Vec<String> =
+        serde_json::from_value(w.write(instance, None).response["warnings"].take()).unwrap();
+    assert_eq!(warnings.last().unwrap(), "and 485 more warnings");
+    assert!(
+        warnings.iter().all(|warning| warning.len() <= 256 && !warning.contains(char::is_control))
+    );
+    assert!(warnings.concat().len() <= 4096);
+}

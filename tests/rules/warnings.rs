@@ -1,0 +1,101 @@
+use serde_json::Value;
+use service_catalog::admission::routes::Phase;
+
+use crate::world::both;
+
+#[test]
+fn a_class_or_plan_that_is_not_on_offer() {
+    both(|mut w| {
+        w.offer("", "");
+        w.create("instance", "").warns(&[]);
+        w.create("instance", "spec: {<class>ExternalName: postgers}")
+            .warns(&[r#"spec.<class>ExternalName: no <Kind>Class matches "postgers"; did you mean "postgres"?"#]);
+        let misspelled = [
+            r#"spec.<plan>ExternalName: no <Kind>Plan of this class matches "smal"; did you mean "small"?"#,
+        ];
+        let stored = w
+            .patch(&w.stored("instance", ""), "spec: {<plan>ExternalName: smal}")
+            .warns(&misspelled)
+            .object;
+        w.patch(&stored, "spec: {updateRequests: 1}").warns(&[]);
+
+        let far = w.create(
+            "instance",
+            "metadata: {namespace: other}, spec: {<class>ExternalName: postgers}",
+        );
+        assert_eq!(far.response.to_string().contains("postgres"), w.scope.pick(true, false));
+
+        w.offer(
+            "status: {removedFromBrokerCatalog: true}",
+            "status: {removedFromBrokerCatalog: true}",
+        );
+        w.create("instance", "").warns(&[
+            r#"spec.<class>ExternalName: "postgres" has been removed"#,
+            r#"spec.<plan>ExternalName: "small" has been removed"#,
+        ]);
+        assert_eq!(*w.lookups.borrow(), []);
+    });
+}
+
+#[test]
+fn a_binding_that_will_fail_or_clash() {
+    both(|mut w| {
+        w.create("binding", "").warns(&[]);
+        w.add(w.resolved(""));
+        for (class, plan, warnings) in [
+            ("true", "null", &[][..]),
+            ("false", "true", &[]),
+            ("false", "null", &["spec.instanceRef: "]),
+            ("true", "false", &["spec.instanceRef: "]),
+        ] {
+            w.offer(
+                &format!("spec: {{bindable: {class}}}"),
+                &format!("spec: {{bindable: {plan}}}"),
+            );
+            w.create("binding", "").warns(warnings);
+        }
+        w.offer("", "");
+        w.add(w.stored("binding", "spec: {externalID: other}"));
+        w.create("binding", "").warns(&[]);
+        let twin = "spec: {secretName: login}, metadata: {name: twin";
+        w.create("binding", &format!("{twin}}}"))
+            .warns(&[r#"spec.secretName: this Secret is also written by ServiceBinding "login""#]);
+        w.create("binding", &format!("{twin}, namespace: other}}")).warns(&[]);
+    });
+}
+
+#[test]
+fn a_broker_that_cannot_work_as_written() {
+    both(|mut w| {
+        for url in ["https://me:hunter2@b.example:8443/osb/", "HTTP://b", "http://[::1]"] {
+            w.create("broker", &format!("spec: {{url: '{url}'}}")).warns(&[]);
+        }
+        for url in ["me:hunter2@b.example", "ftp://b.example", "https://${HOST}", "http://", "/osb"]
+        {
+            let written =
+                w.create("broker", &format!("spec: {{url: '{url}'}}")).warns(&["spec.url: "]);
+            assert!(!written.response.to_string().contains("hunter2"));
+        }
+        w.grants = vec!["*"];
+        w.create("broker", "spec: {authInfo: {bearer: {secretRef: {name: a, namespace: far}}}}")
+            .warns(w.scope.pick(&[], &["spec.authInfo.bearer.secretRef.namespace: is ignored"]));
+    });
+}
+
+#[test]
+fn a_deletion_that_leaves_something_behind() {
+    both(|mut w| {
+        let delete = |w: &crate::world::World, what, overlay| {
+            w.review(Phase::Validate, &Value::Null, Some(&w.stored(what, overlay)))
+        };
+        w.offer("", "");
+        delete(&w, "broker", "").warns(&[]);
+        w.add(w.resolved(""));
+        w.add(w.stored("binding", ""));
+        delete(&w, "broker", "").warns(&["this broker still has instances"]);
+        delete(&w, "broker", "metadata: {name: unused}").warns(&[]);
+        delete(&w, "instance", "spec: {externalID: 7}")
+            .warns(&[r#"this instance is not deprovisioned until its bindings are gone: "login""#]);
+        delete(&w, "instance", "metadata: {namespace: other}").warns(&[]);
+    });
+}

@@ -1,0 +1,335 @@
+//! Plays the API server: mutates, applies the patch, sets what the server sets, validates.
+//!
+//! Objects are written as YAML laid over a base object. `<class>`, `<plan>` and `<broker>` stand
+//! for the scope's field prefixes, `<otherClass>` and `<otherPlan>` for the other scope's, and
+//! `<x64>` for that many letters.
+
+use std::cell::RefCell;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json, value::to_raw_value};
+use service_catalog::{
+    admission::{
+        self, Context,
+        routes::{Phase, Route},
+    },
+    api::{API_VERSION, GROUP, Kind, Scope, VERSION},
+    catalog::{Catalog, Coverage},
+    plan_schema::Cache,
+    rules::{
+        Entropy, Settings,
+        facts::{Answer, Facts, Need},
+    },
+};
+
+pub const CONTROLLER: &str = "update serviceinstances/status team/db";
+pub const RESTORER: &str = "create restores/ /";
+pub const RESTORE: &str = "metadata: {annotations: {migration.servicecatalog.k8s.io/restore: x}}";
+
+#[derive(Clone)]
+pub struct World {
+    pub scope: Scope,
+    pub settings: Settings,
+    pub user: Value,
+    /// What the user may do, as `verb resource/subresource namespace/name`, or `*`.
+    pub grants: Vec<&'static str>,
+    pub live: Vec<Value>,
+    /// `None` for caches that are not filled.
+    pub cached: Option<Vec<Value>>,
+    pub api_server_down: bool,
+    pub lookups: RefCell<Vec<Need>>,
+}
+
+/// Runs a test once in each scope.
+pub fn both(test: impl Fn(World)) {
+    Scope::BOTH.into_iter().map(World::new).for_each(test);
+}
+
+pub fn kind_of(object: &Value) -> Kind {
+    Kind::named(object["kind"].as_str().unwrap()).unwrap()
+}
+
+impl World {
+    pub fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            settings: Settings::default(),
+            user: json!({"username": "bob", "uid": "", "groups": ["dev"]}),
+            grants: Vec::new(),
+            live: Vec::new(),
+            cached: Some(Vec::new()),
+            api_server_down: false,
+            lookups: RefCell::default(),
+        }
+    }
+
+    pub fn fill(&self, text: &str) -> String {
+        let prefix = |scope: Scope| scope.pick("clusterService", "service");
+        let (own, other) =
+            (prefix(self.scope), prefix(self.scope.pick(Scope::Namespaced, Scope::Cluster)));
+        let mut text = text.replace("<Kind>", self.scope.pick("ClusterService", "Service"));
+        for (name, value) in [
+            ("class", (own, "Class")),
+            ("plan", (own, "Plan")),
+            ("broker", (own, "Broker")),
+            ("otherClass", (other, "Class")),
+            ("otherPlan", (other, "Plan")),
+        ] {
+            text = text.replace(&format!("<{name}>"), &[value.0, value.1].concat());
+        }
+        [63, 64, 253, 254, 10_000, 10_001]
+            .iter()
+            .fold(text, |text, &n| text.replace(&format!("<x{n}>"), &"x".repeat(n)))
+    }
+
+    pub fn yaml(&self, text: &str) -> Value {
+        serde_saphyr::from_str(&format!("{{{}}}", self.fill(text)))
+            .unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    /// The object with a merge patch laid over it.
+    pub fn with(&self, object: &Value, overlay: &str) -> Value {
+        let mut object = object.clone();
+        json_patch::merge(&mut object, &self.yaml(overlay));
+        object
+    }
+
+    /// A valid manifest.
+    pub fn object(&self, what: &str, overlay: &str) -> Value {
+        let mut base = self.yaml(match what {
+            "broker" => "kind: <Kind>Broker, metadata: {name: depot}, spec: {url: 'https://b.example'}",
+            "class" => "kind: <Kind>Class, metadata: {name: c1}, spec: {<broker>Name: depot, externalName: postgres, externalID: c1-id, description: d, bindable: true}",
+            "plan" => "kind: <Kind>Plan, metadata: {name: p1}, spec: {<broker>Name: depot, <class>Ref: {name: c1}, externalName: small, externalID: p1-id, description: d}",
+            "instance" => "kind: ServiceInstance, metadata: {name: db}, spec: {<class>ExternalName: postgres, <plan>ExternalName: small}",
+            _ => "kind: ServiceBinding, metadata: {name: login}, spec: {instanceRef: {name: db}}",
+        });
+        base["apiVersion"] = API_VERSION.into();
+        if kind_of(&base).scope == Scope::Namespaced {
+            base["metadata"]["namespace"] = "team".into();
+        }
+        self.with(&base, overlay)
+    }
+
+    /// The object as alice created it, with something laid over it that no rule has seen.
+    pub fn stored(&self, what: &str, overlay: &str) -> Value {
+        let alice =
+            Self { user: json!({"username": "alice", "uid": "a1"}), ..Self::new(self.scope) };
+        self.with(&alice.create(what, "").admitted(), overlay)
+    }
+
+    /// An instance at generation 2, whose refs the controller has set.
+    pub fn resolved(&self, overlay: &str) -> Value {
+        let controller = Self { grants: vec![CONTROLLER], ..Self::new(self.scope) };
+        let resolved = controller.patch(
+            &self.stored("instance", ""),
+            "spec: {<class>Ref: {name: c1}, <plan>Ref: {name: p1}}",
+        );
+        self.with(&resolved.admitted(), overlay)
+    }
+
+    /// Puts an object into the cluster, and lets the cache see it.
+    pub fn add(&mut self, object: Value) {
+        let id = |object: &Value| {
+            [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]]
+                .map(Value::clone)
+        };
+        for objects in [self.cached.get_or_insert_default(), &mut self.live] {
+            objects.retain(|other| id(other) != id(&object));
+            objects.push(object.clone());
+        }
+    }
+
+    /// Adds a class and its one plan.
+    pub fn offer(&mut self, class: &str, plan: &str) {
+        self.add(self.object("class", class));
+        self.add(self.object("plan", plan));
+    }
+
+    pub fn create(&self, what: &str, overlay: &str) -> Written {
+        self.write(self.object(what, overlay), None)
+    }
+
+    pub fn patch(&self, old: &Value, overlay: &str) -> Written {
+        self.write(self.with(old, overlay), Some(old))
+    }
+
+    pub fn patch_status(&self, old: &Value, status: &str) -> Written {
+        self.review(Phase::Status, &self.with(old, &format!("status: {{{status}}}")), Some(old))
+    }
+
+    /// A create or an update, through both phases.
+    pub fn write(&self, new: Value, old: Option<&Value>) -> Written {
+        let mutated = self.review(Phase::Mutate, &new, old);
+        if mutated.response["allowed"] != true {
+            return mutated;
+        }
+        let mut new = mutated.object;
+        let generation = old.map_or(1, |old| {
+            old["metadata"]["generation"].as_i64().unwrap_or(1)
+                + i64::from(old["spec"] != new["spec"])
+        });
+        new["metadata"]["generation"] = generation.into();
+        new["metadata"]["uid"] = "u1".into();
+        new.as_object_mut().unwrap().remove("status");
+        if let Some(status) = old.and_then(|old| old.get("status")) {
+            new["status"] = status.clone();
+        }
+        self.review(Phase::Validate, &new, old)
+    }
+
+    /// One phase. A null object makes it a deletion.
+    pub fn review(&self, phase: Phase, new: &Value, old: Option<&Value>) -> Written {
+        let subject = old.unwrap_or(new);
+        let kind = kind_of(subject);
+        let operation = if new.is_null() {
+            "DELETE"
+        } else if old.is_some() {
+            "UPDATE"
+        } else {
+            "CREATE"
+        };
+        let request = json!({
+            "uid": "r1", "kind": {"group": GROUP, "version": VERSION, "kind": kind.name()},
+            "namespace": subject["metadata"]["namespace"], "operation": operation,
+            "userInfo": self.user, "object": new, "oldObject": old,
+        });
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let response =
+            self.answer(Route { kind, phase }, review.to_string().as_bytes())["response"].take();
+        let mut object = new.clone();
+        if let Some(patch) = response["patch"].as_str() {
+            let patch: json_patch::Patch =
+                serde_json::from_slice(&BASE64_STANDARD.decode(patch).unwrap()).unwrap();
+            json_patch::patch(&mut object, &patch)
+                .unwrap_or_else(|error| panic!("{error}: {patch} on {new}"));
+        }
+        Written { world: Self::new(self.scope), object, response }
+    }
+
+    /// The reply to a request's body.
+    pub fn answer(&self, route: Route, body: &[u8]) -> Value {
+        let (mut cache, schemas) = (index(self.cached.iter().flatten()), Cache::default());
+        Catalog::kinds()
+            .filter(|_| self.cached.is_some())
+            .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
+        let mut answers = Vec::new();
+        loop {
+            let facts = Facts::new(&cache, &schemas, &answers);
+            let entropy = Entropy { id: [7; 16], name: [0, 1, 2, 3, 255] };
+            let verdict = admission::review(
+                Context { route, settings: &self.settings, facts: &facts, entropy },
+                body,
+            );
+            let needs = facts.into_needs();
+            if needs.is_empty() {
+                return serde_json::from_slice(&verdict.to_json()).unwrap();
+            }
+            self.lookups.borrow_mut().extend(needs.clone());
+            answers.extend(
+                needs.into_iter().map(|need| (need.clone(), self.look_up(&need, &schemas))),
+            );
+        }
+    }
+
+    fn look_up(&self, need: &Need, schemas: &Cache) -> Answer {
+        match need {
+            _ if self.api_server_down => Answer::Failed("it is down".into()),
+            Need::Access(may) => {
+                let asked = format!(
+                    "{} {}/{} {}/{}",
+                    may.verb, may.resource, may.subresource, may.namespace, may.name
+                );
+                Answer::Access(self.grants.iter().any(|grant| *grant == asked || *grant == "*"))
+            }
+            Need::Objects {
+                filter: service_catalog::rules::facts::Filter::Name(name),
+                namespace,
+                ..
+            } => {
+                let named = |object: &&Value| {
+                    object["metadata"]["name"] == **name
+                        && object["metadata"]["namespace"].as_str().unwrap_or("") == namespace
+                };
+                Answer::Objects(index(self.live.iter().filter(named)).into())
+            }
+            Need::Objects { .. } => Answer::Objects(index(&self.live).into()),
+            Need::Schema { kind, plan, purpose, .. } => {
+                let plan = self.live.iter().find(|object| {
+                    kind_of(object) == *kind && object["metadata"]["name"] == **plan
+                });
+                Answer::Schema(
+                    plan.and_then(|plan| schemas.of_plan(&to_raw_value(plan).unwrap(), *purpose)),
+                )
+            }
+        }
+    }
+}
+
+fn index<'o>(objects: impl IntoIterator<Item = &'o Value>) -> Catalog {
+    let mut catalog = Catalog::default();
+    objects
+        .into_iter()
+        .for_each(|object| catalog.insert(kind_of(object), &to_raw_value(object).unwrap()));
+    catalog
+}
+
+/// What came of a write.
+pub struct Written {
+    world: World,
+    pub object: Value,
+    pub response: Value,
+}
+
+impl Written {
+    /// The object as it is stored.
+    #[track_caller]
+    pub fn admitted(self) -> Value {
+        self.expect("").object
+    }
+
+    /// Asserts exactly these denials, each as `path=Reason`. None means admitted.
+    #[track_caller]
+    pub fn expect(self, denials: &str) -> Self {
+        let mut found = Vec::new();
+        for cause in self.response["status"]["details"]["causes"].as_array().into_iter().flatten() {
+            let (field, reason) =
+                (cause["field"].as_str().unwrap(), cause["reason"].as_str().unwrap());
+            assert!(
+                self.message()
+                    .contains(&format!("{field}: {}", cause["message"].as_str().unwrap()))
+            );
+            found.push(format!("{field}={}", reason.trim_start_matches("FieldValue")));
+        }
+        let mut wanted: Vec<_> =
+            self.world.fill(denials).split_whitespace().map(String::from).collect();
+        found.sort();
+        wanted.sort();
+        assert_eq!(found, wanted, "{:.1500}\n{:.1500}", self.message(), self.object.to_string());
+        assert_eq!(self.response["allowed"], wanted.is_empty(), "{}", self.response);
+        self
+    }
+
+    /// Asserts that the write is admitted with exactly these warnings, each given by its beginning.
+    #[track_caller]
+    pub fn warns(self, beginnings: &[&str]) -> Self {
+        let warnings: Vec<_> = self.response["warnings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|w| w.as_str().unwrap())
+            .collect();
+        let agree = warnings
+            .iter()
+            .zip(beginnings)
+            .all(|(warning, start)| warning.starts_with(&self.world.fill(start)));
+        assert!(
+            agree && warnings.len() == beginnings.len(),
+            "{warnings:#?}\nwanted {beginnings:#?}"
+        );
+        self.expect("")
+    }
+
+    pub fn message(&self) -> &str {
+        self.response["status"]["message"].as_str().unwrap_or_default()
+    }
+}

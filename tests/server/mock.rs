@@ -1,0 +1,102 @@
+//! Just enough of an API server, for the faults that a real one cannot be made to have.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::State,
+    http::{StatusCode, Uri},
+    response::{IntoResponse, Response},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use service_catalog::api::Kind;
+
+#[derive(Default)]
+pub struct Script {
+    /// The objects of each resource. Changing them sends no event.
+    pub objects: HashMap<&'static str, Vec<Value>>,
+    /// Answer every call with this code.
+    pub failing: Option<u16>,
+    /// Answer no access review.
+    pub hanging: bool,
+    /// Raise it to end every watch with 410.
+    pub compactions: usize,
+    pub calls: Vec<String>,
+}
+
+pub struct Mock {
+    pub url: String,
+    pub script: Arc<Mutex<Script>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl Mock {
+    pub fn start() -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let (url, script) = (format!("http://{}", listener.local_addr().unwrap()), Arc::default());
+        runtime.spawn(
+            axum::serve(listener, Router::new().fallback(answer).with_state(Arc::clone(&script)))
+                .into_future(),
+        );
+        Self { url, script, _runtime: runtime }
+    }
+}
+
+async fn answer(State(script): State<Arc<Mutex<Script>>>, uri: Uri, _body: String) -> Response {
+    let query: HashMap<_, _> =
+        form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+    let resource = uri.path().rsplit('/').next().unwrap();
+    let (failing, hanging, compactions, mut objects) = {
+        let mut script = script.lock();
+        script.calls.push(uri.to_string());
+        (
+            script.failing,
+            script.hanging,
+            script.compactions,
+            script.objects.get(resource).cloned().unwrap_or_default(),
+        )
+    };
+    if let Some(code) = failing {
+        return (
+            StatusCode::from_u16(code).unwrap(),
+            json!({"message": "about another-tenant"}).to_string(),
+        )
+            .into_response();
+    }
+    if query.contains_key("watch") {
+        let expiry = async move {
+            while script.lock().compactions == compactions {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": {"code": 410}})))
+        };
+        return Body::from_stream(futures::stream::once(expiry)).into_response();
+    }
+    match resource {
+        "subjectaccessreviews" if hanging => return std::future::pending().await,
+        "subjectaccessreviews" => {
+            return json!({"status": {"allowed": true}}).to_string().into_response();
+        }
+        "customresourcedefinitions" => {
+            let status = json!({"conditions": [{"type": "Established", "status": "True"}]});
+            objects = Kind::ALL
+                .map(|kind| json!({"metadata": {"name": kind.crd_name()}, "status": status}))
+                .into();
+        }
+        _ => {}
+    }
+    let number = |name: &str| query.get(name).and_then(|text| text.parse::<usize>().ok());
+    let start = number("continue").unwrap_or(0);
+    let end = objects.len().min(start + number("limit").unwrap_or(objects.len()));
+    let token = if end < objects.len() { end.to_string() } else { String::new() };
+    json!({"metadata": {"resourceVersion": "1", "continue": token}, "items": objects[start..end]})
+        .to_string()
+        .into_response()
+}

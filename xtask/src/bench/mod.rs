@@ -1,0 +1,100 @@
+//! Measurements of the release server as a whole. They read `/proc`, so they need Linux.
+
+mod latency;
+mod memory;
+mod requests;
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::atomic::{AtomicUsize, Ordering},
+    thread,
+};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use service_catalog::api::{API_VERSION, Kind};
+
+use crate::harness::{self, Process, http::Http};
+
+/// What to measure.
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to measure
+    #[arg(default_values = ["cpu", "memory", "latency"])]
+    parts: Vec<Part>,
+    /// A binary of the original, to measure in the same run. It needs Kubernetes 1.21
+    #[arg(long, value_name = "BINARY")]
+    peer: Option<PathBuf>,
+    /// How many instances to measure memory with
+    #[arg(long, default_value_t = 10_000)]
+    instances: usize,
+    /// How long to soak
+    #[arg(long, default_value_t = 10)]
+    minutes: u64,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Part {
+    /// CPU time for each request, with h2load
+    Cpu,
+    /// Resident memory, idle and with a large catalog
+    Memory,
+    /// Time for a create through kube-apiserver, with and without webhooks
+    Latency,
+    /// Resident memory while objects come and go
+    Soak,
+}
+
+/// Prints each measurement as a table.
+pub fn run(options: &Options) -> anyhow::Result<()> {
+    let binary = harness::build("release")?;
+    options.parts.iter().try_for_each(|part| match part {
+        Part::Cpu => requests::run(&binary, options.peer.as_deref()),
+        Part::Memory => memory::at_scale(&binary, options.instances),
+        Part::Latency => latency::run(&binary),
+        Part::Soak => memory::soak(&binary, options.minutes),
+    })
+}
+
+/// A line of the process's status, such as `VmRSS`, in MiB.
+fn mebibytes(process: &Process, line: &str) -> anyhow::Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", process.id()))?;
+    let value = status
+        .lines()
+        .find_map(|text| text.strip_prefix(line))
+        .and_then(|text| text.split_whitespace().nth(1));
+    Ok(value.context("no such line")?.parse::<f64>()? / 1024.0)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// One of the load test's reviews.
+fn review(name: &str) -> anyhow::Result<Value> {
+    Ok(serde_json::from_slice(&fs::read(crate::repo("benches/data").join(name))?)?)
+}
+
+fn create(api: &Http, kind: &str, name: &str, spec: &Value) -> anyhow::Result<Value> {
+    let object =
+        json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
+    api.post(&Kind::named(kind).context("no such kind")?.url("default"), object)?.ok()
+}
+
+/// Runs a job for each number below `count`, a few at a time.
+fn each(count: usize, job: impl Fn(usize) -> anyhow::Result<()> + Sync) -> anyhow::Result<()> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&n| n < count)
+            .try_for_each(&job)
+    };
+    thread::scope(|scope| {
+        [(); 3]
+            .map(|()| scope.spawn(work))
+            .into_iter()
+            .try_for_each(|worker| worker.join().ok().context("a worker panicked")?)
+    })
+}
