@@ -196,10 +196,8 @@ fn deny_mode_refuses_what_the_schema_does() {
     eventually("the binding is denied", || {
         let reply =
             plane.api.post(&(url("ServiceBinding", "default") + "?dryRun=All"), &binding)?;
-        Ok(ensure!(
-            reply.causes() == cause("spec.parameters.role", "FieldValueRequired"),
-            "{reply:?}"
-        ))
+        ensure!(reply.causes() == cause("spec.parameters.role", "FieldValueRequired"), "{reply:?}");
+        Ok(())
     })
     .unwrap();
 }

@@ -77,7 +77,8 @@ impl Service {
     fn wait_for(&self, pod: &Pod) {
         pod.wait_until_ready().unwrap();
         eventually("it is an endpoint", || {
-            Ok(ensure!(self.0.lock().iter().any(|replica| replica.0 == pod.port && replica.2)))
+            ensure!(self.0.lock().iter().any(|replica| replica.0 == pod.port && replica.2));
+            Ok(())
         })
         .unwrap();
     }
@@ -144,10 +145,11 @@ fn no_call_fails_through_renewals_and_a_whole_rotation() {
     under_writes(&plane.api, || {
         eventually("the first CA is gone", || {
             pods.iter().for_each(|pod| is_trusted(&plane, pod).unwrap());
-            Ok(ensure!(
+            ensure!(
                 !authorities(&plane)?.contains(&first)
                     && bundles(&plane).iter().all(|bundle| !bundle.contains(&first))
-            ))
+            );
+            Ok(())
         })
         .unwrap();
     });
@@ -190,7 +192,8 @@ fn a_deleted_secret_and_a_wiped_bundle_heal() {
                 pod.metric("certwatcher_read_certificate_total", &[])
                     .is_ok_and(|count| count >= 2.0)
             };
-            Ok(ensure!(authorities(&plane)? != first && pods.iter().all(renewed)))
+            ensure!(authorities(&plane)? != first && pods.iter().all(renewed));
+            Ok(())
         })
         .unwrap();
     });
@@ -209,7 +212,8 @@ fn a_deleted_secret_and_a_wiped_bundle_heal() {
         .unwrap();
     eventually("every bundle is right", || {
         let current = authorities(&plane)?;
-        Ok(ensure!(bundles(&plane).iter().all(|bundle| bundle.contains(&current))))
+        ensure!(bundles(&plane).iter().all(|bundle| bundle.contains(&current)));
+        Ok(())
     })
     .unwrap();
     plane.wait_for_webhooks().unwrap();
@@ -217,12 +221,13 @@ fn a_deleted_secret_and_a_wiped_bundle_heal() {
     plane.api.delete(&format!("{MUTATING_CONFIGURATIONS}/{WEBHOOK}")).unwrap().ok().unwrap();
     let late = service.add(&plane);
     eventually("it waits for the registration", || {
-        Ok(ensure!(
+        ensure!(
             late.probes
                 .get("/readyz")?
                 .text
                 .contains("mutatingwebhookconfigurations/catalog-catalog-webhook does not exist")
-        ))
+        );
+        Ok(())
     })
     .unwrap();
     assert_eq!(pods[0].probes.get("/readyz").unwrap().code, 200);
@@ -241,7 +246,8 @@ fn the_first_format_of_the_secret_is_read_and_another_is_left_alone() {
     store("2");
     let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
     eventually("it says why it waits", || {
-        Ok(ensure!(pod.probes.get("/readyz")?.text.contains("from a later release")))
+        ensure!(pod.probes.get("/readyz")?.text.contains("from a later release"));
+        Ok(())
     })
     .unwrap();
     store("1");

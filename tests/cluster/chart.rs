@@ -210,11 +210,12 @@ fn kustomize_installs_the_cert_manager_variant() {
             .is_ok()
     };
     eventually("the roles aggregate", || {
-        Ok(ensure!(
+        ensure!(
             may("view", "list serviceplans")
                 && may("edit", "create servicebindings")
                 && may("admin", "delete serviceinstances")
-        ))
+        );
+        Ok(())
     })
     .unwrap();
     assert!(

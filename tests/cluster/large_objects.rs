@@ -30,13 +30,14 @@ fn lives_and_dies(name: &str, metadata: Value, parameters: &str) {
     let mut copy = instance("copy");
     copy["spec"]["externalID"] = name.into();
     eventually("the cache has it", || {
-        Ok(anyhow::ensure!(
+        anyhow::ensure!(
             plane
                 .api
                 .post(&format!("{instances}?dryRun=All"), &copy)?
                 .text
                 .contains("already has this ID")
-        ))
+        );
+        Ok(())
     })
     .unwrap();
 

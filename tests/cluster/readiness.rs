@@ -7,7 +7,8 @@ use crate::fixture::{binary, instance, url};
 fn wait_for_complaint(pod: &Pod, words: &str) {
     eventually("it is unready", || {
         let reply = pod.probes.get("/healthz/ready")?;
-        Ok(ensure!(reply.code == 503 && reply.text.contains(words), "{reply:?}"))
+        ensure!(reply.code == 503 && reply.text.contains(words), "{reply:?}");
+        Ok(())
     })
     .unwrap();
     assert_eq!(pod.probes.get("/healthz").unwrap().code, 200);
@@ -54,7 +55,8 @@ fn an_api_server_that_is_frozen_or_gone_stops_only_lookups() {
     expect("did not answer in time");
     plane.stop_apiserver();
     eventually("the outage is noticed", || {
-        Ok(ensure!(pod.process.log().contains("cannot list the CRDs")))
+        ensure!(pod.process.log().contains("cannot list the CRDs"));
+        Ok(())
     })
     .unwrap();
     expect("cannot reach the API server");

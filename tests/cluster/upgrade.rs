@@ -79,7 +79,8 @@ fn whole_life(helm: &tools::Package) {
             &(url("ServiceBroker", "default") + "?dryRun=All&fieldValidation=Strict"),
             &unknown,
         )?;
-        Ok(anyhow::ensure!(reply.text.contains("unknown field")))
+        anyhow::ensure!(reply.text.contains("unknown field"));
+        Ok(())
     })
     .unwrap();
 

@@ -41,8 +41,11 @@ fn a_cache_recovers_from_410_and_429() {
         (script.failing, script.compactions) = (Some(429), 2);
     }
     let failed = || server.pod.metric("service_catalog_cache_errors_total", &["ServiceInstance"]);
-    xtask::harness::eventually("a list has failed", || Ok(anyhow::ensure!(failed()? > 0.0)))
-        .unwrap();
+    xtask::harness::eventually("a list has failed", || {
+        anyhow::ensure!(failed()? > 0.0);
+        Ok(())
+    })
+    .unwrap();
     server.pod.wait_for_cache("ServiceInstance", 3).unwrap();
     server.mock.script.lock().failing = None;
     server.pod.wait_for_cache("ServiceInstance", 0).unwrap();

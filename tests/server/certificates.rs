@@ -27,9 +27,10 @@ fn a_swapped_certificate_is_served_and_a_broken_one_is_not() {
 
     publish("2", &new.certificate, &old.key);
     eventually("the mismatch is seen", || {
-        Ok(anyhow::ensure!(
+        anyhow::ensure!(
             server.pod.metric("certwatcher_read_certificate_errors_total", &[])? == 1.0
-        ))
+        );
+        Ok(())
     })
     .unwrap();
     is_trusted_by(&server, &first).unwrap();

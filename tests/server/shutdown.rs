@@ -11,7 +11,8 @@ fn sigterm_turns_readiness_off_and_serves_on() {
     assert!(!exchange(&mut kept).unwrap().contains("connection: close"));
     server.pod.process.signal("SIGTERM").unwrap();
     eventually("it is unready", || {
-        Ok(anyhow::ensure!(server.pod.probes.get("/readyz")?.text.contains("shutting down")))
+        anyhow::ensure!(server.pod.probes.get("/readyz")?.text.contains("shutting down"));
+        Ok(())
     })
     .unwrap();
     assert_eq!(server.pod.probes.get("/healthz").unwrap().code, 200);
@@ -36,14 +37,16 @@ fn requests_under_way_are_answered_before_the_end() {
             .unwrap();
     }
     eventually("all have begun", || {
-        Ok(anyhow::ensure!(
+        anyhow::ensure!(
             server.pod.metric("controller_runtime_webhook_requests_in_flight", &[])? == 20.0
-        ))
+        );
+        Ok(())
     })
     .unwrap();
     server.pod.process.signal("SIGTERM").unwrap();
     eventually("the port is closed", || {
-        Ok(anyhow::ensure!(std::net::TcpStream::connect(("127.0.0.1", server.pod.port)).is_err()))
+        anyhow::ensure!(std::net::TcpStream::connect(("127.0.0.1", server.pod.port)).is_err());
+        Ok(())
     })
     .unwrap();
     for stream in &mut streams {
