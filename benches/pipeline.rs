@@ -141,7 +141,8 @@ fn default_plan(c: &mut Criterion) {
 /// The throughput should be the same at each size.
 fn growth(c: &mut Criterion) {
     let (server, update) = (Server::new(0), request(include_str!("data/instance-update.json")));
-    let shapes: [(&str, usize, fn(usize) -> String); 3] = [
+    type Make = fn(usize) -> String;
+    let shapes: [(&str, usize, Make); 3] = [
         ("bytes", 1_200_000, |n| format!("\"{}\"", "x".repeat(n))),
         ("depth", 9000, |n| format!("{}1{}", "{\"a\":".repeat(n), "}".repeat(n))),
         ("items", 50_000, |n| format!("[{}1]", "{\"a\":1},".repeat(n))),

@@ -53,6 +53,7 @@ pub struct Metrics {
 }
 
 /// The series of one webhook path.
+#[derive(Clone)]
 pub struct RouteMetrics {
     pub latency: Histogram,
     pub answered: IntCounter,

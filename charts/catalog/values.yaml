@@ -8,6 +8,14 @@ crds:
   # Confirms, on an upgrade with `enabled: false`, that the release owns no CRD that Helm would delete.
   managedElsewhere: false
 
+v2alpha1:
+  # Add the version `v2alpha1` of ServiceInstance. Change these three only as `docs/api-versions.md` says.
+  enabled: false
+  # Serve it.
+  served: true
+  # Store instances in it. Every read then needs the webhook.
+  storage: false
+
 webhook:
   image:
     # Where the image of this project's Dockerfile is. A published chart has it filled in.
@@ -253,6 +261,27 @@ monitoring:
     enabled: false
     # Labels that Grafana's sidecar selects it by.
     labels: {grafana_dashboard: "1"}
+
+migration:
+  # Carry a 0.2 release's objects across this upgrade, with a Job before it and one after.
+  enabled: false
+  # A claim for the backup. Empty makes a new one for each upgrade, which is kept.
+  existingClaim: ""
+  # The size of that new claim.
+  size: 1Gi
+  # Delete the objects from the aggregated server once they are backed up. Needed if it shares the
+  # cluster's etcd.
+  deleteSource: false
+  # Further arguments for the restore, such as `--outside-owners=drop`.
+  restoreArgs: []
+  # Further RBAC rules for the Jobs, which must be able to get the owners of catalog objects.
+  extraRules: []
+
+cleanup:
+  # On uninstall, remove the CRDs and every catalog object. It refuses while instances or bindings exist.
+  enabled: false
+  # Go on even then, and leave their services at the brokers.
+  abandonServices: false
 
 persistence:
   # Storage class of the claim that holds a migration's backup. `-` means none.

@@ -16,7 +16,7 @@ use self::{
 };
 use crate::{
     api::{
-        Concept, GROUP, VERSION,
+        Concept, GROUP, Kind, VERSION,
         binding::BindingSpec,
         broker::BrokerSpec,
         decode::{self, Scratch},
@@ -24,6 +24,7 @@ use crate::{
         offering::OfferingSpec,
         wire::{Free, Object},
     },
+    conversion,
     rules::{self, Entropy, Rules, Settings, facts::Facts, findings::Findings},
 };
 
@@ -103,6 +104,9 @@ fn run<'a, S: Rules<'a>>(
             rules::validate_status(&new, old, &mut findings)
         }
         (_, Phase::Status, _, None) => {}
+    }
+    if route.kind == Kind::INSTANCE && asked.request_kind.version == "v2alpha1" {
+        findings.rename(conversion::path_in_v2alpha1);
     }
     Verdict { header, outcome: Outcome::Judged { findings, patch } }
 }

@@ -31,6 +31,8 @@ pub struct Review<'a, O> {
 pub struct Request<'a, O> {
     uid: Text<'a>,
     pub kind: Object<GroupVersionKind<'a>>,
+    /// The kind as the requester wrote it, before the API server converted the object.
+    pub request_kind: Object<GroupVersionKind<'a>>,
     pub name: Text<'a>,
     pub namespace: Text<'a>,
     operation: Text<'a>,
@@ -62,10 +64,19 @@ impl<'a, O> Review<'a, O> {
     }
 
     pub fn with_objects<P>(self, object: P, old_object: P) -> Option<Review<'a, P>> {
-        let Request { uid, kind, name, namespace, operation, user_info, .. } =
+        let Request { uid, kind, request_kind, name, namespace, operation, user_info, .. } =
             self.request.into_inner()?;
-        let request =
-            Request { uid, kind, name, namespace, operation, user_info, object, old_object };
+        let request = Request {
+            uid,
+            kind,
+            request_kind,
+            name,
+            namespace,
+            operation,
+            user_info,
+            object,
+            old_object,
+        };
         Some(Review { api_version: self.api_version, request: request.into() })
     }
 }

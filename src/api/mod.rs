@@ -16,6 +16,7 @@ pub mod meta;
 pub mod offering;
 pub mod schema;
 pub mod shared;
+pub mod v2alpha1;
 pub mod wire;
 
 pub use kind::{Concept, Kind, Scope};

@@ -55,7 +55,9 @@ pub fn derive<T: JsonSchema>() -> Value {
     let mut schema = settings.into_generator().into_root_schema_for::<T>().to_value();
     visit(&mut schema, &mut |node| {
         let Some(node) = node.as_object_mut() else { return };
-        node.retain(|key, _| !["$schema", "title", "default", "nullable"].contains(&key.as_str()));
+        node.retain(|key, _| {
+            !["$schema", "title", "default", "nullable", "required"].contains(&key.as_str())
+        });
         if let Some(Value::String(description)) = node.get_mut("description") {
             *description = description.replace('\n', " ");
         }

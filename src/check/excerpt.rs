@@ -96,7 +96,7 @@ impl Words {
         let claim = serde_json::json!({"properties": {"apiVersion": {"type": "string"}, "kind": {"type": "string"}}});
         words.sort(
             &manifest.node,
-            manifest.kind.as_ref().map_or(&claim, |kind| shape::schema(*kind)),
+            manifest.kind.as_ref().map_or(&claim, |kind| shape::schema(*kind, manifest.version)),
         );
         words
     }

@@ -2,24 +2,21 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File},
-    io::{self, Read},
+    fs,
     path::{Path, PathBuf},
     rc::Rc,
 };
 
-use walkdir::WalkDir;
-
 use crate::{
     api::{API_VERSION, GROUP, Kind},
+    conversion::Version,
+    files,
     manifest::{self, Document, Node},
     syntax::{
         names::{did_you_mean, nearest},
         path::Quoted,
     },
 };
-
-const MAX_FILE: u64 = 128 << 20;
 
 /// A file's name and text.
 pub struct Source {
@@ -33,7 +30,7 @@ pub struct Manifest {
     pub source: usize,
     pub document: Rc<Document>,
     pub node: Rc<Node>,
-    pub api_version: String,
+    pub version: Version,
     /// Else the field that is wrong, and why.
     pub kind: Result<Kind, (&'static str, String)>,
 }
@@ -63,7 +60,7 @@ impl Inputs {
         let (mut inputs, mut seen) = (Self::default(), HashSet::new());
         for path in paths {
             let (before, mut repeated) = ((inputs.objects, inputs.failures.len()), false);
-            for file in files(path) {
+            for file in files::below(path) {
                 match file {
                     Ok(file) if !seen.insert(fs::canonicalize(&file).unwrap_or(file.clone())) => {
                         repeated = true
@@ -91,24 +88,14 @@ impl Inputs {
 
     fn fail(&mut self, path: &Path, message: String) {
         self.failures.push(Failure { source: self.sources.len(), at: None, message });
-        self.sources.push(Source { name: name(path), text: String::new() });
+        self.sources.push(Source { name: files::name(path), text: String::new() });
     }
 
     fn read_file(&mut self, path: &Path) {
-        let mut bytes = Vec::new();
-        let reader: io::Result<Box<dyn Read>> = if path == "-" {
-            Ok(Box::new(io::stdin()))
-        } else {
-            File::open(path).map(|file| Box::new(file) as _)
+        let text = match files::read(path) {
+            Ok(text) => text,
+            Err(error) => return self.fail(path, format!("{error:#}")),
         };
-        match reader.and_then(|reader| reader.take(MAX_FILE + 1).read_to_end(&mut bytes)) {
-            Err(error) => return self.fail(path, format!("cannot read it: {error}")),
-            Ok(length) if length as u64 > MAX_FILE => {
-                return self.fail(path, format!("it is larger than {} MiB", MAX_FILE >> 20));
-            }
-            Ok(_) => {}
-        }
-        let text = manifest::decode(&bytes);
         for document in manifest::documents(&text) {
             match document.map(Rc::new) {
                 Ok(document) => self.collect(&document, &document.root, ("", "")),
@@ -119,7 +106,7 @@ impl Inputs {
                 }),
             }
         }
-        self.sources.push(Source { name: name(path), text });
+        self.sources.push(Source { name: files::name(path), text });
     }
 
     /// Items of a typed list may leave out the `apiVersion` and `kind` that it implies.
@@ -154,7 +141,7 @@ impl Inputs {
                 source: self.sources.len(),
                 document: document.clone(),
                 node: node.clone(),
-                api_version: api_version.into(),
+                version: Version::of(api_version).unwrap_or(Version::V1beta1),
                 kind,
             }),
             None => self.skipped += 1,
@@ -166,7 +153,12 @@ impl Inputs {
 fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, (&'static str, String)>> {
     let (group, kind) = (api_version.split('/').next().unwrap_or_default(), Kind::named(name));
     match kind {
-        Some(kind) if api_version == API_VERSION => Some(Ok(kind)),
+        Some(kind)
+            if api_version == API_VERSION
+                || (kind == Kind::INSTANCE && Version::of(api_version).is_some()) =>
+        {
+            Some(Ok(kind))
+        }
         Some(_) if !api_version.contains('/') || !nearest(group, [GROUP]).is_empty() => {
             Some(Err(("apiVersion", format!("{}: must be {API_VERSION}", Quoted(api_version)))))
         }
@@ -175,33 +167,5 @@ fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, (&'static str
             Some(Err(("kind", format!("{}: is no kind of the catalog{hint}", Quoted(name)))))
         }
         _ => None,
-    }
-}
-
-/// The path itself, or the YAML and JSON files below it that are not hidden.
-fn files(path: &Path) -> Vec<Result<PathBuf, walkdir::Error>> {
-    if path == "-" || !path.is_dir() {
-        return vec![Ok(path.to_owned())];
-    }
-    let is_manifest = |path: &PathBuf| {
-        path.extension().is_some_and(|ending| {
-            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
-        }) && path.is_file()
-    };
-    let entries = WalkDir::new(path).sort_by_file_name().into_iter();
-    let visible = entries.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    });
-    visible
-        .map(|entry| entry.map(walkdir::DirEntry::into_path))
-        .filter(|path| path.as_ref().map_or(true, is_manifest))
-        .collect()
-}
-
-fn name(path: &Path) -> String {
-    if path == "-" {
-        "<stdin>".into()
-    } else {
-        path.strip_prefix(".").ok().filter(|rest| *rest != "").unwrap_or(path).display().to_string()
     }
 }

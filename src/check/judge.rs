@@ -17,8 +17,9 @@ use crate::{
         self, Context, Outcome,
         routes::{Phase, Route},
     },
-    api::{API_VERSION, Concept, GROUP, Kind, Scope, VERSION, kind::Tier},
+    api::{Concept, GROUP, Kind, Scope, VERSION, kind::Tier},
     catalog::{Catalog, Coverage},
+    conversion::{self, Version},
     plan_schema::Cache,
     rules::{
         self, Entropy, Settings,
@@ -76,7 +77,11 @@ impl<'j> Judge<'j> {
 
     /// Takes an object to be in the cluster already.
     pub fn learn(&mut self, manifest: &Manifest) {
-        let (Ok(kind), mut object) = (&manifest.kind, manifest.node.to_json()) else { return };
+        let (Ok(kind), mut object) =
+            (&manifest.kind, in_version(manifest.node.to_json(), Version::V1beta1))
+        else {
+            return;
+        };
         if object["metadata"].is_object() {
             self.place(*kind, &mut object);
             self.store(*kind, &object);
@@ -96,7 +101,8 @@ impl<'j> Judge<'j> {
 
     fn admit(&mut self, kind: Kind, manifest: &Manifest, created: &mut Created) -> Option<Value> {
         let mut object = manifest.node.to_json();
-        (object["apiVersion"], object["kind"]) = (API_VERSION.into(), kind.name().into());
+        (object["apiVersion"], object["kind"]) =
+            (manifest.version.api_version().into(), kind.name().into());
         let json = to_raw_value(&object).ok()?;
         if json.get().len() > MAX_OBJECT {
             created.problems.push(error(
@@ -106,26 +112,41 @@ impl<'j> Judge<'j> {
             ));
             return None;
         }
-        created.problems = shape::check_fields(shape::schema(kind), &mut object, &json);
+        created.problems =
+            shape::check_fields(shape::schema(kind, manifest.version), &mut object, &json);
         // Like the server, say nothing more until the types are right.
-        if created.problems.iter().any(|problem| problem.reason == "WrongType") {
+        created.problems.extend(shape::check_scopes(&object["spec"]));
+        if created.problems.iter().any(|problem| problem.reason != "UnknownField") {
             return None;
         }
+        let mut object = in_version(object, Version::V1beta1);
         object.as_object_mut()?.remove("status");
         self.place(kind, &mut object);
         self.know_what_is_given(kind, &object, created);
 
         let entropy = Entropy { id: rand::random(), name: rand::random() };
-        if self.review(Route { kind, phase: Phase::Mutate }, &mut object, entropy, created) {
+        if self.review(
+            Route { kind, phase: Phase::Mutate },
+            manifest.version,
+            &mut object,
+            entropy,
+            created,
+        ) {
             fill_in_metadata(&mut object["metadata"], entropy);
-            self.review(Route { kind, phase: Phase::Validate }, &mut object, entropy, created);
+            self.review(
+                Route { kind, phase: Phase::Validate },
+                manifest.version,
+                &mut object,
+                entropy,
+                created,
+            );
         }
         let mut own = shape::check_metadata(&object["metadata"]);
         own.retain(|problem| !created.problems.iter().any(|known| known.path == problem.path));
         created.problems.extend(own);
 
         let admitted = created.problems.iter().all(|problem| problem.severity == Severity::Warning);
-        admitted.then(|| self.store(kind, &object)).map(|()| object)
+        admitted.then(|| self.store(kind, &object)).map(|()| in_version(object, manifest.version))
     }
 
     fn place(&self, kind: Kind, object: &mut Value) {
@@ -189,13 +210,14 @@ impl<'j> Judge<'j> {
     fn review(
         &self,
         route: Route,
+        version: Version,
         object: &mut Value,
         entropy: Entropy,
         created: &mut Created,
     ) -> bool {
         let request = json!({
             "operation": "CREATE", "kind": {"group": GROUP, "version": VERSION, "kind": route.kind.name()},
-            "namespace": object["metadata"]["namespace"], "object": object,
+            "requestKind": {"version": version}, "namespace": object["metadata"]["namespace"], "object": object,
         });
         let body = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
         let mut answers = Vec::new();
@@ -258,6 +280,11 @@ impl<'j> Judge<'j> {
         };
         None
     }
+}
+
+fn in_version(object: Value, version: Version) -> Value {
+    let is_other = Version::of(text(&object["apiVersion"])) != Some(version);
+    is_other.then(|| conversion::convert_value(&object, version)).flatten().unwrap_or(object)
 }
 
 fn fill_in_metadata(metadata: &mut Value, entropy: Entropy) {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use super::{Diagnostic, Report, Severity};
-use crate::syntax::path::Quoted;
+use crate::syntax::path::{Quoted, printable};
 
 /// The forms of a report.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -77,10 +77,6 @@ fn subject(diagnostic: &Diagnostic) -> String {
     } else {
         format!("{} {}", diagnostic.kind, Quoted(&diagnostic.name))
     }
-}
-
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 fn for_people(diagnostic: &Diagnostic, title: &str) -> String {

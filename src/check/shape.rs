@@ -1,6 +1,6 @@
 //! What the API server itself checks: unknown fields, types and metadata.
 
-use std::sync::OnceLock;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json, value::RawValue};
 
@@ -10,7 +10,9 @@ use crate::{
         Kind,
         decode::{self, Misfit},
         schema,
+        v2alpha1::{SCOPED, SCOPES},
     },
+    conversion::{self, Version},
     syntax::{
         json::Tree,
         names::{Name, did_you_mean},
@@ -21,11 +23,31 @@ use crate::{
 const MAX_ANNOTATIONS: usize = 256 << 10;
 
 /// The schema of a whole manifest.
-pub fn schema(kind: Kind) -> &'static Value {
-    static SCHEMAS: OnceLock<[Value; 8]> = OnceLock::new();
-    let schemas =
-        SCHEMAS.get_or_init(|| Kind::ALL.map(|kind| with_envelope(schema::of_kind(kind))));
-    &schemas[Kind::ALL.iter().position(|known| *known == kind).unwrap_or(0)]
+pub fn schema(kind: Kind, version: Version) -> &'static Value {
+    static V1BETA1: LazyLock<[Value; 8]> =
+        LazyLock::new(|| Kind::ALL.map(|kind| with_envelope(schema::of_kind(kind))));
+    static V2ALPHA1: LazyLock<Value> =
+        LazyLock::new(|| with_envelope(conversion::v2alpha1_schema()));
+    match version {
+        Version::V1beta1 => {
+            &V1BETA1[Kind::ALL.iter().position(|known| *known == kind).unwrap_or(0)]
+        }
+        Version::V2alpha1 => &V2ALPHA1,
+    }
+}
+
+/// The one rule that the schema of `v2alpha1` has.
+pub fn check_scopes(spec: &Value) -> impl Iterator<Item = Problem> {
+    let lacks_scope = |field: &&str| {
+        spec[field].is_object() && !SCOPES.iter().any(|scope| spec[field]["scope"] == *scope)
+    };
+    SCOPED.into_iter().filter(lacks_scope).map(|field| {
+        error(
+            "Required",
+            Path::spec(field).key("scope"),
+            format!("must be {}", SCOPES.join(" or ")),
+        )
+    })
 }
 
 fn with_envelope(mut schema: Value) -> Value {

@@ -1,15 +1,18 @@
 //! The command line.
 
+mod bulk;
 mod check;
 mod gates;
 mod logging;
+mod migration;
+mod versions;
 mod webhook;
 
 use std::{env, ffi::OsString, process::ExitCode, time::Duration};
 
 use clap::{Parser, Subcommand, error::ErrorKind};
 
-use crate::syntax::{duration, names::Name};
+use crate::syntax::{duration, names::Name, path::printable};
 
 /// The exit code for a wrong command line.
 const USAGE: u8 = 2;
@@ -34,6 +37,14 @@ enum Command {
     Webhook(Box<webhook::Flags>),
     /// Say what the webhooks would make of manifests, with no cluster
     Check(check::Flags),
+    /// Print manifests with their instances in another API version
+    Convert(versions::Convert),
+    /// Back a catalog up, or restore one
+    Migration(migration::Migration),
+    /// Remove the catalog from a cluster, with all its objects
+    Cleaner(migration::Cleaner),
+    /// Rewrite a CRD's objects in its storage version
+    StorageMigrate(versions::StorageMigrate),
 }
 
 /// Runs the program.
@@ -56,9 +67,13 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         Command::Webhook(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
+        Command::Convert(flags) => flags.run(),
+        Command::Migration(flags) => flags.run(),
+        Command::Cleaner(flags) => flags.run(),
+        Command::StorageMigrate(flags) => flags.run(),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("error: {}", format!("{error:#}").replace(char::is_control, " "));
+        eprintln!("error: {}", printable(&format!("{error:#}")));
         ExitCode::FAILURE
     })
 }

@@ -102,6 +102,9 @@ struct Managed {
     /// ValidatingWebhookConfiguration whose caBundle to keep right
     #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
     validating_webhook_configuration: Option<String>,
+    /// CRD whose conversion webhook's caBundle to keep right
+    #[arg(long, value_name = "NAME", value_parser = object_name, requires = "ca_secret")]
+    conversion_crd: Option<String>,
     /// Lifetime of a CA. The next one is made when a third is left
     #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = lifetime)]
     ca_lifetime: Duration,
@@ -121,10 +124,13 @@ impl Managed {
             secret: self.ca_secret?,
             namespace: self.namespace?,
             service: self.service_name?,
-            registrations: vec![
+            registrations: [
                 Registration::mutating(self.mutating_webhook_configuration?),
                 Registration::validating(self.validating_webhook_configuration?),
-            ],
+            ]
+            .into_iter()
+            .chain(self.conversion_crd.map(Registration::conversion))
+            .collect(),
             ca_lifetime: self.ca_lifetime,
             certificate_lifetime: self.certificate_lifetime,
         })

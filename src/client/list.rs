@@ -1,6 +1,6 @@
 //! Listing in pages of bounded size.
 
-use http::Request;
+use http::{Request, header::ACCEPT};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -31,6 +31,7 @@ struct Page<'a> {
 pub struct Pages<'c> {
     client: &'c Client,
     url: String,
+    accept: &'static str,
     count: usize,
     /// `None` after the last page.
     token: Option<String>,
@@ -38,6 +39,17 @@ pub struct Pages<'c> {
 }
 
 impl Pages<'_> {
+    /// Asks for only the metadata of each object.
+    #[must_use]
+    pub fn metadata_only(self) -> Self {
+        Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", ..self }
+    }
+
+    /// Goes on from the token in a 410, or from the start if that is empty.
+    pub fn resume(&mut self, token: String) {
+        self.token = Some(token);
+    }
+
     /// Passes each object of the next page to `each`. Returns `false` when there was none left.
     pub async fn next(&mut self, each: impl FnMut(&RawValue)) -> Result<bool, Error> {
         let Some(token) = &self.token else { return Ok(false) };
@@ -45,7 +57,11 @@ impl Pages<'_> {
             let url =
                 with_query(&self.url, &[("limit", &self.count.to_string()), ("continue", token)]);
             let limit = if self.count == 1 { usize::MAX } else { MAX_BYTES };
-            match self.client.read(Request::get(url), Vec::new(), limit).await {
+            match self
+                .client
+                .read(Request::get(url).header(ACCEPT, self.accept), Vec::new(), limit)
+                .await
+            {
                 Err(Error::TooLarge) => self.count = self.count.div_ceil(8),
                 other => break other?,
             }
@@ -67,6 +83,7 @@ impl Client {
         Pages {
             client: self,
             url: url.to_owned(),
+            accept: "application/json",
             count: FIRST_COUNT,
             token: Some(String::new()),
             resource_version: String::new(),

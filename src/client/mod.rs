@@ -5,6 +5,7 @@
 
 mod connect;
 mod list;
+mod metadata;
 mod watch;
 
 use std::{
@@ -17,9 +18,15 @@ use std::{
 use http::{Method, Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::client::Body;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-pub use self::{connect::Connection, list::Pages, watch::Event};
+pub use self::{
+    connect::Connection,
+    list::Pages,
+    metadata::{Any, Metadata},
+    watch::Event,
+};
 use crate::metrics::Metrics;
 
 /// The longest that any call but a watch may take. Lookups for a review have less.
@@ -112,6 +119,12 @@ pub fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
 pub fn with_query(url: &str, pairs: &[(&str, &str)]) -> String {
     let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
     format!("{url}{}{query}", if url.contains('?') { '&' } else { '?' })
+}
+
+/// A name as one part of a URL's path.
+pub fn segment(name: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(name, RESERVED)
 }
 
 /// The ways to write an object.

@@ -1,7 +1,7 @@
 //! Keeping one kind's cache filled.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -42,6 +42,7 @@ impl Cluster {
                     Err(error) => error,
                 };
             metrics.current.set(0);
+            self.instances_failed.fetch_or(kind == Kind::INSTANCE, Relaxed);
             if error.is(StatusCode::NOT_FOUND) {
                 self.replace(kind, Catalog::default(), Coverage::None);
             }

@@ -1,9 +1,13 @@
 //! Whether the eight CRDs are Established. This polls, because the original's RBAC may only list.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
@@ -29,30 +33,45 @@ struct Status<'a> {
     conditions: List<Object<Condition<'a>>>,
 }
 
-/// The names of the CRDs that are absent or not Established.
-pub async fn missing_crds(client: &Client) -> Result<BTreeSet<String>, Error> {
-    let mut missing = BTreeSet::from(Kind::ALL.map(Kind::crd_name));
-    let labelled = with_query(CRDS, &[("labelSelector", "svcat=true")]);
-    client.list(&labelled, |crd| tick_off(crd, &mut missing)).await?;
-    // One that has lost its label still works for us.
-    for name in missing.clone() {
-        let named = with_query(CRDS, &[("fieldSelector", &format!("metadata.name={name}"))]);
-        client.list(&named, |crd| tick_off(crd, &mut missing)).await?;
-    }
-    Ok(missing)
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    conversion: Value,
 }
 
-fn tick_off(crd: &RawValue, missing: &mut BTreeSet<String>) {
-    let Ok(crd) = serde_json::from_str::<Resource<serde::de::IgnoredAny, Status>>(crd.get()) else {
-        return;
-    };
-    if crd
-        .status
-        .conditions
-        .iter()
-        .any(|condition| condition.r#type == "Established" && condition.status == "True")
-    {
-        missing.remove(&*crd.metadata.name);
+/// The state of the catalog's CRDs.
+pub struct Crds {
+    /// The names of those that are absent or not Established.
+    pub missing: BTreeSet<String>,
+    converts: bool,
+}
+
+impl Crds {
+    /// Asks the API server.
+    pub async fn list(client: &Client) -> Result<Self, Error> {
+        let mut crds = Self { missing: Kind::ALL.map(Kind::crd_name).into(), converts: false };
+        client
+            .list(&with_query(CRDS, &[("labelSelector", "svcat=true")]), |crd| crds.tick_off(crd))
+            .await?;
+        // One that has lost its label still works for us.
+        for name in crds.missing.clone() {
+            let named = with_query(CRDS, &[("fieldSelector", &format!("metadata.name={name}"))]);
+            client.list(&named, |crd| crds.tick_off(crd)).await?;
+        }
+        Ok(crds)
+    }
+
+    fn tick_off(&mut self, crd: &RawValue) {
+        let Ok(crd) = serde_json::from_str::<Resource<Spec, Status>>(crd.get()) else { return };
+        if crd
+            .status
+            .conditions
+            .iter()
+            .any(|condition| condition.r#type == "Established" && condition.status == "True")
+        {
+            self.missing.remove(&*crd.metadata.name);
+        }
+        self.converts |= crd.spec.conversion["strategy"] == "Webhook";
     }
 }
 
@@ -60,9 +79,9 @@ impl Cluster {
     pub(super) async fn keep_checking_crds(self: Arc<Self>) {
         let mut reported = String::new();
         loop {
-            match timeout(TIMEOUT, missing_crds(&self.client)).await.unwrap_or(Err(Error::Timeout))
-            {
-                Ok(missing) => {
+            match timeout(TIMEOUT, Crds::list(&self.client)).await.unwrap_or(Err(Error::Timeout)) {
+                Ok(Crds { missing, converts }) => {
+                    self.converts.store(converts, Relaxed);
                     reported.clear();
                     self.record(missing);
                 }

@@ -4,12 +4,15 @@ mod cache;
 mod crds;
 mod lookups;
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::Semaphore;
 
-pub use self::crds::missing_crds;
+pub use self::crds::Crds;
 use crate::{
     api::{Kind, Scope},
     catalog::{Catalog, Coverage},
@@ -29,6 +32,10 @@ pub struct Cluster {
     catalog: RwLock<Catalog>,
     /// What is wrong with the CRDs, as of the last answer. `None` before the first.
     crd_problems: Mutex<Option<Vec<String>>>,
+    /// Whether the instances' CRD has a conversion webhook, and whether a list of them has failed.
+    /// With both, the list may be waiting for us to be ready, so readiness cannot wait for the list.
+    converts: AtomicBool,
+    instances_failed: AtomicBool,
     lookups: Semaphore,
     schemas: Arc<Cache>,
     /// Schemas compile one at a time, away from the threads that answer reviews.
@@ -48,6 +55,8 @@ impl Cluster {
             watched: Catalog::kinds().filter(wanted).collect(),
             catalog: RwLock::default(),
             crd_problems: Mutex::default(),
+            converts: false.into(),
+            instances_failed: false.into(),
             lookups: Semaphore::new(MAX_LOOKUPS),
             schemas: Arc::default(),
             compiler: Semaphore::new(1).into(),
@@ -75,8 +84,12 @@ impl Cluster {
             || vec![format!("the CRDs have not been listed from {} yet", self.client.host())];
         let mut problems = self.crd_problems.lock().clone().unwrap_or_else(unchecked);
         let catalog = self.catalog();
-        let unfilled =
-            self.watched.iter().filter(|&&kind| catalog.coverage(kind) == Coverage::None);
+        let excused = (self.converts.load(Relaxed) && self.instances_failed.load(Relaxed))
+            .then_some(Kind::INSTANCE);
+        let unfilled = self
+            .watched
+            .iter()
+            .filter(|&&kind| catalog.coverage(kind) == Coverage::None && Some(kind) != excused);
         problems
             .extend(unfilled.map(|kind| format!("the cache of {} is not filled", kind.plural())));
         problems

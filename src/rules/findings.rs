@@ -131,6 +131,14 @@ impl Findings {
         self.warnings.push(Warning { path: path.into(), message: message.into() });
     }
 
+    /// Gives every finding another path.
+    pub fn rename(&mut self, rename: impl Fn(&Path) -> Path) {
+        for denial in std::mem::take(&mut self.denials) {
+            self.push(Finding { path: rename(&denial.path), ..denial });
+        }
+        self.warnings.iter_mut().for_each(|warning| warning.path = rename(&warning.path));
+    }
+
     /// Denies a name that breaks its rule. Returns whether the name is good.
     pub fn check_name(&mut self, rule: Name, name: &str, path: impl FnOnce() -> Path) -> bool {
         let good = rule.fits(name);

@@ -6,7 +6,10 @@
 use sha2::{Digest, Sha224};
 
 use super::edits::{Edits, Parent};
-use crate::api::{GROUP, meta::Metadata};
+use crate::{
+    api::{GROUP, meta::Metadata},
+    syntax::hex,
+};
 
 /// The key of the label for a field of the spec.
 pub fn key(field: &str) -> String {
@@ -15,8 +18,7 @@ pub fn key(field: &str) -> String {
 
 /// The label's value for a field's text.
 pub fn value(text: &str) -> String {
-    let digits = Sha224::digest(text).into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+    hex(&Sha224::digest(text))
 }
 
 /// The label selector for objects whose field has this text.

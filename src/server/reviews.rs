@@ -18,6 +18,7 @@ use tracing::{debug, info};
 use super::App;
 use crate::{
     admission::{self, Context, Outcome, Refusal, Verdict, routes::Route},
+    conversion,
     metrics::{Metrics, RouteMetrics},
     rules::{Entropy, facts::Facts},
     syntax::duration,
@@ -35,6 +36,8 @@ pub fn router(app: &Arc<App>) -> Router {
             Arc::new(Endpoint { app: app.clone(), route, metrics: app.metrics.route(&path) });
         router = router.route(&path, any(move |request| endpoint.handle(request)));
     }
+    let (converter, metrics) = (app.clone(), app.metrics.route("/convert"));
+    let convert = async move |request| convert(&converter, &metrics, request).await;
     // Reads a body and does nothing with it: what the stack costs without the rules.
     let app = app.clone();
     let ping = async move |request: Request| {
@@ -42,7 +45,43 @@ pub fn router(app: &Arc<App>) -> Router {
         "ok"
     };
     // This builds each route's service once, and not on every request.
-    router.route("/ping", post(ping)).with_state(())
+    router.route("/convert", post(convert)).route("/ping", post(ping)).with_state(())
+}
+
+/// Needs no cache and no lookup, since the caches may themselves be waiting for it.
+async fn convert(app: &App, metrics: &RouteMetrics, request: Request) -> Response {
+    let (started, (head, body)) = (Instant::now(), request.into_parts());
+    let (code, reply) = match app.budget.read(body, started + patience(&head.uri)).await {
+        Ok(body) => (StatusCode::OK, conversion::review(&body.bytes)),
+        Err((_, refusal)) => (
+            code_without_uid(refusal).max(StatusCode::BAD_REQUEST),
+            serde_json::json!({"message": refusal.to_string()}).to_string().into(),
+        ),
+    };
+    app.metrics.requests("/convert", code).inc();
+    metrics.latency.observe(started.elapsed().as_secs_f64());
+    respond(app, code, reply, head.version)
+}
+
+fn respond(app: &App, code: StatusCode, json: Vec<u8>, version: Version) -> Response {
+    let mut response = Response::new(Body::from(json));
+    *response.status_mut() = code;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // Moves the API server's kept-alive connections to other replicas before this one closes.
+    if version < Version::HTTP_2 && app.leaving.is_cancelled() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+fn code_without_uid(refusal: Refusal) -> StatusCode {
+    match refusal {
+        Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        Refusal::Busy => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::OK,
+    }
 }
 
 struct Endpoint {
@@ -65,7 +104,12 @@ impl Endpoint {
             }
         };
         self.log(&verdict);
-        let response = self.respond(&verdict, head.version);
+        // The API server shows a refusal only if it comes with 200 and the review's UID.
+        let code = match verdict.outcome {
+            Outcome::Refused(refusal) if verdict.header.uid.is_empty() => code_without_uid(refusal),
+            _ => StatusCode::OK,
+        };
+        let response = respond(&self.app, code, verdict.to_json(), head.version);
         self.app.metrics.review(self.route, &verdict);
         match response.status() {
             StatusCode::OK => self.metrics.answered.inc(),
@@ -101,25 +145,6 @@ impl Endpoint {
                 Box::pin(cluster.gather(needs, &verdict.header.uid, &user, deadline)).await,
             );
         }
-    }
-
-    fn respond(&self, verdict: &Verdict, version: Version) -> Response {
-        let mut response = Response::new(Body::from(verdict.to_json()));
-        // The API server shows a refusal only if it comes with 200 and the review's UID.
-        *response.status_mut() = match verdict.outcome {
-            _ if !verdict.header.uid.is_empty() => StatusCode::OK,
-            Outcome::Refused(Refusal::TooLarge(_)) => StatusCode::PAYLOAD_TOO_LARGE,
-            Outcome::Refused(Refusal::Busy) => StatusCode::TOO_MANY_REQUESTS,
-            _ => StatusCode::OK,
-        };
-        response
-            .headers_mut()
-            .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        // Moves the API server's kept-alive connections to other replicas before this one closes.
-        if version < Version::HTTP_2 && self.app.leaving.is_cancelled() {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
     }
 
     fn log(&self, verdict: &Verdict) {

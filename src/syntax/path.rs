@@ -86,6 +86,11 @@ impl Display for Quoted<'_> {
     }
 }
 
+/// Text for one line of a terminal.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
 /// The first `most` names, quoted and separated by commas, and how many more there are.
 pub fn listed<'a>(names: impl IntoIterator<Item = &'a str>, most: usize) -> String {
     let mut names = names.into_iter();

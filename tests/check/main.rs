@@ -1,5 +1,6 @@
 //! `service-catalog check`, as its users run it.
 
+mod convert;
 mod findings;
 mod inputs;
 

@@ -1,6 +1,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    process::Command,
     sync::{
         LazyLock,
         atomic::{AtomicBool, AtomicUsize, Ordering},
@@ -127,4 +128,20 @@ pub fn meanwhile(step: impl Fn() -> anyhow::Result<()> + Sync, during: impl FnOn
         let _stop = Stop(&stop);
         during();
     });
+}
+
+/// One of our commands, aimed at a cluster, with arguments that are separated by spaces.
+pub fn tool(plane: &ControlPlane, arguments: &str) -> Command {
+    let mut command = plane.isolated(binary());
+    command.args(arguments.split(' '));
+    command
+}
+
+/// Runs a command, asserts its exit code and returns all that it said.
+#[track_caller]
+pub fn expect(code: i32, mut command: Command) -> String {
+    let done = command.output().unwrap();
+    let said = String::from_utf8([done.stdout, done.stderr].concat()).unwrap();
+    assert_eq!(done.status.code(), Some(code), "{said}");
+    said
 }

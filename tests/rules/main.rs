@@ -2,6 +2,7 @@
 
 mod bindings;
 mod brokers;
+mod conversion;
 mod envelope;
 mod instance_updates;
 mod instances;

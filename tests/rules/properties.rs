@@ -15,7 +15,7 @@ use service_catalog::{
 
 use crate::world::World;
 
-fn config() -> Config {
+pub fn config() -> Config {
     Config {
         cases: 400,
         rng_seed: RngSeed::Fixed(1),
@@ -45,7 +45,7 @@ fn any_json() -> BoxedStrategy<Value> {
 }
 
 /// A value for a schema, in which one field in `odds` has any type at all.
-fn shaped(schema: &Value, odds: u32) -> BoxedStrategy<Value> {
+pub fn shaped(schema: &Value, odds: u32) -> BoxedStrategy<Value> {
     let fitting = match (schema["type"].as_str(), schema["format"].as_str()) {
         (_, Some("go-duration")) => select(vec![json!("15m"), json!("0")]).boxed(),
         (_, Some("byte")) => select(vec![json!("Y2E="), json!("")]).boxed(),

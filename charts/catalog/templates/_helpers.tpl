@@ -42,6 +42,7 @@ labels:
 {{- define "catalog.pod" -}}
 {{- $root := index . 0 }}{{ $own := index . 1 }}{{ $values := $root.Values -}}
 {{- $security := dict "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- if $own.writesVolume }}{{ $security = merge $security (dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch") }}{{ end -}}
 {{- range $key, $value := $values.securityContext }}{{ $_ := set $security $key $value }}{{ end -}}
 {{- if not (hasKey $security "runAsNonRoot") }}{{ $_ := set $security "runAsNonRoot" (ne (toString $security.runAsUser) "0") }}{{ end -}}
 serviceAccountName: {{ $own.serviceAccount | quote }}
@@ -151,4 +152,24 @@ subjects:
 {{- if not (first $).Values.namespacedServiceBrokerDisabled }}{{ $names = append $names . }}{{ end -}}
 {{- end -}}
 {{- join ", " $names -}}
+{{- end -}}
+
+{{/* The annotations that have an injector fill in caBundle. */}}
+{{- define "catalog.injection" -}}
+{{- $annotations := deepCopy (.Values.webhook.configurationAnnotations | default dict) -}}
+{{- if eq .Values.certificates.mode "certManager" -}}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace (include "catalog.webhook" .)) -}}
+{{- end -}}
+{{- toYaml $annotations -}}
+{{- end -}}
+
+{{/* The caBundle, in the one mode where the chart knows it. */}}
+{{- define "catalog.caBundle" -}}
+{{- if eq .Values.certificates.mode "existingSecret" -}}
+{{- $pem := .Values.certificates.existingSecret.caBundle | default "" -}}
+{{- if not (or (contains "-----BEGIN CERTIFICATE-----" $pem) (and .Values.webhook.configurationAnnotations (not $pem))) -}}
+{{- fail "set certificates.existingSecret.caBundle to the CA as PEM, or webhook.configurationAnnotations for an injector" -}}
+{{- end -}}
+{{- b64enc $pem -}}
+{{- end -}}
 {{- end -}}

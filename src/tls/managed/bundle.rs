@@ -16,7 +16,7 @@ use time::OffsetDateTime;
 use tracing::info;
 
 use crate::{
-    client::{Client, MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS, Write, optional},
+    client::{CRDS, Client, MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS, Write, optional},
     tls::{authority, certificates},
 };
 
@@ -37,6 +37,11 @@ impl Registration {
     /// A MutatingWebhookConfiguration.
     pub fn mutating(name: String) -> Self {
         Self { collection: MUTATING_CONFIGURATIONS, name }
+    }
+
+    /// A CustomResourceDefinition, which may name us for conversion.
+    pub fn conversion(name: String) -> Self {
+        Self { collection: CRDS, name }
     }
 
     /// A ValidatingWebhookConfiguration.
@@ -103,7 +108,9 @@ impl<'b> Bundles<'b> {
 
     fn repairs(&mut self, object: &Value, now: OffsetDateTime) -> Vec<Value> {
         let count = object["webhooks"].as_array().map_or(0, Vec::len);
-        let configs = (0..count).map(|index| format!("/webhooks/{index}/clientConfig"));
+        let configs = (0..count)
+            .map(|index| format!("/webhooks/{index}/clientConfig"))
+            .chain(["/spec/conversion/webhook/clientConfig".into()]);
         let repair = |config: String| {
             let stored = object.pointer(&config)?["caBundle"].as_str().unwrap_or_default();
             let present = certificates(&BASE64_STANDARD.decode(stored).unwrap_or_default())

@@ -1,7 +1,16 @@
 //! The CustomResourceDefinitions, from the Rust types.
 
 use serde_json::{Value, json};
-use service_catalog::api::{Concept, GROUP, Kind, VERSION, instance::SLOTS, kind::Tier, schema};
+use service_catalog::{
+    api::{
+        Concept, GROUP, Kind, VERSION,
+        instance::SLOTS,
+        kind::Tier,
+        schema,
+        v2alpha1::{SCOPED, SCOPES},
+    },
+    conversion,
+};
 
 use super::{Files, yaml};
 
@@ -14,25 +23,47 @@ pub fn files() -> anyhow::Result<Files> {
                 .map(|folder| (format!("{folder}/{}.yaml", kind.plural()), content.clone())),
         );
     }
+    files.push(("charts/catalog/files/v2alpha1.yaml".into(), yaml(&v2alpha1())?));
     Ok(files)
 }
 
-fn crd(kind: Kind) -> Value {
-    let selectable: Vec<_> = selectable_fields(kind)
-        .iter()
-        .map(|field| json!({"jsonPath": format!(".spec.{field}")}))
-        .collect();
+/// The opt-in version of ServiceInstance, which the chart adds to that CRD's list.
+fn v2alpha1() -> Value {
+    let mut root = structural(conversion::v2alpha1_schema(), description(Kind::INSTANCE));
+    for field in SCOPED {
+        // No webhook can judge this: without a scope the field has no form in v1beta1.
+        let field = &mut root["properties"]["spec"]["properties"][field];
+        field["required"] = json!(["scope"]);
+        field["properties"]["scope"]["enum"] = json!(SCOPES);
+        field["properties"]["scope"]["nullable"] = false.into();
+    }
+    let fields = ["externalID", "resolved.class", "resolved.plan"].map(String::from);
+    version("v2alpha1", Kind::INSTANCE, root, &fields)
+}
+
+fn version(name: &str, kind: Kind, schema: Value, selectable: &[String]) -> Value {
     let mut version = json!({
-        "name": VERSION,
+        "name": name,
         "served": true,
-        "storage": true,
+        "storage": name == VERSION,
         "subresources": {"status": {}},
         "additionalPrinterColumns": printer_columns(&columns(kind)),
-        "schema": {"openAPIV3Schema": structural(schema::of_kind(kind), description(kind))},
+        "schema": {"openAPIV3Schema": schema},
     });
     if !selectable.is_empty() {
-        version["selectableFields"] = selectable.into();
+        version["selectableFields"] =
+            selectable.iter().map(|field| json!({"jsonPath": format!(".spec.{field}")})).collect();
     }
+    version
+}
+
+fn crd(kind: Kind) -> Value {
+    let version = version(
+        VERSION,
+        kind,
+        structural(schema::of_kind(kind), description(kind)),
+        &selectable_fields(kind),
+    );
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

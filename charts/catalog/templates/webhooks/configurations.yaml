@@ -1,16 +1,6 @@
 {{- $service := include "catalog.webhook" . }}
-{{- $certificates := .Values.certificates }}
-{{- $annotations := deepCopy (.Values.webhook.configurationAnnotations | default dict) }}
-{{- if eq $certificates.mode "certManager" }}
-{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace $service) }}
-{{- end }}
-{{- $caBundle := "" }}
-{{- if eq $certificates.mode "existingSecret" }}
-{{- $caBundle = $certificates.existingSecret.caBundle | default "" }}
-{{- if not (or (contains "-----BEGIN CERTIFICATE-----" $caBundle) (and $annotations (not $caBundle))) }}
-{{- fail "set certificates.existingSecret.caBundle to the CA as PEM, or webhook.configurationAnnotations for an injector" }}
-{{- end }}
-{{- end }}
+{{- $annotations := include "catalog.injection" . | fromYaml }}
+{{- $caBundle := include "catalog.caBundle" . }}
 {{- range $phase, $webhooks := .Files.Get "files/webhooks.yaml" | fromYaml }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -39,7 +29,7 @@ webhooks:
     {{- end }}
     clientConfig:
       {{- with $caBundle }}
-      caBundle: {{ b64enc . }}
+      caBundle: {{ . }}
       {{- end }}
       service:
         namespace: {{ $.Release.Namespace | quote }}

@@ -60,6 +60,9 @@ spec:
             - --service-name={{ $name }}
             - --mutating-webhook-configuration={{ $name }}
             - --validating-webhook-configuration={{ include "catalog.validating" . }}
+            {{- if .Values.v2alpha1.enabled }}
+            - --conversion-crd=serviceinstances.servicecatalog.k8s.io
+            {{- end }}
             - --ca-lifetime={{ $certificates.managed.caLifetime }}
             - --certificate-lifetime={{ $certificates.managed.lifetime }}
             {{- end }}

@@ -17,6 +17,12 @@
   resources: [validatingwebhookconfigurations]
   resourceNames: [{{ include "catalog.validating" . }}]
   verbs: [get, watch, patch]
+{{- if .Values.v2alpha1.enabled }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [serviceinstances.servicecatalog.k8s.io]
+  verbs: [get, watch, patch]
+{{- end }}
 {{- end }}
 {{- end }}
 

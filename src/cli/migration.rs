@@ -1,0 +1,185 @@
+//! The flags of `service-catalog migration` and `service-catalog cleaner`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{bulk::Bulk, object_name};
+use crate::migration::{
+    Controller, backup, blocker, cleaner,
+    restore::{self, OutsideOwners},
+};
+
+#[derive(clap::Args)]
+pub struct Migration {
+    /// What to do
+    #[arg(long)]
+    action: Action,
+    /// Folder of the backup
+    #[arg(long, value_name = "DIR", required_if_eq_any = [("action", "backup"), ("action", "restore")])]
+    storage_path: Option<PathBuf>,
+    /// Namespace of the catalog's Deployments; for a restore or a cut-over
+    #[arg(long, value_name = "NAME", value_parser = object_name, required_if_eq("action", "restore"))]
+    service_catalog_namespace: Option<String>,
+    /// Deployment to stop and start, or "" if no controller runs; for a restore or a cut-over
+    #[arg(long, value_name = "NAME", value_parser = name_or_none, required_if_eq("action", "restore"))]
+    controller_manager_deployment: Option<String>,
+
+    /// Cut over: block writes, stop the controller for good, and detach the bindings' Secrets
+    #[arg(long, help_heading = "Backup", group = "moving", requires_all = CONTROLLER)]
+    cut_over: bool,
+    /// Cut over from the aggregated API server with this Deployment. If there is none, do nothing
+    #[arg(long, value_name = "NAME", value_parser = object_name, help_heading = "Backup", group = "moving", requires_all = CONTROLLER)]
+    apiserver_deployment: Option<String>,
+    /// After a cut-over's backup is verified, delete its objects. No broker is told
+    #[arg(long, help_heading = "Backup", requires = "moving")]
+    delete_source: bool,
+
+    /// What to do about an object's owner that is not in the backup
+    #[arg(long, value_name = "POLICY", default_value = "keep", help_heading = "Restore")]
+    outside_owners: OutsideOwners,
+    /// Leave an object out, as Kind/namespace/name or Kind/name; may be repeated
+    #[arg(long, value_name = "OBJECT", help_heading = "Restore")]
+    skip: Vec<String>,
+
+    // The original's. The webhook is probed through the API server, and the backup is kept.
+    #[arg(long, hide = true)]
+    webhook_service_name: Option<String>,
+    #[arg(long, hide = true)]
+    webhook_service_port: Option<String>,
+    #[arg(long, hide = true)]
+    pvc_name: Option<String>,
+
+    #[command(flatten)]
+    bulk: Bulk,
+}
+
+const CONTROLLER: [&str; 2] = ["service_catalog_namespace", "controller_manager_deployment"];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    Backup,
+    Restore,
+    DeployBlocker,
+    UndeployBlocker,
+}
+
+fn name_or_none(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Ok(String::new()) } else { object_name(text) }
+}
+
+impl Migration {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let (folder, dry_run) = (self.storage_path.unwrap_or_default(), self.bulk.dry_run);
+        let controller = Controller {
+            namespace: self.service_catalog_namespace.unwrap_or_default(),
+            name: self.controller_manager_deployment.unwrap_or_default(),
+        };
+        self.bulk.run(async |api, tally| match self.action {
+            Action::Backup => {
+                let moving = self.cut_over || self.apiserver_deployment.is_some();
+                let cut_over = moving.then_some(backup::CutOver {
+                    controller,
+                    apiserver: self.apiserver_deployment,
+                    delete_source: self.delete_source,
+                });
+                backup::run(
+                    api,
+                    &backup::Options { folder, cut_over, dry_run },
+                    interrupted(),
+                    tally,
+                )
+                .await
+            }
+            Action::Restore => {
+                let options = restore::Options {
+                    folder,
+                    controller,
+                    outside_owners: self.outside_owners,
+                    skip: self.skip,
+                    dry_run,
+                };
+                restore::run(api, &options, tally).await
+            }
+            action => {
+                match (dry_run, action) {
+                    (true, _) => {}
+                    (_, Action::DeployBlocker) => blocker::deploy(api).await?,
+                    _ => blocker::undeploy(api).await?,
+                }
+                let state =
+                    if blocker::is_deployed(api).await? { "blocked" } else { "not blocked" };
+                tally.note(format!(
+                    "{}Writes to the catalog are {state}.",
+                    if dry_run { "Dry run: nothing was changed. " } else { "" }
+                ));
+                Ok(())
+            }
+        })
+    }
+}
+
+/// Ends at the first signal. Any later one ends the process.
+async fn interrupted() {
+    let (Ok(mut terminate), Ok(mut interrupt)) =
+        (signal(SignalKind::terminate()), signal(SignalKind::interrupt()))
+    else {
+        return std::future::pending().await;
+    };
+    let (first, seen) = tokio::sync::oneshot::channel();
+    tokio::spawn(async move {
+        let mut next =
+            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+        next().await;
+        if first.send(()).is_ok() {
+            next().await;
+        }
+        std::process::exit(1);
+    });
+    drop(seen.await);
+}
+
+#[derive(clap::Args)]
+pub struct Cleaner {
+    /// What to do; there is only one command
+    #[arg(long, value_name = "COMMAND", default_value = "remove-crd", value_parser = ["remove-crd"])]
+    cleaner_command: String,
+    /// Namespace of the controller's Deployment
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    service_catalog_namespace: String,
+    /// Deployment to stop, if it exists
+    #[arg(long, value_name = "NAME", value_parser = name_or_none)]
+    controller_manager_deployment: String,
+    /// Webhook configurations to delete, separated by spaces
+    #[arg(long, value_name = "NAMES")]
+    webhook_configurations: String,
+    /// Go on although instances or bindings exist. Their services stay at the brokers
+    #[arg(long)]
+    abandon_services: bool,
+    #[command(flatten)]
+    bulk: Bulk,
+}
+
+impl Cleaner {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let configurations = self
+            .webhook_configurations
+            .split_whitespace()
+            .map(|name| object_name(name).map_err(anyhow::Error::msg));
+        let configurations: Vec<_> =
+            configurations.collect::<Result<_, _>>().context("--webhook-configurations")?;
+        ensure!(!configurations.is_empty(), "--webhook-configurations names none");
+        let controller = Controller {
+            namespace: self.service_catalog_namespace,
+            name: self.controller_manager_deployment,
+        };
+        let options = cleaner::Options {
+            controller,
+            configurations,
+            abandon_services: self.abandon_services,
+            dry_run: self.bulk.dry_run,
+        };
+        self.bulk.run(async |api, tally| cleaner::run(api, &options, tally).await)
+    }
+}

@@ -1,0 +1,122 @@
+//! Removing the catalog completely. No broker is called, so what was provisioned stays there.
+
+use anyhow::{Context, ensure};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{
+    Controller,
+    object::{self, Id},
+};
+use crate::{
+    api::Kind,
+    bulk::{self, Patient, Tally},
+    client::{CRDS, MUTATING_CONFIGURATIONS, Metadata, VALIDATING_CONFIGURATIONS, Write, optional},
+    syntax::path::{Quoted, printable},
+};
+
+/// What to remove.
+pub struct Options {
+    pub controller: Controller,
+    pub configurations: Vec<String>,
+    pub abandon_services: bool,
+    pub dry_run: bool,
+}
+
+/// Says what would be abandoned and, if that is nothing or is allowed, removes everything.
+pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow::Result<()> {
+    let abandoned = services(api).await?;
+    if !abandoned.is_empty() {
+        println!("These would be abandoned at their brokers, and the bindings' Secrets deleted:");
+        abandoned.iter().for_each(|line| println!("  {}", printable(line)));
+    }
+    let refusal = "instances or bindings exist; delete them, or pass --abandon-services";
+    if options.dry_run {
+        tally.note("Dry run: a real one would stop the controller and delete the webhook configurations and the CRDs, with every object.");
+        tally.note(if abandoned.is_empty() || options.abandon_services {
+            "Nothing was changed.".into()
+        } else {
+            format!("It would refuse: {refusal}.")
+        });
+        return Ok(());
+    }
+    ensure!(abandoned.is_empty() || options.abandon_services, "nothing was changed: {refusal}");
+    options.controller.stop(api).await?;
+    if !options.abandon_services && !services(api).await?.is_empty() {
+        options.controller.start(api).await?;
+        anyhow::bail!("nothing was changed: {refusal}");
+    }
+    for name in &options.configurations {
+        for collection in [MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS] {
+            delete(api, &format!("{collection}/{name}")).await?;
+        }
+    }
+    // Instances first: they may need the webhook for conversion, and it turns unready once a CRD is gone.
+    for kind in [Kind::INSTANCE]
+        .into_iter()
+        .chain(Kind::ALL.into_iter().rev().filter(|&kind| kind != Kind::INSTANCE))
+    {
+        remove(api, kind, tally)
+            .await
+            .unwrap_or_else(|error| tally.problem(kind.crd_name(), error));
+    }
+    Ok(())
+}
+
+async fn services(api: &Patient) -> anyhow::Result<Vec<String>> {
+    let mut lines = Vec::new();
+    for kind in [Kind::INSTANCE, Kind::BINDING] {
+        if api.get::<IgnoredAny>(&crd_url(kind)).await?.is_some() {
+            object::for_each(api, kind, |object, _| {
+                lines.push(format!(
+                    "{}, externalID {}",
+                    Id::of(kind, &object.metadata),
+                    Quoted(&object.identity(kind))
+                ))
+            })
+            .await?;
+        }
+    }
+    Ok(lines)
+}
+
+/// The CRD is deleted first, which stops new objects from coming.
+async fn remove(api: &Patient, kind: Kind, tally: &mut Tally) -> anyhow::Result<()> {
+    let list = async || {
+        let mut ids = Vec::new();
+        optional(
+            api.list(&kind.url(""), |raw| {
+                ids.extend(Metadata::of(raw).map(|metadata| Id::of(kind, &metadata)))
+            })
+            .await,
+        )?;
+        anyhow::Ok(ids)
+    };
+    let count = list().await?.len();
+    delete(api, &crd_url(kind)).await?;
+    let gone = async || {
+        let ids = list().await?;
+        let bar = bulk::progress(kind.plural(), Some(ids.len()));
+        for (id, released) in
+            bulk::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
+        {
+            released.with_context(|| id.to_string())?;
+        }
+        let held = ids.first().map_or("it is still there".into(), |id| {
+            format!("{id} is still there; does it have another finalizer?")
+        });
+        ensure!(api.get::<IgnoredAny>(&crd_url(kind)).await?.is_none(), held);
+        Ok(())
+    };
+    api.wait(gone).await?;
+    tally.count(kind.name(), "removed", count);
+    Ok(())
+}
+
+fn crd_url(kind: Kind) -> String {
+    format!("{CRDS}/{}", kind.crd_name())
+}
+
+async fn delete(api: &Patient, url: &str) -> anyhow::Result<()> {
+    Ok(optional(api.write::<IgnoredAny>(Write::Delete, url, &json!({})).await).map(drop)?)
+}

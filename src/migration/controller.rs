@@ -1,0 +1,122 @@
+//! Stopping and starting the controller-manager.
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::core::Selector;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::{
+    bulk::Patient,
+    client::{Write, with_query},
+};
+
+/// On a Deployment that we have stopped: how many replicas it had.
+const REPLICAS: &str = "migration.servicecatalog.k8s.io/replicas";
+
+/// The controller-manager's Deployment. With no name there is none, and nothing is done.
+#[derive(Clone, Default)]
+pub struct Controller {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Controller {
+    /// The URL of a Deployment in the catalog's namespace.
+    pub fn deployment_url(&self, name: &str) -> String {
+        format!("/apis/apps/v1/namespaces/{}/deployments/{name}", self.namespace)
+    }
+
+    async fn find(&self, api: &Patient) -> anyhow::Result<Option<Deployment>> {
+        if self.name.is_empty() {
+            Ok(None)
+        } else {
+            Ok(api.get(&self.deployment_url(&self.name)).await?)
+        }
+    }
+
+    /// Whether the Deployment is there.
+    pub async fn exists(&self, api: &Patient) -> anyhow::Result<bool> {
+        Ok(self.find(api).await?.is_some())
+    }
+
+    /// Fails for a name that is not there: the real controller would then go on running.
+    pub async fn check(&self, api: &Patient) -> anyhow::Result<()> {
+        ensure!(
+            self.name.is_empty() || self.exists(api).await?,
+            "there is no Deployment {}/{}; give an empty name if no controller runs",
+            self.namespace,
+            self.name
+        );
+        Ok(())
+    }
+
+    /// Whether we have stopped it and not started it again.
+    pub async fn is_held(&self, api: &Patient) -> anyhow::Result<bool> {
+        Ok(self.find(api).await?.is_some_and(|deployment| remembered(&deployment).is_some()))
+    }
+
+    /// Scales it to zero, and waits until its pods are gone.
+    pub async fn stop(&self, api: &Patient) -> anyhow::Result<()> {
+        let Some(deployment) = self.find(api).await? else { return Ok(()) };
+        let spec = deployment.spec.clone().unwrap_or_default();
+        let replicas =
+            spec.replicas.filter(|&count| count > 0).or(remembered(&deployment)).unwrap_or(0);
+        self.scale(api, 0, Some(replicas)).await?;
+        let selector = Selector::try_from(spec.selector)?.to_string();
+        let pods = format!("/api/v1/namespaces/{}/pods", self.namespace);
+        let pods = with_query(
+            &pods,
+            &[
+                ("labelSelector", &selector),
+                ("fieldSelector", "status.phase!=Failed,status.phase!=Succeeded"),
+            ],
+        );
+        let gone = async || {
+            let mut count = 0;
+            api.list(&pods, |_| count += 1).await?;
+            ensure!(count == 0, "{count} of the controller's pods have not ended");
+            Ok(())
+        };
+        api.wait(gone).await.context("cannot stop the controller")
+    }
+
+    /// Fails if something, such as a GitOps tool, has scaled it up again.
+    pub async fn check_stopped(&self, api: &Patient) -> anyhow::Result<()> {
+        let replicas = self.find(api).await?.and_then(|deployment| deployment.spec?.replicas);
+        ensure!(
+            replicas.unwrap_or(0) == 0,
+            "something has started the controller again; suspend whatever manages its Deployment"
+        );
+        Ok(())
+    }
+
+    /// Gives it back the replicas that it had, if we stopped it. Returns how many.
+    pub async fn start(&self, api: &Patient) -> anyhow::Result<Option<i32>> {
+        let replicas = self.find(api).await?.as_ref().and_then(remembered);
+        if let Some(replicas) = replicas {
+            self.scale(api, replicas, None).await?;
+        }
+        Ok(replicas)
+    }
+
+    /// One write changes the count and the note of it, so no kill can come between them.
+    async fn scale(
+        &self,
+        api: &Patient,
+        replicas: i32,
+        remember: Option<i32>,
+    ) -> anyhow::Result<()> {
+        let note = remember.map_or(Value::Null, |count| count.to_string().into());
+        let patch =
+            json!({"metadata": {"annotations": {REPLICAS: note}}, "spec": {"replicas": replicas}});
+        api.write::<IgnoredAny>(Write::MergePatch, &self.deployment_url(&self.name), &patch)
+            .await
+            .context("cannot scale the controller")
+            .map(drop)
+    }
+}
+
+fn remembered(deployment: &Deployment) -> Option<i32> {
+    deployment.metadata.annotations.as_ref()?.get(REPLICAS)?.parse().ok()
+}

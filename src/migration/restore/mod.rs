@@ -1,0 +1,224 @@
+//! Restoring a backup.
+//!
+//! An instance without its status looks new, and the controller would provision it again. So the
+//! controller is stopped before the first write, and started only after every object is verified.
+
+mod owners;
+mod preflight;
+mod steps;
+mod translate;
+
+use std::{collections::HashMap, path::PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+pub use self::owners::OutsideOwners;
+use self::{preflight::Plan, steps::Steps};
+use super::{
+    Controller,
+    archive::{Archive, Entry},
+    secrets::{self, Outcome},
+};
+use crate::{
+    api::Kind,
+    bulk::{self, Patient, Tally},
+    client::{Any, CRDS, Write, with_query},
+};
+
+/// On an object from its create until it is verified: its UID in the backup. An object without
+/// this is not ours to change.
+const UNFINISHED: &str = "migration.servicecatalog.k8s.io/restoring";
+
+/// What to restore, and how.
+pub struct Options {
+    pub folder: PathBuf,
+    pub controller: Controller,
+    pub outside_owners: OutsideOwners,
+    /// Objects to leave out, as `Kind/namespace/name`.
+    pub skip: Vec<String>,
+    pub dry_run: bool,
+}
+
+/// Restores what the cluster lacks. It changes no object that it did not create.
+pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow::Result<()> {
+    let controller = &options.controller;
+    let Some(mut archive) = Archive::open(&options.folder)? else {
+        let folder = options.folder.display();
+        ensure!(
+            !controller.is_held(api).await?,
+            "a migration is under way, but its backup is not in {folder}"
+        );
+        tally.note(format!("There is no backup in {folder}, and so nothing to restore."));
+        return Ok(());
+    };
+    let receipt = Receipt::new(api, &controller.namespace, &archive).await?;
+    if receipt.exists(api).await? {
+        tally.note(format!("This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.", controller.namespace, receipt.name));
+        return if options.dry_run { Ok(()) } else { start(api, controller, tally).await };
+    }
+    skip(&mut archive, &options.skip, tally)?;
+
+    let plan = preflight::run(api, &archive, options, receipt.crd.is_some(), tally).await?;
+    ensure!(
+        tally.problems() == 0,
+        "nothing was changed; mend the problems above, or leave objects out with --skip"
+    );
+    if options.dry_run {
+        plan.pending.iter().for_each(|entry| tally.count(entry.id.kind.name(), "to restore", 1));
+        tally.note("Dry run: the restore can go ahead. Nothing was changed.");
+        return Ok(());
+    }
+    controller.stop(api).await?;
+    if let Err(error) = apply(api, &archive, plan, controller, tally).await {
+        tally.note("The controller stays stopped, since it would provision unfinished instances again. Mend the cause and run this again; it goes on where it stopped.");
+        return Err(error);
+    }
+    receipt.write(api).await?;
+    start(api, controller, tally).await
+}
+
+fn skip(archive: &mut Archive, names: &[String], tally: &mut Tally) -> anyhow::Result<()> {
+    for name in names {
+        let at = archive
+            .entries
+            .iter()
+            .position(|entry| entry.id.to_string().eq_ignore_ascii_case(name));
+        let entry = archive.entries.remove(at.with_context(|| {
+            format!("--skip {name}: the backup has no such Kind/namespace/name")
+        })?);
+        tally.count(entry.id.kind.name(), "skipped", 1);
+    }
+    Ok(())
+}
+
+async fn start(api: &Patient, controller: &Controller, tally: &mut Tally) -> anyhow::Result<()> {
+    match controller.start(api).await? {
+        Some(0) => tally.note("The controller had no replicas before, and has none now. Scale it up when you are ready."),
+        Some(replicas) => tally.note(format!("The controller is started again, with replicas: {replicas}.")),
+        None => {}
+    }
+    Ok(())
+}
+
+/// Each phase begins only if the one before had no failure.
+async fn apply(
+    api: &Patient,
+    archive: &Archive,
+    plan: Plan<'_>,
+    controller: &Controller,
+    tally: &mut Tally,
+) -> anyhow::Result<()> {
+    let (Plan { pending, mut uids }, steps) = (plan, Steps { api });
+    for kind in Kind::ALL {
+        controller.check_stopped(api).await?;
+        let entries: Vec<_> =
+            pending.iter().copied().filter(|entry| entry.id.kind == kind).collect();
+        let created =
+            phase(kind.plural(), &entries, tally, async |entry| steps.create(entry).await).await;
+        uids.extend(created.into_iter().map(|(entry, uid)| (entry.uid.clone(), Some(uid))));
+    }
+    ensure!(tally.problems() == 0, "some objects could not be created");
+
+    let bindings: Vec<_> =
+        archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING).collect();
+    let attach = async |entry: &Entry| {
+        let uid = uids.get(&entry.uid).and_then(Option::as_deref).context("it has no UID")?;
+        secrets::attach(api, &entry.load()?, uid, archive.cut_over).await.context("its Secret")
+    };
+    for (entry, outcome) in phase("Attaching Secrets", &bindings, tally, attach).await {
+        tally.count(
+            Kind::BINDING.name(),
+            "secrets attached",
+            usize::from(outcome == Outcome::Done),
+        );
+        if outcome == Outcome::NotTheBindings {
+            tally.note(format!(
+                "{}: the Secret that it names is not its own, and was left alone.",
+                entry.id
+            ));
+        }
+    }
+    ensure!(tally.problems() == 0, "some Secrets could not be attached");
+
+    // Last, because no binding can be created for an instance that is being deleted.
+    let deleting: Vec<_> = pending.iter().copied().filter(|entry| entry.deleting).rev().collect();
+    phase("Resuming deletions", &deleting, tally, async |entry| steps.delete(entry).await).await;
+    ensure!(tally.problems() == 0, "some deletions could not be resumed");
+
+    controller.check_stopped(api).await?;
+    for (entry, ()) in
+        phase("Verifying", &pending, tally, async |entry| steps.finish(entry, &uids).await).await
+    {
+        tally.count(entry.id.kind.name(), "restored", 1);
+    }
+    ensure!(tally.problems() == 0, "some objects are not as the backup has them");
+    let live = preflight::survey(api).await?;
+    match pending
+        .iter()
+        .find(|entry| !entry.deleting && live.get(&entry.id).is_none_or(|object| object.deleting))
+    {
+        Some(entry) => bail!("{} was deleted during the restore", entry.id),
+        None => Ok(()),
+    }
+}
+
+/// Does one step for each entry, and returns the results of those that succeed.
+async fn phase<'e, T>(
+    title: &str,
+    entries: &[&'e Entry],
+    tally: &mut Tally,
+    step: impl AsyncFn(&'e Entry) -> anyhow::Result<T>,
+) -> Vec<(&'e Entry, T)> {
+    let results = bulk::each(&bulk::progress(title, Some(entries.len())), entries, step).await;
+    let succeeded = |(entry, result): (&'e Entry, anyhow::Result<T>)| {
+        let failed = |error| {
+            tally.count(entry.id.kind.name(), "failed", 1);
+            tally.problem(&entry.id, error);
+        };
+        Some((entry, result.map_err(failed).ok()?))
+    };
+    results.into_iter().filter_map(succeeded).collect()
+}
+
+/// Each UID in the backup, and what it is in this cluster. `None` drops a reference to it.
+type Uids = HashMap<String, Option<String>>;
+
+/// A ConfigMap that says that a backup has been restored. Without it, a later run would bring
+/// back every object that has been deleted since.
+struct Receipt {
+    name: String,
+    url: String,
+    /// The UID of the instances' CRD, so that a receipt does not outlive the objects.
+    crd: Option<String>,
+}
+
+impl Receipt {
+    async fn new(api: &Patient, namespace: &str, archive: &Archive) -> anyhow::Result<Self> {
+        let name = format!("service-catalog-restore-{}", archive.digest());
+        let crd: Option<Any> = api.get(&format!("{CRDS}/{}", Kind::INSTANCE.crd_name())).await?;
+        Ok(Self {
+            url: format!("/api/v1/namespaces/{namespace}/configmaps/{name}"),
+            name,
+            crd: crd.map(|crd| crd.metadata.uid),
+        })
+    }
+
+    async fn exists(&self, api: &Patient) -> anyhow::Result<bool> {
+        let stored: Option<serde_json::Value> = api.get(&self.url).await?;
+        Ok(stored
+            .zip(self.crd.as_ref())
+            .is_some_and(|(stored, crd)| stored["data"]["crd"] == **crd))
+    }
+
+    async fn write(&self, api: &Patient) -> anyhow::Result<()> {
+        let Some(crd) = &self.crd else { return Ok(()) };
+        let receipt = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}, "data": {"crd": crd}});
+        let url = with_query(&self.url, &[("fieldManager", "service-catalog"), ("force", "true")]);
+        api.write::<IgnoredAny>(Write::Apply, &url, &receipt)
+            .await
+            .context("cannot record the restore")
+            .map(drop)
+    }
+}

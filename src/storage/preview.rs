@@ -1,0 +1,67 @@
+//! Whether an upgrade's CRDs would drop a version that objects are still stored in.
+
+use std::path::Path;
+
+use anyhow::ensure;
+
+use super::crd::Crd;
+use crate::{
+    bulk::{Patient, Tally},
+    files,
+    manifest::Node,
+};
+
+/// Holds each CRD in a file, a folder or standard input against the installed one.
+pub async fn run(api: &Patient, path: &Path, tally: &mut Tally) -> anyhow::Result<()> {
+    let mut crds = Vec::new();
+    for file in files::below(path) {
+        files::parse(&file?)?.1.iter().for_each(|document| collect(&document.root, &mut crds));
+    }
+    ensure!(!crds.is_empty(), "there is no CustomResourceDefinition in {}", files::name(path));
+    for (name, versions) in crds {
+        let Some(installed) = api.get::<Crd>(&Crd::url(&name)).await? else {
+            tally.note(format!("{name} is new."));
+            continue;
+        };
+        let dropped: Vec<_> = installed
+            .status
+            .stored_versions
+            .iter()
+            .filter(|stored| !versions.contains(stored))
+            .map(String::as_str)
+            .collect();
+        if dropped.is_empty() {
+            tally.note(format!("{name} keeps every stored version."));
+        } else {
+            let first = if dropped.contains(&installed.storage()) {
+                "move the storage version, then "
+            } else {
+                ""
+            };
+            let dropped = dropped.join(", ");
+            tally.problem(&name, format!("objects may be stored as {dropped}, which the new CRD drops; {first}run storage-migrate --crd {name} --retire {dropped}"));
+        }
+    }
+    Ok(())
+}
+
+fn collect(node: &Node, crds: &mut Vec<(String, Vec<String>)>) {
+    if node.text("kind") != Some("CustomResourceDefinition") {
+        return node
+            .member("items")
+            .iter()
+            .flat_map(|items| items.value.items())
+            .for_each(|item| collect(item, crds));
+    }
+    let crd = node.to_json();
+    let versions = crd["spec"]["versions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|version| version["name"].as_str());
+    crds.extend(
+        crd["metadata"]["name"]
+            .as_str()
+            .map(|name| (name.to_owned(), versions.map(String::from).collect())),
+    );
+}

@@ -1,0 +1,270 @@
+use std::{collections::BTreeMap, fs};
+
+use serde_json::{Value, json};
+use service_catalog::{api::Kind, manifest};
+use xtask::harness::{Catalog, ControlPlane, Scratch, eventually};
+
+use super::{
+    NAMES, kill_at_every_stage, let_the_collector_run, replicas, restore, sample, source, state,
+    target,
+};
+use crate::fixture::{expect, instance, shared, tool, url};
+
+/// What the controller would ask of a broker, going by how it reads an object.
+fn call_due(object: &Value) -> &'static str {
+    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+    let settled =
+        status["conditions"].as_array().into_iter().flatten().any(|c| c["status"] == "True");
+    let reached = status.get("observedGeneration").unwrap_or(&status["reconciledGeneration"]);
+    match () {
+        () if object["metadata"]["deletionTimestamp"] == true => "delete",
+        () if status["asyncOpInProgress"] == true => "poll",
+        () if settled && reached == generation => "none",
+        () if status["provisionStatus"] == "Provisioned" => "update",
+        () => "create",
+    }
+}
+
+fn assert_is_the_sample(plane: &ControlPlane) {
+    let_the_collector_run(plane);
+    let state = state(plane);
+    let mut compared = 0;
+    for path in fs::read_dir(sample()).unwrap().map(|entry| entry.unwrap().path()) {
+        let kind = Kind::ALL
+            .into_iter()
+            .find(|kind| {
+                path.file_name()
+                    .unwrap()
+                    .to_str()
+                    .unwrap()
+                    .starts_with(&format!("{}-", kind.name().to_lowercase()))
+            })
+            .unwrap();
+        let saved = manifest::documents(&fs::read_to_string(&path).unwrap())
+            .next()
+            .unwrap()
+            .unwrap()
+            .root
+            .to_json();
+        let name = format!(
+            "{kind}/{}/{}",
+            saved["metadata"]["namespace"].as_str().unwrap_or(""),
+            saved["metadata"]["name"].as_str().unwrap()
+        );
+        let live = &state[&name];
+        assert_eq!(live["spec"], saved["spec"], "{name}");
+        for field in ["finalizers", "annotations"] {
+            assert_eq!(live["metadata"][field], saved["metadata"][field], "{name}");
+        }
+        let owners = |object: &Value| {
+            object["metadata"]["ownerReferences"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|owner| owner["name"].clone())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(owners(live), owners(&saved), "{name}");
+        let translated = json!({"observedGeneration": null, "reconciledGeneration": null, "lastConditionState": null, "userSpecifiedClassName": null, "userSpecifiedPlanName": null});
+        let [ours, theirs] = [live, &saved].map(|object| {
+            let mut status = object["status"].clone();
+            json_patch::merge(&mut status, &translated);
+            status
+        });
+        assert_eq!(ours, theirs, "{name}");
+        compared += 1;
+    }
+    assert_eq!(compared, 29);
+    assert!(!json!(state).to_string().contains(r#""uid":false"#), "every owner exists");
+
+    let orders = state.iter().filter(|(name, _)| {
+        name.starts_with("ServiceInstance/") || name.starts_with("ServiceBinding/")
+    });
+    let due: BTreeMap<_, _> = orders
+        .map(|(name, object)| (name.rsplit('/').next().unwrap(), call_due(object)))
+        .filter(|(_, call)| *call != "none")
+        .collect();
+    let wanted = [
+        ("just-asked", "create"),
+        ("leaving", "delete"),
+        ("orders-db-reader", "delete"),
+        ("resizing", "update"),
+        ("warming-up", "poll"),
+    ];
+    assert_eq!(due, wanted.into());
+    let status = &state["ServiceInstance/team-a/orders-db"]["status"];
+    assert_eq!(
+        [
+            &status["lastConditionState"],
+            &status["userSpecifiedClassName"],
+            &status["userSpecifiedPlanName"]
+        ],
+        ["Ready", "ClusterServiceClass/ledger-db", "large"]
+    );
+    let owners = |secret: &str| {
+        state[secret]["metadata"]["ownerReferences"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|owner| owner["name"].as_str().unwrap())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(owners("Secret/team-a/orders-db-credentials"), ["orders-db-login", "orders-app"]);
+    assert_eq!(
+        [owners("Secret/team-b/scratch"), owners("Secret/team-a/orders-db-settings")],
+        [vec!["scratch"], vec![]]
+    );
+    assert_eq!(replicas(plane), 3);
+}
+
+#[test]
+fn the_sample_comes_back_whole_and_only_once() {
+    let Catalog { plane, pod: _pod } = &source();
+    assert_is_the_sample(plane);
+
+    let gone = format!("{}/leaving", url("ServiceInstance", "team-b"));
+    plane.api.patch(&gone, json!({"metadata": {"finalizers": null}})).unwrap().ok().unwrap();
+    assert!(expect(0, restore(plane, &sample())).contains("has been restored here before"));
+    assert_eq!(plane.api.get(&gone).unwrap().code, 404);
+}
+
+#[test]
+fn a_restore_can_be_killed_anywhere() {
+    let Catalog { plane, pod: _pod } = &target();
+    let unfinished = || json!(state(plane)).to_string().contains("/restoring");
+    let kills = kill_at_every_stage(
+        plane,
+        4,
+        || restore(plane, &sample()),
+        || assert!(replicas(plane) == 0 || !unfinished()),
+    );
+    assert!(kills > 15, "{kills}");
+    assert_is_the_sample(plane);
+}
+
+#[test]
+fn the_preflight_reports_every_problem_and_writes_nothing() {
+    let Catalog { plane, pod: _pod } = &target();
+    let folder = Scratch::new().unwrap();
+    for path in fs::read_dir(sample()).unwrap().map(|entry| entry.unwrap().path()) {
+        let text = fs::read_to_string(&path).unwrap();
+        let text = match () {
+            () if text.contains("name: rejected") => {
+                text.replace("namespace: team-b", "namespace: absent")
+            }
+            () if text.contains("name: old-relay") => {
+                text.replace("asyncOpInProgress: false", "asyncOpInProgress: true")
+            }
+            () if text.contains("name: relay-refused") => {
+                text.replace("secretName: ", "secretName: BAD")
+            }
+            () => text.replace('\n', "\r\n"),
+        };
+        folder.write(path.file_name().unwrap().to_str().unwrap(), text).unwrap();
+    }
+    plane.api.post(&url("ServiceInstance", "team-b"), instance("resizing")).unwrap().ok().unwrap();
+    plane.api.patch("/api/v1/namespaces/team-b/secrets/scratch", json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "team-b", "uid": plane.api.get("/api/v1/namespaces/team-b").unwrap().json()["metadata"]["uid"], "controller": true}]}})).unwrap().ok().unwrap();
+
+    let (before, command) = (
+        state(plane),
+        format!("migration --action restore {NAMES} --storage-path {}", folder.path("").display()),
+    );
+    let said = expect(1, tool(plane, &command));
+    for problem in [
+        "namespace absent: it does not exist",
+        "ServiceInstance/team-a/old-relay: its status would be denied: status.asyncOpInProgress",
+        "ServiceBinding/team-a/relay-refused: the API server answered 403",
+        "ServiceInstance/team-b/resizing: conflict",
+        "ServiceInstance/team-a/orders-db: its owner, ConfigMap orders-app, has another UID",
+    ] {
+        assert!(said.contains(problem), "{problem}\n{said}");
+    }
+    let skips = [
+        "ServiceInstance/absent/rejected",
+        "ServiceInstance/team-a/old-relay",
+        "servicebinding/team-a/relay-refused",
+        "ServiceInstance/team-b/resizing",
+    ];
+    let command = format!("{command} --outside-owners drop --skip {}", skips.join(" --skip "));
+    assert!(expect(0, tool(plane, &format!("{command} --dry-run"))).contains("can go ahead"));
+    assert_eq!((state(plane), replicas(plane)), (before.clone(), json!(3)));
+
+    assert!(
+        expect(0, tool(plane, &command))
+            .contains("ServiceBinding/team-b/scratch: the Secret that it names is not its own")
+    );
+    let after = state(plane);
+    assert_eq!(after["ServiceInstance/team-a/orders-db"]["metadata"].get("ownerReferences"), None);
+    for untouched in ["ServiceInstance/team-b/resizing", "Secret/team-b/scratch"] {
+        assert_eq!(after[untouched], before[untouched]);
+    }
+}
+
+#[test]
+fn a_failure_leaves_the_controller_stopped_until_a_rerun_succeeds() {
+    let Catalog { plane, pod: _pod } = &target();
+    let proxy = crate::proxy::Proxy::start(plane, |_, url, pass| {
+        if url.ends_with("/resizing/status") {
+            crate::proxy::refusal(403, r#"{"message":"a policy"}"#)
+        } else {
+            pass()
+        }
+    });
+    let said = expect(1, proxy.route(restore(plane, &sample())));
+    assert!(
+        said.contains("ServiceInstance/team-b/resizing: its status")
+            && said.contains("stays stopped")
+            && replicas(plane) == 0,
+        "{said}"
+    );
+    expect(0, restore(plane, &sample()));
+    assert_is_the_sample(plane);
+}
+
+#[test]
+fn a_namespaces_administrator_cannot_restore() {
+    let plane = &shared().plane;
+    plane.namespace("forger").unwrap();
+    plane
+        .kubectl(
+            &[
+                "create",
+                "rolebinding",
+                "all",
+                "-n",
+                "forger",
+                "--clusterrole=cluster-admin",
+                "--user=mallory",
+            ],
+            "",
+        )
+        .unwrap();
+    let (mallory, instances) = (plane.api.as_user("mallory"), url("ServiceInstance", "forger"));
+    eventually("the role counts", || mallory.post(&instances, instance("own"))?.ok()).unwrap();
+    let mut forged = instance("forged");
+    json_patch::merge(
+        &mut forged,
+        &json!({"metadata": {"annotations": {"migration.servicecatalog.k8s.io/restore": ""}}, "spec": {"userInfo": {"username": "boss"}}}),
+    );
+    assert_eq!(
+        mallory.post(&instances, forged).unwrap().causes(),
+        [("metadata.annotations".into(), "FieldValueForbidden".into())]
+    );
+}
+
+#[test]
+fn a_damaged_backup_of_the_originals_is_refused_by_name() {
+    let (name, plane) = ("servicebinding-92b809dd-2868-437d-92ce-a4dc606ccda7", &shared().plane);
+    let whole = fs::read_to_string(format!("{}/{name}", sample())).unwrap();
+    let (folder, copy) = (Scratch::new().unwrap(), format!("{name}.bak"));
+    assert!(
+        expect(0, restore(plane, folder.path("").to_str().unwrap())).contains("nothing to restore")
+    );
+    folder.write(name, &whole).unwrap();
+    for text in
+        [&whole[..whole.len() - 30], "", "spec: [", &whole.replace("role: writer", "role: reader")]
+    {
+        folder.write(&copy, text).unwrap();
+        assert!(expect(1, restore(plane, folder.path("").to_str().unwrap())).contains(&copy));
+    }
+}
