@@ -14,6 +14,8 @@ use crate::{
 /// On a Deployment that we have stopped: how many replicas it had.
 const REPLICAS: &str = "migration.servicecatalog.k8s.io/replicas";
 
+const MANAGER: &str = "service-catalog-migration";
+
 /// The controller-manager's Deployment. With no name there is none, and nothing is done.
 #[derive(Clone, Default)]
 pub struct Controller {
@@ -110,10 +112,19 @@ impl Controller {
         let note = remember.map_or(Value::Null, |count| count.to_string().into());
         let patch =
             json!({"metadata": {"annotations": {REPLICAS: note}}, "spec": {"replicas": replicas}});
-        api.write::<IgnoredAny>(Write::MergePatch, &self.deployment_url(&self.name), &patch)
+        let url = with_query(&self.deployment_url(&self.name), &[("fieldManager", MANAGER)]);
+        let scaled: Deployment = api
+            .write(Write::MergePatch, &url, &patch)
             .await
-            .context("cannot scale the controller")
-            .map(drop)
+            .context("cannot scale the controller")?;
+        // As the field's manager we would be in conflict with Helm's next server-side apply.
+        let mut managers = scaled.metadata.managed_fields.iter().flatten();
+        if let Some(index) = managers.position(|entry| entry.manager.as_deref() == Some(MANAGER)) {
+            let path = format!("/metadata/managedFields/{index}");
+            let disown = json!([{"op": "test", "path": format!("{path}/manager"), "value": MANAGER}, {"op": "remove", "path": path}]);
+            drop(api.write::<IgnoredAny>(Write::JsonPatch, &url, &disown).await);
+        }
+        Ok(())
     }
 }
 

@@ -152,7 +152,7 @@ fn the_preflight_reports_every_problem_and_writes_nothing() {
             () if text.contains("name: rejected") => {
                 text.replace("namespace: team-b", "namespace: absent")
             }
-            () if text.contains("name: old-relay") => {
+            () if text.contains("\n  name: old-relay") => {
                 text.replace("asyncOpInProgress: false", "asyncOpInProgress: true")
             }
             () if text.contains("name: relay-refused") => {
