@@ -39,6 +39,9 @@ pub struct Migration {
     /// What to do about an object's owner that is not in the backup
     #[arg(long, value_name = "POLICY", default_value = "keep", help_heading = "Restore")]
     outside_owners: OutsideOwners,
+    /// Replicas to start the controller with, even if there is nothing to restore [default: those that it had]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(0..), help_heading = "Restore")]
+    controller_replicas: Option<i32>,
     /// Leave an object out, as Kind/namespace/name or Kind/name; may be repeated
     #[arg(long, value_name = "OBJECT", help_heading = "Restore")]
     skip: Vec<String>,
@@ -96,6 +99,7 @@ impl Migration {
                 let options = restore::Options {
                     folder,
                     controller,
+                    replicas: self.controller_replicas,
                     outside_owners: self.outside_owners,
                     skip: self.skip,
                     dry_run,

@@ -65,23 +65,25 @@ pub async fn run(
         return Ok(());
     };
 
-    let (controller, was_held) = (&cut_over.controller, cut_over.controller.is_held(api).await?);
-    let mut sealed = false;
+    let controller = &cut_over.controller;
+    let mut sealed =
+        controller.waits_for(api, finished.as_ref().map(|archive| &*archive.id)).await?;
     let frozen = async {
         blocker::deploy(api).await?;
         controller.stop(api).await?;
         tokio::time::sleep(SETTLING).await;
         let archive = snapshot(api, options, finished, tally).await?;
         sealed = true;
+        controller.hold_for(api, &archive.id).await?;
         detach_secrets(api, &archive, tally).await;
         anyhow::Ok(archive)
     };
     let archive = tokio::select! { archive = frozen => archive, () = interrupted => Err(anyhow::anyhow!("interrupted")) };
     blocker::undeploy(api).await?;
-    if sealed || was_held {
+    if sealed {
         tally.note("The controller stays stopped. A restore of this backup starts it, here or in the new catalog.");
     } else {
-        controller.start(api).await?;
+        controller.start(api, None).await?;
     }
     let archive = archive?;
     ensure!(

@@ -41,15 +41,23 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         return Ok(());
     }
     ensure!(abandoned.is_empty() || options.abandon_services, "nothing was changed: {refusal}");
+    if !options.controller.exists(api).await? {
+        tally.note("There was no controller to stop.");
+    }
     options.controller.stop(api).await?;
     if !options.abandon_services && !services(api).await?.is_empty() {
-        options.controller.start(api).await?;
+        options.controller.start(api, None).await?;
         anyhow::bail!("nothing was changed: {refusal}");
     }
     for name in &options.configurations {
         for collection in [MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS] {
             delete(api, &format!("{collection}/{name}")).await?;
         }
+    }
+    // Finalizers go before anything is deleted. A controller that runs after all would otherwise
+    // deprovision what is meant to stay.
+    for kind in [Kind::INSTANCE, Kind::BINDING] {
+        release_all(api, kind).await?;
     }
     // Instances first: they may need the webhook for conversion, and it turns unready once a CRD is gone.
     for kind in [Kind::INSTANCE]
@@ -80,28 +88,34 @@ async fn services(api: &Patient) -> anyhow::Result<Vec<String>> {
     Ok(lines)
 }
 
-/// The CRD is deleted first, which stops new objects from coming.
+async fn list(api: &Patient, kind: Kind) -> anyhow::Result<Vec<Id>> {
+    let mut ids = Vec::new();
+    optional(
+        api.list(&kind.url(""), |raw| {
+            ids.extend(Metadata::of(raw).map(|metadata| Id::of(kind, &metadata)))
+        })
+        .await,
+    )?;
+    Ok(ids)
+}
+
+/// Returns the objects that there were.
+async fn release_all(api: &Patient, kind: Kind) -> anyhow::Result<Vec<Id>> {
+    let ids = list(api, kind).await?;
+    let bar = bulk::progress(kind.plural(), Some(ids.len()));
+    for (id, released) in
+        bulk::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
+    {
+        released.with_context(|| id.to_string())?;
+    }
+    Ok(ids)
+}
+
 async fn remove(api: &Patient, kind: Kind, tally: &mut Tally) -> anyhow::Result<()> {
-    let list = async || {
-        let mut ids = Vec::new();
-        optional(
-            api.list(&kind.url(""), |raw| {
-                ids.extend(Metadata::of(raw).map(|metadata| Id::of(kind, &metadata)))
-            })
-            .await,
-        )?;
-        anyhow::Ok(ids)
-    };
-    let count = list().await?.len();
+    let count = list(api, kind).await?.len();
     delete(api, &crd_url(kind)).await?;
     let gone = async || {
-        let ids = list().await?;
-        let bar = bulk::progress(kind.plural(), Some(ids.len()));
-        for (id, released) in
-            bulk::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
-        {
-            released.with_context(|| id.to_string())?;
-        }
+        let ids = release_all(api, kind).await?;
         let held = ids.first().map_or("it is still there".into(), |id| {
             format!("{id} is still there; does it have another finalizer?")
         });

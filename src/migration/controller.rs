@@ -14,6 +14,9 @@ use crate::{
 /// On a Deployment that we have stopped: how many replicas it had.
 const REPLICAS: &str = "migration.servicecatalog.k8s.io/replicas";
 
+/// And the ID of the backup that must be restored before it may run again.
+const BACKUP: &str = "migration.servicecatalog.k8s.io/backup";
+
 const MANAGER: &str = "service-catalog-migration";
 
 /// The controller-manager's Deployment. With no name there is none, and nothing is done.
@@ -53,9 +56,32 @@ impl Controller {
         Ok(())
     }
 
-    /// Whether we have stopped it and not started it again.
-    pub async fn is_held(&self, api: &Patient) -> anyhow::Result<bool> {
-        Ok(self.find(api).await?.is_some_and(|deployment| remembered(&deployment).is_some()))
+    /// Whether it waits for this backup to be restored. Fails if it waits for another, which may
+    /// hold the only copy of the catalog.
+    pub async fn waits_for(&self, api: &Patient, backup: Option<&str>) -> anyhow::Result<bool> {
+        let Some(awaited) = self
+            .find(api)
+            .await?
+            .and_then(|deployment| deployment.metadata.annotations?.remove(BACKUP))
+        else {
+            return Ok(false);
+        };
+        ensure!(
+            backup == Some(&awaited),
+            "a migration is under way with the backup whose id is {awaited}, which is not in this folder. Use its folder \
+             (chart: migration.existingClaim) or, if it is lost, remove the annotation {BACKUP} from Deployment {}",
+            self.name
+        );
+        Ok(true)
+    }
+
+    /// Notes that it must not run until this backup is restored.
+    pub async fn hold_for(&self, api: &Patient, backup: &str) -> anyhow::Result<()> {
+        if self.name.is_empty() {
+            Ok(())
+        } else {
+            self.patch(api, json!({"metadata": {"annotations": {BACKUP: backup}}})).await
+        }
     }
 
     /// Scales it to zero, and waits until its pods are gone.
@@ -64,7 +90,8 @@ impl Controller {
         let spec = deployment.spec.clone().unwrap_or_default();
         let replicas =
             spec.replicas.filter(|&count| count > 0).or(remembered(&deployment)).unwrap_or(0);
-        self.scale(api, 0, Some(replicas)).await?;
+        // One write changes the count and notes the old one, so no kill can come between.
+        self.patch(api, json!({"metadata": {"annotations": {REPLICAS: replicas.to_string()}}, "spec": {"replicas": 0}})).await?;
         let selector = Selector::try_from(spec.selector)?.to_string();
         let pods = format!("/api/v1/namespaces/{}/pods", self.namespace);
         let pods = with_query(
@@ -93,25 +120,17 @@ impl Controller {
         Ok(())
     }
 
-    /// Gives it back the replicas that it had, if we stopped it. Returns how many.
-    pub async fn start(&self, api: &Patient) -> anyhow::Result<Option<i32>> {
-        let replicas = self.find(api).await?.as_ref().and_then(remembered);
-        if let Some(replicas) = replicas {
-            self.scale(api, replicas, None).await?;
+    /// Gives it these replicas or else, if we stopped it, those that it had. Returns how many.
+    pub async fn start(&self, api: &Patient, replicas: Option<i32>) -> anyhow::Result<Option<i32>> {
+        let replicas =
+            self.find(api).await?.and_then(|deployment| replicas.or(remembered(&deployment)));
+        if replicas.is_some() {
+            self.patch(api, json!({"metadata": {"annotations": {REPLICAS: null, BACKUP: null}}, "spec": {"replicas": replicas}})).await?;
         }
         Ok(replicas)
     }
 
-    /// One write changes the count and the note of it, so no kill can come between them.
-    async fn scale(
-        &self,
-        api: &Patient,
-        replicas: i32,
-        remember: Option<i32>,
-    ) -> anyhow::Result<()> {
-        let note = remember.map_or(Value::Null, |count| count.to_string().into());
-        let patch =
-            json!({"metadata": {"annotations": {REPLICAS: note}}, "spec": {"replicas": replicas}});
+    async fn patch(&self, api: &Patient, patch: Value) -> anyhow::Result<()> {
         let url = with_query(&self.deployment_url(&self.name), &[("fieldManager", MANAGER)]);
         let scaled: Deployment = api
             .write(Write::MergePatch, &url, &patch)

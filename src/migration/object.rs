@@ -29,6 +29,11 @@ pub struct Object {
 }
 
 impl Object {
+    /// Whether it has the catalog's finalizer.
+    pub fn has_finalizer(&self) -> bool {
+        self.metadata.finalizers.iter().any(|name| name == FINALIZER)
+    }
+
     /// What a broker knows the object by or, for a broker, where it is.
     pub fn identity(&self, kind: Kind) -> String {
         field(&self.spec, if kind.concept == Concept::Broker { "url" } else { "externalID" })
@@ -63,10 +68,9 @@ impl Id {
 
     /// Removes the catalog's finalizer and no other.
     pub async fn release(&self, api: &Patient) -> Result<(), Error> {
-        while let Some(Object { mut metadata, .. }) = api.get(&self.url()).await? {
-            if !metadata.finalizers.iter().any(|name| name == FINALIZER) {
-                break;
-            }
+        while let Some(Object { mut metadata, .. }) =
+            api.get(&self.url()).await?.filter(Object::has_finalizer)
+        {
             metadata.finalizers.retain(|name| name != FINALIZER);
             let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": metadata.finalizers}});
             match optional(api.write::<IgnoredAny>(Write::MergePatch, &self.url(), &patch).await) {

@@ -49,10 +49,7 @@ pub async fn attach(
     marked: bool,
 ) -> anyhow::Result<Outcome> {
     let old_uid = &binding.metadata.uid;
-    let was_bound = field::<Option<IgnoredAny>>(&binding.status, "externalProperties").is_some()
-        && !field::<Vec<serde_json::Value>>(&binding.status, "conditions")
-            .iter()
-            .any(|condition| condition["reason"] == "ErrorInjectingBindResult");
+    let was_bound = was_bound(binding);
     edit(api, binding, |secret| {
         let owners = &mut secret.owner_references;
         if let Some(own) = owners.iter_mut().find(|owner| [old_uid, new_uid].contains(&&*owner.uid))
@@ -77,6 +74,17 @@ pub async fn attach(
         ours && free
     })
     .await
+}
+
+/// Whether the binding had a Secret that is not in this cluster.
+pub async fn is_lost(api: &Patient, binding: &Object) -> anyhow::Result<bool> {
+    Ok(was_bound(binding) && edit(api, binding, |_| false).await? == Outcome::Absent)
+}
+
+fn was_bound(binding: &Object) -> bool {
+    let conditions: Vec<serde_json::Value> = field(&binding.status, "conditions");
+    field::<Option<IgnoredAny>>(&binding.status, "externalProperties").is_some()
+        && conditions.iter().all(|condition| condition["reason"] != "ErrorInjectingBindResult")
 }
 
 /// Writes the changes that `change` makes, if it says that the Secret is the binding's.

@@ -31,6 +31,8 @@ const FORMAT: u32 = 1;
 #[serde(rename_all = "camelCase")]
 struct Index {
     format: u32,
+    /// Tells this backup from any other, even one with the same content.
+    id: String,
     created: String,
     /// The bindings' Secrets were detached, and marked so.
     cut_over: bool,
@@ -50,6 +52,7 @@ fn file_name(kind: Kind) -> String {
 /// A backup that has been read through and found whole. The objects stay on disk.
 #[derive(Default)]
 pub struct Archive {
+    pub id: String,
     /// Each kind before those that depend on it.
     pub entries: Vec<Entry>,
     pub cut_over: bool,
@@ -176,7 +179,9 @@ impl Archive {
     }
 
     fn verify(folder: &Path, index: &Index) -> anyhow::Result<Self> {
-        let mut archive = Self { entries: Vec::new(), cut_over: index.cut_over };
+        ensure!(Name::DnsLabel.fits(&index.id), "{INDEX} has no valid id");
+        let mut archive =
+            Self { id: index.id.clone(), entries: Vec::new(), cut_over: index.cut_over };
         for kind in Kind::ALL {
             let path = folder.join(file_name(kind));
             let seal = index
@@ -209,13 +214,6 @@ impl Archive {
             "it does not match its checksum in {INDEX}"
         );
         Ok(())
-    }
-
-    /// A name for this backup's content.
-    pub fn digest(&self) -> String {
-        let mut fingerprints: Vec<_> = self.entries.iter().map(|entry| entry.fingerprint).collect();
-        fingerprints.sort_unstable();
-        hex(&Sha256::digest(fingerprints.concat())[..8])
     }
 
     /// The entries by their old UID.

@@ -7,12 +7,14 @@ use std::{
 };
 
 use anyhow::{Context, bail, ensure};
+use sha2::{Digest, Sha256};
 
 use super::{Archive, Entry, Place, parse};
 use crate::{
     api::{Concept, Kind},
     files,
     migration::object::Object,
+    syntax::hex,
 };
 
 /// The files that are named after a kind, in the order of the kinds.
@@ -50,6 +52,8 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
             ),
         }
     }
+    let fingerprints: Vec<_> = archive.entries.iter().map(|entry| entry.fingerprint).collect();
+    archive.id = hex(&Sha256::digest(fingerprints.concat())[..8]);
     Ok(Some(archive).filter(|archive| !archive.entries.is_empty()))
 }
 

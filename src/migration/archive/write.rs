@@ -80,8 +80,13 @@ impl Writer {
         accept: impl AsyncFnOnce(&Archive) -> anyhow::Result<()>,
     ) -> anyhow::Result<Archive> {
         let created = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339)?;
-        let index =
-            Index { format: FORMAT, created, cut_over, files: std::mem::take(&mut self.files) };
+        let index = Index {
+            format: FORMAT,
+            id: hex(&rand::random::<[u8; 8]>()),
+            created,
+            cut_over,
+            files: std::mem::take(&mut self.files),
+        };
         let archive = Archive::verify(&self.folder, &index)?;
         accept(&archive).await?;
         let draft = format!("{INDEX}.new");

@@ -35,6 +35,8 @@ const UNFINISHED: &str = "migration.servicecatalog.k8s.io/restoring";
 pub struct Options {
     pub folder: PathBuf,
     pub controller: Controller,
+    /// How many replicas to start it with, in place of those that it had.
+    pub replicas: Option<i32>,
     pub outside_owners: OutsideOwners,
     /// Objects to leave out, as `Kind/namespace/name`.
     pub skip: Vec<String>,
@@ -44,19 +46,23 @@ pub struct Options {
 /// Restores what the cluster lacks. It changes no object that it did not create.
 pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow::Result<()> {
     let controller = &options.controller;
-    let Some(mut archive) = Archive::open(&options.folder)? else {
-        let folder = options.folder.display();
-        ensure!(
-            !controller.is_held(api).await?,
-            "a migration is under way, but its backup is not in {folder}"
-        );
-        tally.note(format!("There is no backup in {folder}, and so nothing to restore."));
-        return Ok(());
+    let archive = Archive::open(&options.folder)?;
+    // It may have been scaled up since, by Helm or by hand, and must not meet unfinished objects.
+    let held = controller.waits_for(api, archive.as_ref().map(|archive| &*archive.id)).await?;
+    if held && !options.dry_run {
+        controller.stop(api).await?;
+    }
+    let Some(mut archive) = archive else {
+        tally.note(format!(
+            "There is no backup in {}, and so nothing to restore.",
+            options.folder.display()
+        ));
+        return if options.replicas.is_some() { start(api, options, tally).await } else { Ok(()) };
     };
     let receipt = Receipt::new(api, &controller.namespace, &archive).await?;
     if receipt.exists(api).await? {
         tally.note(format!("This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.", controller.namespace, receipt.name));
-        return if options.dry_run { Ok(()) } else { start(api, controller, tally).await };
+        return start(api, options, tally).await;
     }
     skip(&mut archive, &options.skip, tally)?;
 
@@ -71,12 +77,13 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         return Ok(());
     }
     controller.stop(api).await?;
+    controller.hold_for(api, &archive.id).await?;
     if let Err(error) = apply(api, &archive, plan, controller, tally).await {
         tally.note("The controller stays stopped, since it would provision unfinished instances again. Mend the cause and run this again; it goes on where it stopped.");
         return Err(error);
     }
     receipt.write(api).await?;
-    start(api, controller, tally).await
+    start(api, options, tally).await
 }
 
 fn skip(archive: &mut Archive, names: &[String], tally: &mut Tally) -> anyhow::Result<()> {
@@ -93,8 +100,11 @@ fn skip(archive: &mut Archive, names: &[String], tally: &mut Tally) -> anyhow::R
     Ok(())
 }
 
-async fn start(api: &Patient, controller: &Controller, tally: &mut Tally) -> anyhow::Result<()> {
-    match controller.start(api).await? {
+async fn start(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow::Result<()> {
+    if options.dry_run {
+        return Ok(());
+    }
+    match options.controller.start(api, options.replicas).await? {
         Some(0) => tally.note("The controller had no replicas before, and has none now. Scale it up when you are ready."),
         Some(replicas) => tally.note(format!("The controller is started again, with replicas: {replicas}.")),
         None => {}
@@ -196,7 +206,7 @@ struct Receipt {
 
 impl Receipt {
     async fn new(api: &Patient, namespace: &str, archive: &Archive) -> anyhow::Result<Self> {
-        let name = format!("service-catalog-restore-{}", archive.digest());
+        let name = format!("service-catalog-restore-{}", archive.id);
         let crd: Option<Any> = api.get(&format!("{CRDS}/{}", Kind::INSTANCE.crd_name())).await?;
         Ok(Self {
             url: format!("/api/v1/namespaces/{namespace}/configmaps/{name}"),

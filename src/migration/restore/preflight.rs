@@ -11,10 +11,7 @@ use crate::{
         self,
         routes::{Phase, Route},
     },
-    api::{
-        API_VERSION, FINALIZER, GROUP, Kind, RESTORE_GROUP, Scope, VERSION, kind::Tier,
-        wire::OrEmpty,
-    },
+    api::{API_VERSION, GROUP, Kind, RESTORE_GROUP, Scope, VERSION, kind::Tier, wire::OrEmpty},
     bulk::{self, Patient, Tally},
     catalog::Catalog,
     client::{Any, Write},
@@ -23,6 +20,7 @@ use crate::{
         archive::{Archive, Entry},
         blocker,
         object::{self, Id, Object},
+        secrets,
     },
     rules::{Entropy, Settings, facts::Facts, labels},
 };
@@ -54,7 +52,7 @@ pub async fn survey(api: &Patient) -> anyhow::Result<HashMap<Id, Live>> {
                 object.metadata.annotations.remove(UNFINISHED),
                 object.metadata.deletion_timestamp.is_some(),
             );
-            let has_finalizer = object.metadata.finalizers.iter().any(|name| name == FINALIZER);
+            let has_finalizer = object.has_finalizer();
             live.insert(
                 id,
                 Live {
@@ -100,6 +98,21 @@ pub async fn run<'a>(
     let absent = check_namespaces(api, &plan.pending, tally).await?;
     check_permissions(api, archive, &plan.pending, options, tally).await?;
     resolve_outside_owners(api, archive, &mut plan, options, tally).await;
+    let bindings: Vec<_> = plan
+        .pending
+        .iter()
+        .copied()
+        .filter(|entry| entry.id.kind == Kind::BINDING && !entry.deleting)
+        .collect();
+    for (entry, lost) in phase("Finding Secrets", &bindings, tally, async |entry| {
+        secrets::is_lost(api, &entry.load()?).await
+    })
+    .await
+    {
+        if lost {
+            tally.note(format!("{}: its Secret is not here, and the controller will not write it again. Copy it without its owner, or create the binding anew.", entry.id));
+        }
+    }
     let new: Vec<_> = plan
         .pending
         .iter()

@@ -38,8 +38,9 @@ impl Steps<'_> {
             )
             .await
         {
-            Err(error) if error.is(StatusCode::CONFLICT) => self.unfinished(entry).await?,
-            created => created?,
+            Ok(created) => created,
+            // Admission comes before the check for a name that is taken, so a rerun can get any refusal.
+            Err(error) => self.find(entry).await?.ok_or(error)?,
         };
         let spec = translate::refs(kind, &saved);
         if !spec.is_empty() {
@@ -59,7 +60,7 @@ impl Steps<'_> {
 
     /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.
     pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
-        let live = self.unfinished(entry).await?;
+        let (saved, live) = (entry.load()?, self.unfinished(entry).await?);
         // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they are.
         self.api
             .write::<IgnoredAny>(
@@ -68,22 +69,50 @@ impl Steps<'_> {
                 &json!({"preconditions": {"uid": live.metadata.uid}}),
             )
             .await?;
-        self.write_status(entry, &entry.load()?, self.unfinished(entry).await?).await
+        let written =
+            async { self.write_status(entry, &saved, self.unfinished(entry).await?).await };
+        self.unless_finally_deleted(entry, &saved, written.await).await
     }
 
-    /// Verifies the object, then gives it its owners and finalizers and takes our marks off it.
+    /// Verifies the object, then gives it its owners and takes our marks off it.
     pub async fn finish(&self, entry: &Entry, uids: &Uids) -> anyhow::Result<()> {
-        let (saved, live) = (entry.load()?, self.unfinished(entry).await?);
-        let differences = translate::differences(entry.id.kind, &saved, &live);
+        let saved = entry.load()?;
+        self.unless_finally_deleted(
+            entry,
+            &saved,
+            self.verify_and_unmark(entry, &saved, uids).await,
+        )
+        .await
+    }
+
+    /// A deletion that waited only for someone else's finalizer may end at any moment.
+    async fn unless_finally_deleted(
+        &self,
+        entry: &Entry,
+        saved: &Object,
+        result: anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let may_go = result.is_err() && entry.deleting && !saved.has_finalizer();
+        if may_go && self.find(entry).await?.is_none() { Ok(()) } else { result }
+    }
+
+    async fn verify_and_unmark(
+        &self,
+        entry: &Entry,
+        saved: &Object,
+        uids: &Uids,
+    ) -> anyhow::Result<()> {
+        let live = self.unfinished(entry).await?;
+        let differences = translate::differences(entry.id.kind, saved, &live);
         ensure!(differences.is_empty(), "it differs from the backup in {}", differences.join(", "));
+        if live.has_finalizer() && !saved.has_finalizer() {
+            entry.id.release(self.api).await?;
+        }
         let mut owners = entry.owners.clone();
         owners.retain_mut(|owner| {
             uids.get(&owner.uid).cloned().flatten().map(|uid| owner.uid = uid).is_some()
         });
-        let patch = json!({"metadata": {
-            "uid": live.metadata.uid, "annotations": {UNFINISHED: null},
-            "ownerReferences": owners, "finalizers": saved.metadata.finalizers,
-        }});
+        let patch = json!({"metadata": {"uid": live.metadata.uid, "annotations": {UNFINISHED: null}, "ownerReferences": owners}});
         let done: Object = self.api.write(Write::MergePatch, &entry.id.url(), &patch).await?;
         ensure!(
             done.metadata.generation == live.metadata.generation,
@@ -117,14 +146,15 @@ impl Steps<'_> {
         }
     }
 
-    /// The live object, which must be one that we created and have not finished.
     async fn unfinished(&self, entry: &Entry) -> anyhow::Result<Object> {
-        let live: Object =
-            self.api.get(&entry.id.url()).await?.context("it has been deleted meanwhile")?;
-        ensure!(
-            live.metadata.annotations.get(UNFINISHED) == Some(&entry.uid),
-            "someone else has created it meanwhile"
-        );
+        self.find(entry).await?.context("it has been deleted meanwhile")
+    }
+
+    /// The live object, which must be one that we created and have not finished.
+    async fn find(&self, entry: &Entry) -> anyhow::Result<Option<Object>> {
+        let live: Option<Object> = self.api.get(&entry.id.url()).await?;
+        let ours = |live: &Object| live.metadata.annotations.get(UNFINISHED) == Some(&entry.uid);
+        ensure!(live.as_ref().is_none_or(ours), "someone else has created it meanwhile");
         Ok(live)
     }
 }

@@ -166,6 +166,8 @@ fn a_cut_over_can_be_killed_anywhere_and_loses_no_secret() {
         expect(1, restore(plane, scratch.path("").to_str().unwrap()))
             .contains("a migration is under way")
     );
+    let second_try = backup(plane, &format!("{folder}-2"), &format!("--cut-over {NAMES}"));
+    assert!(expect(1, second_try).contains("a migration is under way"));
     plane.api.patch(&relay, json!({"metadata": {"finalizers": null}})).unwrap().ok().unwrap();
     expect(0, restore(plane, &folder));
     let_the_collector_run(plane);
@@ -218,17 +220,23 @@ fn a_cut_over_waits_for_the_pods_and_can_be_undone() {
     );
 
     plane.api.delete("/api/v1/namespaces/catalog/pods/slow").unwrap().ok().unwrap();
-    expect(
-        0,
-        backup(plane, &folder, &format!("--apiserver-deployment catalog-catalog-webhook {NAMES}")),
-    );
-    assert_eq!(
-        state(plane)["Secret/team-a/orders-db-credentials"]["metadata"]["ownerReferences"]
-            .as_array()
-            .unwrap()
-            .len(),
-        1
-    );
-    expect(0, restore(plane, &folder));
-    assert_eq!((state(plane), replicas(plane)), (before, json!(3)));
+    for folder in [folder.clone(), format!("{folder}-2")] {
+        expect(
+            0,
+            backup(
+                plane,
+                &folder,
+                &format!("--apiserver-deployment catalog-catalog-webhook {NAMES}"),
+            ),
+        );
+        assert_eq!(
+            state(plane)["Secret/team-a/orders-db-credentials"]["metadata"]["ownerReferences"]
+                .as_array()
+                .unwrap()
+                .len(),
+            1
+        );
+        expect(0, restore(plane, &folder));
+        assert_eq!((state(plane), replicas(plane)), (before.clone(), json!(3)));
+    }
 }

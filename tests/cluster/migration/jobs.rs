@@ -7,7 +7,10 @@ use service_catalog::client::CRDS;
 use xtask::harness::{Catalog, ControlPlane, output, tools};
 
 use super::{NAMES, let_the_collector_run, replicas, source, state};
-use crate::fixture::{binary, expect, tool, url};
+use crate::{
+    fixture::{binary, expect, tool, url},
+    proxy::{Proxy, refusal},
+};
 
 /// Plays the Job controller and the kubelet while Helm runs. Returns what the Jobs said.
 fn with_jobs(
@@ -25,6 +28,8 @@ fn with_jobs(
                 .filter(|job| job["status"]["startTime"].is_null())
             {
                 let pod = &job["spec"]["template"]["spec"];
+                let restores = job["metadata"]["name"] == "catalog-catalog-restore";
+                assert!(!restores || replicas(plane) == 0, "Helm has started the controller");
                 let claim = pod["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str();
                 claim.inspect(|claim| {
                     drop(
@@ -134,6 +139,26 @@ fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
     );
     assert!(expect(1, tool(plane, &cleaner)).contains("pass --abandon-services"));
     assert_eq!((state(plane), replicas(plane)), (before, json!(3)));
+
+    let watched = plane.api.clone();
+    let proxy = Proxy::start(plane, move |method, path, pass| {
+        if method != "DELETE" || !path.starts_with(CRDS) {
+            return pass();
+        }
+        let held = ["ServiceInstance", "ServiceBinding"].iter().any(|kind| {
+            watched
+                .get(&url(kind, ""))
+                .unwrap()
+                .text
+                .contains(r#""kubernetes-incubator/service-catalog""#)
+        });
+        refusal(
+            403,
+            if held { r#"{"message":"too early"}"# } else { r#"{"message":"not this time"}"# },
+        )
+    });
+    let said = expect(1, proxy.route(tool(plane, &format!("{cleaner} --abandon-services"))));
+    assert!(said.contains("not this time") && !said.contains("too early"), "{said}");
 
     plane
         .install(&tools::HELM, json!({"cleanup": {"enabled": true, "abandonServices": true}}))

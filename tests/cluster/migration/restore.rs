@@ -268,3 +268,47 @@ fn a_damaged_backup_of_the_originals_is_refused_by_name() {
         assert!(expect(1, restore(plane, folder.path("").to_str().unwrap())).contains(&copy));
     }
 }
+
+#[test]
+fn deletions_that_wait_for_bindings_or_for_others_survive_any_kill() {
+    let (Catalog { plane, pod: _pod }, folder) = (&target(), Scratch::new().unwrap());
+    let deleting = |finalizers: &str| {
+        format!(
+            "  deletionTimestamp: \"2024-03-01T10:00:00Z\"\n  finalizers: [{finalizers}]\nspec:"
+        )
+    };
+    for (name, finalizers) in [
+        (
+            "serviceinstance-9dca1634-d383-448f-85bf-81590c8376f5",
+            Some("foregroundDeletion, kubernetes-incubator/service-catalog"),
+        ),
+        ("servicebinding-92b809dd-2868-437d-92ce-a4dc606ccda7", None),
+        ("servicebinding-98036d20-b0eb-400f-ac5b-d1134ef3d4a9", Some("orphan")),
+        ("servicebinding-a46db424-b060-40ae-9230-d88ae1b6ac31", None),
+    ] {
+        let text = fs::read_to_string(format!("{}/{name}", sample())).unwrap();
+        folder
+            .write(
+                name,
+                finalizers.map_or(text.clone(), |finalizers| {
+                    text.replace("spec:", &deleting(finalizers))
+                }),
+            )
+            .unwrap();
+    }
+    plane.api.delete("/api/v1/namespaces/team-b/secrets/scratch").unwrap().ok().unwrap();
+    let command = || restore(plane, folder.path("").to_str().unwrap());
+    let mut dry_run = command();
+    dry_run.arg("--dry-run");
+    assert!(expect(0, dry_run).contains("ServiceBinding/team-b/scratch: its Secret is not here"));
+
+    let_the_collector_run(plane);
+    kill_at_every_stage(plane, 1, command, || {});
+    let state = state(plane);
+    assert_eq!(call_due(&state["ServiceInstance/team-a/orders-db"]), "delete");
+    assert_eq!(
+        state["ServiceBinding/team-a/orders-db-login"]["status"]["unbindStatus"],
+        "Required"
+    );
+    assert!(!json!(state).to_string().contains("/restoring") && replicas(plane) == 3);
+}

@@ -5,7 +5,9 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "catalog.metadata" (list . "controller-manager" $name) | nindent 2 }}
 spec:
-  {{- include "catalog.rollout" $controller | nindent 2 }}
+  {{- /* In a migration only the restore may start it, once every object is verified. */}}
+  {{- $held := and .Values.migration.enabled .Release.IsUpgrade }}
+  {{- include "catalog.rollout" (ternary (set (deepCopy $controller) "replicas" 0) $controller $held) | nindent 2 }}
   selector:
     matchLabels:
       app: {{ $name }}

@@ -35,13 +35,16 @@
 
 {{- $migration := .Values.migration }}
 {{- if $migration.enabled }}
+{{- if not .Values.controllerManager.enabled }}
+{{- fail "migration.enabled needs controllerManager.enabled, since the Jobs must stop and start the controller" }}
+{{- end }}
 {{- $fullname := include "catalog.fullname" . }}
 {{- /* Helm replaces a hook that exists, so a claim with a fixed name would lose the backup on a second try. */}}
 {{- $claim := $migration.existingClaim | default (printf "%s-migration-%d" $fullname .Release.Revision) }}
 {{- $job := dict "root" . "component" "migration" "claim" $claim }}
 {{- $flags := append (include "catalog.controllerFlags" . | fromYamlArray) "--storage-path=/data" }}
 {{- $backup := concat (list "migration" "--action=backup" (printf "--apiserver-deployment=%s-apiserver" $fullname)) $flags (ternary (list "--delete-source") list $migration.deleteSource) }}
-{{- $restore := concat (list "migration" "--action=restore") $flags ($migration.restoreArgs | default list) }}
+{{- $restore := concat (list "migration" "--action=restore" (printf "--controller-replicas=%d" (int .Values.controllerManager.replicas))) $flags ($migration.restoreArgs | default list) }}
 {{ include "catalog.jobAccount" (merge (dict "hook" "pre-upgrade,post-upgrade" "rules" (include "catalog.migration.rules" .)) $job) }}
 {{- if not $migration.existingClaim }}
 ---
