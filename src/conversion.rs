@@ -15,7 +15,7 @@ use serde_json::{
 
 use crate::{
     api::{
-        API_VERSION, Kind, Scope,
+        API_VERSION, CONVERSION_ANNOTATION as ANNOTATION, Kind, MAX_ANNOTATIONS, Scope,
         instance::SLOTS,
         kind::{Style, Tier},
         schema, v2alpha1,
@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const ANNOTATION: &str = "conversion.servicecatalog.k8s.io/original";
 const RESOLVED: &str = "resolved";
 
 /// A version of ServiceInstance.
@@ -87,9 +86,16 @@ pub fn convert(object: &RawValue, to: Version) -> Option<Box<RawValue>> {
         );
         let converted = carried.map_or_else(|| respell(&fields, to), |original| original.fields);
         if !agree(&respell(&converted, from), &fields) {
-            annotations
-                .insert(ANNOTATION.into(), raw(&raw(&Original { version: from, fields }).get()));
-            annotate = true;
+            let original = raw(&Original { version: from, fields });
+            let used: usize = annotations
+                .keys()
+                .map(|key| key.len() + text(&annotations, key).unwrap_or_default().len())
+                .sum();
+            // Past the limit the API server would refuse the object, and every list that has it.
+            if used + ANNOTATION.len() + original.get().len() <= MAX_ANNOTATIONS {
+                annotations.insert(ANNOTATION.into(), raw(&original.get()));
+                annotate = true;
+            }
         }
         spec.extend(converted);
         members.insert("spec".into(), raw(&spec));

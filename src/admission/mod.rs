@@ -77,6 +77,7 @@ fn run<'a, S: Rules<'a>>(
     let own_namespace = new.as_ref().map(|new| new.metadata.namespace.clone()).unwrap_or_default();
     let request = rules::Request {
         kind: route.kind,
+        converted: route.kind == Kind::INSTANCE && asked.request_kind.version == "v2alpha1",
         namespace: if asked.namespace.is_empty() { &own_namespace } else { &asked.namespace },
         user: &asked.user_info,
         settings,
@@ -105,7 +106,7 @@ fn run<'a, S: Rules<'a>>(
         }
         (_, Phase::Status, _, None) => {}
     }
-    if route.kind == Kind::INSTANCE && asked.request_kind.version == "v2alpha1" {
+    if request.converted {
         findings.rename(conversion::path_in_v2alpha1);
     }
     Verdict { header, outcome: Outcome::Judged { findings, patch } }

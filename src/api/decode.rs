@@ -25,6 +25,8 @@ use crate::syntax::{
 /// The most faults that are told apart in one section of an object. Beyond it they are one fault.
 const MAX_FAULTS: usize = 100;
 
+const MAX_KEY: usize = 512;
+
 /// A value of the wrong type.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -116,7 +118,8 @@ fn descend<'s>(
     let (known, others) = (schema["properties"].as_object(), schema.get("additionalProperties"));
     for (key, member) in node.members().take_while(|_| known.is_some() || others.is_some()) {
         let member_schema = known.and_then(|known| known.get(&*key)).or(others);
-        path.0.push(Step::Key(key.into_owned()));
+        // Every fault below holds a copy of the path.
+        path.0.push(Step::Key(key[..key.floor_char_boundary(MAX_KEY)].to_owned()));
         match (member_schema, known) {
             (Some(member_schema), _) => descend(member, member_schema, path, report),
             (None, Some(known)) => report(path, Misfit::Unknown { known }),

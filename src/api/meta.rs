@@ -13,7 +13,7 @@ use serde::{
 };
 
 use super::{
-    GROUP, RESTORE_ANNOTATION,
+    CONVERSION_ANNOTATION, GROUP, RESTORE_ANNOTATION,
     decode::Fault,
     wire::{Free, Int, List, Object, Text},
 };
@@ -110,7 +110,10 @@ impl<'de: 'a, 'a> Deserialize<'de> for Ours<'a> {
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut ours = Vec::new();
                 while let Some((key, value)) = map.next_entry::<Text, Free>()? {
-                    if key.starts_with(GROUP) || key == RESTORE_ANNOTATION {
+                    if key.starts_with(GROUP)
+                        || key == RESTORE_ANNOTATION
+                        || key == CONVERSION_ANNOTATION
+                    {
                         ours.push((key, value));
                     }
                 }

@@ -33,3 +33,7 @@ pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
 /// The group of `restores`, the resource that RBAC must let a restorer create.
 pub const RESTORE_GROUP: &str = "migration.servicecatalog.k8s.io";
+/// Carries what one version of an instance cannot express.
+pub const CONVERSION_ANNOTATION: &str = "conversion.servicecatalog.k8s.io/original";
+/// Kubernetes' limit on the keys and values of an object's annotations, in bytes.
+pub const MAX_ANNOTATIONS: usize = 256 << 10;

@@ -14,7 +14,7 @@ use super::{
 pub type Offering<'a> = Resource<'a, OfferingSpec<'a>, OfferingStatus>;
 
 /// An entry of a broker's catalog. The controller copies it from the broker.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OfferingSpec<'a> {
     /// The name that the broker gives it, and that people select it by. 1 to 63 bytes.

@@ -7,7 +7,7 @@ use serde_json::{Value, json, value::RawValue};
 use super::{Problem, Severity};
 use crate::{
     api::{
-        Kind,
+        Kind, MAX_ANNOTATIONS,
         decode::{self, Misfit},
         schema,
         v2alpha1::{SCOPED, SCOPES},
@@ -19,8 +19,6 @@ use crate::{
         path::{Path, Quoted, Step},
     },
 };
-
-const MAX_ANNOTATIONS: usize = 256 << 10;
 
 /// The schema of a whole manifest.
 pub fn schema(kind: Kind, version: Version) -> &'static Value {

@@ -16,6 +16,8 @@ use crate::syntax::{
 
 /// The most questions that one check puts to the graph, each of which may search all of it.
 const SEARCHES: usize = 200;
+/// The most unknown keys that get a suggestion.
+const HINTS: usize = 5;
 
 /// One way in which parameters break their schema.
 #[derive(Debug, PartialEq)]
@@ -32,6 +34,7 @@ pub struct Explainer<'e> {
     pub parameters: &'e Value,
     pub supplied: &'e dyn Fn(&Path) -> bool,
     pub searches: Cell<usize>,
+    pub hints: Cell<usize>,
 }
 
 impl Explainer<'_> {
@@ -96,8 +99,8 @@ impl Explainer<'_> {
     }
 
     fn unknown(&self, parent: &Path, key: &str) -> Violation {
-        let hint = if self.may_search() {
-            did_you_mean(key, self.graph.keys_at(&parent.0).take(500))
+        let hint = if self.hints.replace(self.hints.get() + 1) < HINTS {
+            did_you_mean(key, self.graph.keys_at(&parent.0))
         } else {
             String::new()
         };

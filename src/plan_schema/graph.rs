@@ -43,7 +43,7 @@ impl Graph {
     /// Whether checking this value is sure to be quick. It goes wherever the validator could,
     /// and gives up when the fuel is spent.
     pub fn is_affordable(&self, value: json::Node<'_>) -> bool {
-        self.spend(0, value, Place { depth: 0, branches: 0 }, &mut { FUEL }).is_some()
+        self.spend(0, value, Place::default(), &mut { FUEL }).is_some()
     }
 
     fn spend(
@@ -58,7 +58,13 @@ impl Graph {
             if value.kind() == Type::String { node.text_cost * length.div_ceil(64) } else { 0 };
         // The error of a failed branch holds a copy of the value, and is found again at each level.
         let whole = if node.compares || place.branches > 0 { length / 8 } else { 0 };
-        let cost = (1 + node.size / 8 + node.properties.len() / 8 + length / 512 + text + whole)
+        let cost = (1
+            + node.size / 8 * (1 + place.path / 64)
+            + node.properties.len() / 8
+            + place.path / 16
+            + length / 512
+            + text
+            + whole)
             * (1 + 2 * place.branches);
         *fuel = fuel.checked_sub(cost).filter(|_| place.depth < MAX_DEPTH)?;
 
@@ -70,9 +76,13 @@ impl Graph {
         all(&node.branches, value, Place { branches: place.branches + 1, ..inner }, fuel)?;
         let mut inside = value.items();
         while let Some(mut item) = inside.next() {
+            let mut inner = Place { path: place.path + 4, ..inner };
             if value.kind() == Type::Object {
                 let key = std::mem::replace(&mut item, inside.next()?);
-                *fuel = fuel.checked_sub(1 + node.key_cost * key.json().len().div_ceil(64))?;
+                inner.path += key.json().len();
+                *fuel = fuel.checked_sub(
+                    1 + inner.path / 16 + node.key_cost * key.json().len().div_ceil(64),
+                )?;
                 all(&node.keys, key, inner, fuel)?;
                 let named = key.text().and_then(|key| node.properties.get(&*key));
                 all(named.map_or(&node.unnamed, std::slice::from_ref), item, inner, fuel)?;
@@ -81,6 +91,11 @@ impl Graph {
             all(&node.children, item, inner, fuel)?;
         }
         Some(())
+    }
+
+    /// Whether one top-level parameter can decide what applies to another.
+    pub fn is_conditional(&self) -> bool {
+        self.at(&[]).any(|node| !node.branches.is_empty())
     }
 
     /// Whether the schema gives a default for the value at a path.
@@ -128,8 +143,10 @@ impl Graph {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Place {
+    /// The bytes of the value's path, which every error holds a copy of.
+    path: usize,
     depth: usize,
     /// How many branches lead here.
     branches: usize,

@@ -10,19 +10,31 @@ mod graph;
 mod patterns;
 mod rewrite;
 
-use std::thread;
+use std::{
+    collections::{BTreeMap, HashSet},
+    thread,
+};
 
 use jsonschema::{Draft, Validator};
-use serde_json::{Value, value::RawValue};
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 pub use self::{cache::Cache, explain::Violation};
 use self::{graph::Graph, patterns::Patterns};
-use crate::syntax::{json::Tree, path::Path};
+use crate::syntax::{
+    json::Tree,
+    path::{Path, Step},
+};
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const MAX_PARAMETER_BYTES: usize = 256 << 10;
 const MAX_PARAMETER_VALUES: usize = 20_000;
 const MAX_PARAMETER_DEPTH: usize = 64;
+/// What is still checked of parameters that are past those limits, or cost too much.
+const SMALL_PARAMETER_BYTES: usize = 128;
+const MAX_SMALL_PARAMETERS: usize = 100;
 /// The validator's compiler recurses through references. Pages that it does not touch cost nothing.
 const COMPILER_STACK: usize = 64 << 20;
 
@@ -37,8 +49,13 @@ pub enum Unchecked {
     SchemaSize,
     #[error("the plan's schema loops, or would take too long on them")]
     Cost,
-    #[error("they are too large or nest too deep")]
-    ParameterSize,
+}
+
+/// The result of a check.
+pub struct Checked {
+    pub violations: Vec<Violation>,
+    /// Else only the small parameters were checked.
+    pub whole: bool,
 }
 
 /// A plan's schema, ready to use, or the reason why it cannot be.
@@ -75,31 +92,74 @@ impl Schema {
         &self,
         parameters: Option<&RawValue>,
         supplied: &dyn Fn(&Path) -> bool,
-    ) -> Result<Vec<Violation>, Unchecked> {
-        let Compiled { validator, graph, .. } = self.0.as_ref().map_err(|&defect| defect)?;
+    ) -> Result<Checked, Unchecked> {
+        let compiled = self.0.as_ref().map_err(|&defect| defect)?;
         let parameters = parameters
             .map_or_else(|| serde_json::from_str("{}"), Ok)
             .map_err(|_| Unchecked::Invalid)?;
-        let tree = (parameters.get().len() <= MAX_PARAMETER_BYTES).then(|| Tree::new(parameters));
-        let tree = tree.filter(|tree| {
-            tree.depth() <= MAX_PARAMETER_DEPTH && tree.size() <= MAX_PARAMETER_VALUES
-        });
-        if !graph.is_affordable(tree.as_ref().ok_or(Unchecked::ParameterSize)?.root()) {
-            return Err(Unchecked::Cost);
+        if let Some(violations) = compiled.check(parameters, supplied) {
+            return Ok(Checked { violations, whole: true });
         }
-        let value: Value =
-            serde_json::from_str(parameters.get()).map_err(|_| Unchecked::ParameterSize)?;
-        if validator.is_valid(&value) {
-            return Ok(Vec::new());
+        // One bulky parameter must not switch the check off for the others.
+        let named: HashSet<_> = compiled.graph.keys_at(&[]).collect();
+        let (mut small, mut left_out) = (BTreeMap::new(), HashSet::new());
+        for (key, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(parameters.get())
+            .unwrap_or_default()
+        {
+            let room = small.len() < MAX_SMALL_PARAMETERS || named.contains(&*key);
+            if room && key.len() + value.get().len() <= SMALL_PARAMETER_BYTES {
+                small.insert(key, value);
+            } else {
+                left_out.insert(key);
+            }
         }
-        let explainer =
-            explain::Explainer { graph, parameters: &value, supplied, searches: 0.into() };
-        Ok(validator.iter_errors(&value).flat_map(|error| explainer.violations(&error)).collect())
+        let supplied = |path: &Path| {
+            matches!(path.0.first(), Some(Step::Key(key)) if left_out.contains(key))
+                || supplied(path)
+        };
+        let small = to_raw_value(&small).map_err(|_| Unchecked::Cost)?;
+        let mut violations = compiled.check(&small, &supplied).ok_or(Unchecked::Cost)?;
+        // What is said of the whole, or depends on what was left out, may be wrong.
+        let conditional = compiled.graph.is_conditional();
+        violations.retain(|violation| !conditional && !violation.path.0.is_empty());
+        Ok(Checked { violations, whole: false })
     }
 
     /// Roughly the most memory that this holds, in bytes.
     fn weight(&self) -> usize {
         self.0.as_ref().map_or(0, |compiled| compiled.weight) + 256
+    }
+}
+
+impl Compiled {
+    /// `None` if that would cost too much.
+    fn check(
+        &self,
+        parameters: &RawValue,
+        supplied: &dyn Fn(&Path) -> bool,
+    ) -> Option<Vec<Violation>> {
+        let tree =
+            (parameters.get().len() <= MAX_PARAMETER_BYTES).then(|| Tree::new(parameters))?;
+        let affordable = tree.depth() <= MAX_PARAMETER_DEPTH
+            && tree.size() <= MAX_PARAMETER_VALUES
+            && self.graph.is_affordable(tree.root());
+        let value: Value = affordable.then(|| serde_json::from_str(parameters.get()).ok())??;
+        if self.validator.is_valid(&value) {
+            return Some(Vec::new());
+        }
+        let explainer = explain::Explainer {
+            graph: &self.graph,
+            parameters: &value,
+            supplied,
+            searches: 0.into(),
+            hints: 0.into(),
+        };
+        Some(
+            self.validator
+                .iter_errors(&value)
+                .flat_map(|error| explainer.violations(&error))
+                .collect(),
+        )
     }
 }
 

@@ -73,6 +73,8 @@ pub struct Entropy {
 #[derive(Clone, Copy)]
 pub struct Request<'r, 'a> {
     pub kind: Kind,
+    /// The requester wrote `v2alpha1`, and the API server converted the objects.
+    pub converted: bool,
     pub namespace: &'r str,
     pub user: &'r UserInfo<'a>,
     pub settings: &'r Settings,

@@ -49,6 +49,16 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         }
     }
 
+    fn unchanged(request: &Request<'_, 'a>, new: &Offering<'a>, old: &Offering<'a>) -> bool {
+        // Only a plan's `bindable` has a third state.
+        let absent = (request.kind.concept == Concept::Class).then_some(false);
+        let meaning = |spec: &OfferingSpec<'a>| OfferingSpec {
+            bindable: spec.bindable.or(absent),
+            ..spec.clone()
+        };
+        meaning(&new.spec) == meaning(&old.spec) && new.same_spec_faults(old)
+    }
+
     fn validate(
         request: &Request<'_, 'a>,
         new: &Offering<'a>,

@@ -1,6 +1,8 @@
 //! Inline parameters against their plan's schema. The broker has the last word on them, so by
 //! default this only warns.
 
+use std::collections::{BTreeMap, HashMap};
+
 use super::{
     Request, SchemaMode,
     facts::{Source, Unknown},
@@ -9,10 +11,10 @@ use super::{
 };
 use crate::{
     api::{Kind, instance::Selection, kind::Tier, offering::Purpose, wire::Free},
-    plan_schema::{Unchecked, Violation},
+    plan_schema::{Checked, Unchecked, Violation},
     syntax::{
-        json::Tree,
-        path::{Path, Step},
+        json::{Node, Tree},
+        path::Path,
     },
 };
 
@@ -34,7 +36,7 @@ pub enum Plan<'s> {
     OfInstance(&'s str),
 }
 
-type Outcome = Result<Vec<Violation>, Unchecked>;
+type Outcome = Result<Checked, Unchecked>;
 
 /// Warns of or denies what the schema refuses. `exempt` says whether this write may only be warned.
 pub fn check(
@@ -50,7 +52,7 @@ pub fn check(
     let mut outcome = violations(request, subject, Source::Cache);
     let objects = outcome.as_ref().map_or_else(
         |unknown| matches!(unknown, Unknown::Failed(_)),
-        |found| found.as_ref().is_ok_and(|found| !found.is_empty()),
+        |found| found.as_ref().is_ok_and(|found| !found.violations.is_empty()),
     );
     let denies = mode == SchemaMode::Deny
         && objects
@@ -66,7 +68,10 @@ pub fn check(
     };
     match outcome {
         None => {}
-        Some(Ok(violations)) => {
+        Some(Ok(Checked { violations, whole })) => {
+            if !whole {
+                out.warn("spec.parameters", "only the small ones were checked against the plan's schema: the rest would take too long");
+            }
             for Violation { path, missing, message } in violations {
                 let path = Path(Path::spec("parameters").0.into_iter().chain(path.0).collect());
                 match (denies, missing) {
@@ -75,9 +80,6 @@ pub fn check(
                     (true, false) => out.deny(path, Reason::Invalid, message),
                 }
             }
-        }
-        Some(Err(why @ Unchecked::ParameterSize)) => {
-            out.warn("spec.parameters", format!("not checked against the plan's schema: {why}"));
         }
         // A broker's broken schema is nothing that the requester can mend.
         Some(Err(why)) => out.unchecked = Some(why),
@@ -89,7 +91,8 @@ fn violations(
     subject: &Subject<'_>,
     source: Source,
 ) -> Result<Outcome, Unknown> {
-    let (Request { facts, namespace, .. }, nothing) = (*request, Ok(Ok(Vec::new())));
+    let (Request { facts, namespace, .. }, nothing) =
+        (*request, Ok(Ok(Checked { violations: Vec::new(), whole: true })));
     let advisory = request.settings.parameter_schema != SchemaMode::Deny;
     let unknown = |kinds: &[Kind]| advisory && facts.cached(kinds).is_none();
     let selection = match subject.plan {
@@ -115,43 +118,53 @@ fn violations(
                 && (class.defaults.has(path) || plan.defaults.has(path)))
     };
     let mut outcome = schema.check(subject.parameters.0, &supplied);
-    if let (Purpose::Update, Ok(violations @ [_, ..])) = (subject.purpose, outcome.as_deref()) {
-        let keep = about_changes(violations, subject);
-        outcome = outcome.map(|violations| {
-            violations
-                .into_iter()
-                .zip(keep)
-                .filter_map(|(violation, keep)| keep.then_some(violation))
-                .collect()
-        });
+    if let (Purpose::Update, Ok(Checked { violations, .. })) = (subject.purpose, &mut outcome)
+        && !violations.is_empty()
+    {
+        // Update schemas often list only the keys that may change, while a manifest holds them all.
+        let trees =
+            [subject.parameters, subject.stored].map(|parameters| parameters.0.map(Tree::new));
+        let [new, old] = trees.each_ref().map(|tree| tree.as_ref().map(Tree::root));
+        *violations = about_changes(std::mem::take(violations), 0, new, old);
     }
     Ok(outcome)
 }
 
-/// Which violations are about something that this update changed. Update schemas often list only
-/// the keys that may change, while a manifest holds them all.
-fn about_changes(violations: &[Violation], subject: &Subject<'_>) -> Vec<bool> {
-    let trees = [subject.parameters, subject.stored].map(|parameters| parameters.0.map(Tree::new));
-    let paths = violations.iter().map(|violation| {
-        &violation.path.0[..violation.path.0.len() - usize::from(violation.missing)]
+/// Those violations whose value differs between `new` and `old`, which are the values at the first
+/// `depth` steps that all their paths share.
+fn about_changes(
+    violations: Vec<Violation>,
+    depth: usize,
+    new: Option<Node<'_>>,
+    old: Option<Node<'_>>,
+) -> Vec<Violation> {
+    match (new, old) {
+        (Some(new), Some(old)) if new.same(old) => return Vec::new(),
+        (None, None) => return Vec::new(),
+        (Some(_), None) if depth > 0 => return violations,
+        _ => {}
+    }
+    let (mut kept, mut below) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for violation in violations {
+        match violation.path.0.get(depth) {
+            Some(step) => below.entry(step.clone()).or_default().push(violation),
+            // The parameters as a whole have always changed.
+            None => kept.extend((depth > 0).then_some(violation)),
+        }
+    }
+    let [new, old] = [new, old].map(|node| {
+        node.iter()
+            .flat_map(|node| node.children())
+            .filter(|(step, _)| below.contains_key(step))
+            .collect::<HashMap<_, _>>()
     });
-    let mut known = std::collections::HashMap::new();
-    let [new, old] = trees.each_ref().map(|tree| tree.as_ref().map(Tree::root));
-    let changed = |path: &'_ [Step]| match [new, old].map(|root| root?.at(path)) {
-        _ if path.is_empty() => false,
-        [Some(new), Some(old)] => !new.same(old),
-        [new, old] => new.is_some() != old.is_some(),
-    };
-    // Finding a path takes a search, so only as many are told apart as could be reported.
-    paths
-        .map(|path| {
-            known
-                .get(path)
-                .copied()
-                .or_else(|| {
-                    (known.len() < 1000).then(|| *known.entry(path).or_insert(changed(path)))
-                })
-                .unwrap_or(false)
-        })
-        .collect()
+    for (step, violations) in below {
+        kept.extend(about_changes(
+            violations,
+            depth + 1,
+            new.get(&step).copied(),
+            old.get(&step).copied(),
+        ));
+    }
+    kept
 }

@@ -169,17 +169,11 @@ impl<'t> Node<'t> {
         })
     }
 
-    /// The member with this key.
-    pub fn get(self, key: &str) -> Option<Node<'t>> {
-        self.members().find(|(name, _)| name == key).map(|(_, value)| value)
-    }
-
-    /// The value at a path below this one.
-    pub fn at(self, path: &[Step]) -> Option<Node<'t>> {
-        path.iter().try_fold(self, |node, step| match step {
-            Step::Key(key) => node.get(key),
-            Step::Index(index) => node.items().nth(*index).filter(|_| node.kind() == Type::List),
-        })
+    /// An object's members or a list's items, each with the step that leads to it.
+    pub fn children(self) -> impl Iterator<Item = (Step, Node<'t>)> {
+        let items = self.items().take_while(move |_| self.kind() == Type::List).enumerate();
+        let members = self.members().map(|(key, value)| (Step::Key(key.into_owned()), value));
+        members.chain(items.map(|(index, item)| (Step::Index(index), item)))
     }
 
     /// Whether the two mean the same, however they are spaced, ordered or escaped.

@@ -77,16 +77,17 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
 
 /// Up to three candidates that are close to `typed`, the closest first.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
-    // Comparing is quadratic, and no real name is this long.
-    const LONGEST: usize = 128;
-    if typed.len() > LONGEST {
-        return Vec::new();
-    }
-    let typed = typed.to_lowercase();
+    // Comparing is quadratic, so it stops after this many pairs of letters.
+    let mut budget = 1_000_000_usize;
+    let (typed, limit) =
+        (typed.to_lowercase(), |name: &str| (typed.len().max(name.len()) / 3).max(1));
     let mut near: Vec<_> = (candidates.into_iter())
-        .filter(|name| name.len() <= LONGEST)
+        .filter(|name| typed.len().abs_diff(name.len()) <= limit(name))
+        .take_while(|name| {
+            budget.checked_sub(typed.len() * name.len()).map(|left| budget = left).is_some()
+        })
         .map(|name| (strsim::osa_distance(&typed, &name.to_lowercase()), name))
-        .filter(|(distance, name)| *distance <= (typed.len().max(name.len()) / 3).max(1))
+        .filter(|(distance, name)| *distance <= limit(name))
         .collect();
     near.sort_unstable();
     near.dedup();

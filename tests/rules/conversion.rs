@@ -41,6 +41,24 @@ fn an_edit_overrules_the_annotation() {
 }
 
 #[test]
+fn admission_removes_an_annotation_that_a_user_wrote() {
+    let (w, forged) =
+        (World::new(Scope::Cluster), format!("metadata: {{annotations: {{{ANNOTATION}: x}}}}"));
+    for written in [w.create("instance", &forged), w.patch(&w.stored("instance", ""), &forged)] {
+        assert_eq!(written.admitted()["metadata"]["annotations"], json!({}));
+    }
+    let converted = w.stored("instance", &forged);
+    assert_eq!(w.patch(&converted, "").admitted(), converted);
+}
+
+#[test]
+fn the_annotation_never_takes_an_object_past_kubernetes_limit() {
+    let mut full = World::new(Scope::Cluster).object("instance", "spec: {<plan>Name: ''}");
+    full["metadata"]["annotations"] = json!({"a": "x".repeat((256 << 10) - 1)});
+    assert_eq!(convert_value(&full, Version::V2alpha1).unwrap()["metadata"], full["metadata"]);
+}
+
+#[test]
 fn a_review_is_answered_in_order_whatever_the_depth() {
     let (v1, deep) = (
         World::new(Scope::Cluster).object("instance", "spec: {parameters: '@'}"),

@@ -66,3 +66,17 @@ fn owners_and_labels_cannot_be_changed() {
         }
     });
 }
+
+#[test]
+fn only_a_plans_bindable_has_a_third_state() {
+    both(|w| {
+        let respelled = |what| {
+            w.patch(
+                &w.stored(what, "spec: {bindable: null, description: null}"),
+                "spec: {bindable: false}",
+            )
+        };
+        respelled("class").expect("");
+        respelled("plan").expect("spec.description=Required");
+    });
+}

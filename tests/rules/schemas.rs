@@ -223,9 +223,10 @@ fn a_recursive_schema_is_followed_as_deep_as_is_cheap() {
         json!({"properties": {"a": {"$ref": "#"}, "b": {"$ref": "#"}, "n": {"type": "integer"}}});
     judge(tree.clone(), nested(60))
         .expect(&format!("spec.parameters{}.n=Invalid", ".a".repeat(60)));
-    judge(tree, nested(70)).warns(&["spec.parameters: not checked"]);
+    judge(tree, nested(70)).warns(&["spec.parameters: only the small ones"]);
     let twice = json!({"properties": {"a": {"$ref": "#"}, "n": {"type": "integer"}}});
-    judge(json!({"anyOf": [twice, twice]}), nested(40)).warns(&[]);
+    judge(json!({"anyOf": [twice, twice]}), nested(40))
+        .warns(&["spec.parameters: only the small ones"]);
 }
 
 #[test]
@@ -241,4 +242,50 @@ fn warnings_keep_within_kubernetes_limits() {
         warnings.iter().all(|warning| warning.len() <= 256 && !warning.contains(char::is_control))
     );
     assert!(warnings.concat().len() <= 4096);
+}
+
+#[test]
+fn padding_does_not_switch_the_check_off() {
+    let schema = json!({"required": ["name"], "properties": {"size": {"maximum": 10}, "name": {"pattern": "^(?!admin)[a-z]+$"}}});
+    let many: Value = (0..30_000)
+        .map(|n| (format!("a{n}"), json!(1)))
+        .chain([("name".into(), json!("a"))])
+        .collect();
+    for mut parameters in
+        [json!({"name": "a".repeat(3300)}), json!({"name": "a".repeat(300_000)}), many]
+    {
+        judge(schema.clone(), parameters.clone()).warns(&["spec.parameters: only the small ones"]);
+        parameters["size"] = 999.into();
+        judge(schema.clone(), parameters).expect("spec.parameters.size=Invalid");
+    }
+}
+
+#[test]
+fn a_long_key_is_not_copied_for_every_fault_below_it() {
+    let (key, schema) =
+        ("k".repeat(100_000), json!({"additionalProperties": {"items": {"type": "string"}}}));
+    judge(schema, json!({key: vec![1; 2000]})).warns(&["spec.parameters: only the small ones"]);
+}
+
+#[test]
+fn a_change_is_judged_by_the_values_that_it_touches() {
+    both(|w| {
+        let w = denying(
+            w,
+            "instanceUpdateParameterSchema: {required: [size], properties: {net: {required: [cidr]}, other: {items: {maximum: 0}}}}",
+        );
+        let ready = |parameters: &str| {
+            w.resolved(&format!(
+                "spec: {{parameters: {parameters}}}, status: {{provisionStatus: Provisioned}}"
+            ))
+        };
+        w.patch(&ready("{size: 1}"), "spec: {parameters: {size: null}}")
+            .expect("spec.parameters.size=Required");
+        w.patch(&ready("{net: {a: 1}}"), "spec: {parameters: {net: {a: 2}}}").expect("");
+        w.patch(&ready("{}"), "spec: {parameters: {net: {a: 2}}}")
+            .expect("spec.parameters.net.cidr=Required");
+        let other = |last: u8| format!("{{other: [{}{last}]}}", "1, ".repeat(2000));
+        w.patch(&ready(&other(0)), &format!("spec: {{parameters: {}}}", other(2)))
+            .expect("spec.parameters.other[2000]=Invalid");
+    });
 }

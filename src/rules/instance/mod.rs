@@ -41,6 +41,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
             Some(old) => mutate::update(request, new, old, edits),
         }
         mutate::label(new, edits);
+        mutate::guard_conversion(request, new, old, edits);
     }
 
     fn validate(

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     api::{
-        Scope,
+        CONVERSION_ANNOTATION, Scope,
         instance::{Instance, InstanceSpec, SLOTS},
         kind::Tier,
         wire::{Object, Text},
@@ -58,6 +58,21 @@ pub fn label(new: &Instance<'_>, edits: &mut Edits) {
     for (scope, tier) in SLOTS {
         let name = new.spec.resolved(scope, tier).get().map(|resolved| &*resolved.name);
         labels::derive(&new.metadata, &[scope.ref_field(tier), ".name"].concat(), name, edits);
+    }
+}
+
+/// Only a conversion may write its annotation. Anyone else could use it to put values into the
+/// `v2alpha1` spec that no schema has seen.
+pub fn guard_conversion(
+    request: &Request<'_, '_>,
+    new: &Instance<'_>,
+    old: Option<&Instance<'_>>,
+    edits: &mut Edits,
+) {
+    let carried = new.metadata.annotations.value(CONVERSION_ANNOTATION);
+    let stored = old.and_then(|old| old.metadata.annotations.value(CONVERSION_ANNOTATION));
+    if !request.converted && carried.is_some() && carried != stored {
+        edits.remove(Parent::Annotations, CONVERSION_ANNOTATION);
     }
 }
 
