@@ -160,9 +160,7 @@ fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
     let said = expect(1, proxy.route(tool(plane, &format!("{cleaner} --abandon-services"))));
     assert!(said.contains("not this time") && !said.contains("too early"), "{said}");
 
-    plane
-        .install(&tools::HELM, json!({"cleanup": {"enabled": true, "abandonServices": true}}))
-        .unwrap();
+    // Before the reinstall, whose new registrations trust the server only a moment later.
     let relay = format!("{}/old-relay", url("ServiceInstance", "team-a"));
     plane
         .api
@@ -172,6 +170,9 @@ fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
         )
         .unwrap()
         .ok()
+        .unwrap();
+    plane
+        .install(&tools::HELM, json!({"cleanup": {"enabled": true, "abandonServices": true}}))
         .unwrap();
     let (result, said) =
         with_jobs(plane, || output(plane.helm(&tools::HELM)?.args(["uninstall", "catalog"]), ""));
