@@ -73,8 +73,11 @@ pub fn place(inputs: &Inputs, problems: Vec<(&Manifest, Problem)>) -> Vec<Diagno
         let Some(at) = at else { return diagnostic };
         let (_, from, mut line, mut column) =
             if cursor.0 == source { cursor } else { (source, 0, 1, 1) };
-        for character in inputs.sources[source].text.get(from..at).unwrap_or_default().chars() {
-            (line, column) = if character == '\n' { (line + 1, 1) } else { (line, column + 1) };
+        let text = &inputs.sources[source].text;
+        for (offset, character) in text.get(from..at).unwrap_or_default().char_indices() {
+            let ends_line =
+                matches!(character, '\n' | '\r') && !text[from + offset..].starts_with("\r\n");
+            (line, column) = if ends_line { (line + 1, 1) } else { (line, column + 1) };
         }
         cursor = (source, at, line, column);
         Diagnostic { line, column, ..diagnostic }

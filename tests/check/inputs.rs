@@ -13,6 +13,7 @@ fn a_file_means_the_same_however_it_was_saved() {
         format!("\u{feff}{}", faulty()).encode_utf16().flat_map(u16::to_le_bytes).collect();
     let texts = [
         faulty().replace('\n', "\r\n"),
+        faulty().replace('\n', "\r"),
         format!("\u{feff}{}", faulty()),
         faulty().trim_end().into(),
         faulty() + "--- # end\n\n# nothing\n---\n...\n",
