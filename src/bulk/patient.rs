@@ -7,7 +7,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep};
 
-use crate::client::{Client, Error, Pages, Write, optional};
+use crate::{
+    client::{Client, Error, Pages, Write, optional},
+    rules::findings::Finding,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -104,9 +107,8 @@ impl Patient {
     }
 }
 
-/// Our own webhook denies when a lookup fails, and says so in these words.
+/// Our own webhook denies when a lookup fails.
 fn may_pass(error: &Error) -> bool {
     error.is_transient()
-        || (error.is(StatusCode::FORBIDDEN)
-            && error.to_string().contains("Internal error: could not"))
+        || (error.is(StatusCode::FORBIDDEN) && Finding::is_lookup_failure(&error.to_string()))
 }

@@ -44,20 +44,19 @@ fn misleads_url(id: &str) -> Option<Finding> {
 
 fn is_taken(request: &Request<'_, '_>, name: &str, id: &str) -> Option<Finding> {
     let kind = request.kind;
-    let (reason, message) = match holder(request, name, id) {
+    let message = match holder(request, name, id) {
         Ok(None) | Err(Unknown::Pending) => return None,
         Ok(Some(other)) if *other.namespace == *request.namespace => {
-            (Reason::Duplicate, format!("{kind} {} already has this ID", Quoted(&other.name)))
+            format!("{kind} {} already has this ID", Quoted(&other.name))
         }
         Ok(Some(_)) => {
-            (Reason::Duplicate, format!("a {kind} in another namespace already has this ID"))
+            format!("a {kind} in another namespace already has this ID")
         }
-        Err(Unknown::Failed(why)) => (
-            Reason::LookupFailed,
-            format!("could not check that the ID is free, so try again: {why}"),
-        ),
+        Err(Unknown::Failed(why)) => {
+            return Some(Finding::lookup_failed(PATH, "check that the ID is free", why));
+        }
     };
-    Some(Finding::new(PATH, reason, message))
+    Some(Finding::new(PATH, Reason::Duplicate, message))
 }
 
 /// Another object that has the ID. One of the same name is not another: that create gets its 409.

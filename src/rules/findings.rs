@@ -10,6 +10,8 @@ use crate::syntax::{
 
 /// The most findings about list items and parameters that one review reports.
 const MAX_ITEMISED: usize = 100;
+/// How the message about a failed lookup begins.
+const COULD_NOT: &str = "could not";
 
 /// The class of a denial, as in Kubernetes' own field errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -72,6 +74,16 @@ impl Finding {
     /// A finding about the value at a path.
     pub fn new(path: impl Into<Path>, reason: Reason, message: impl Into<String>) -> Self {
         Self { path: path.into(), reason, message: message.into() }
+    }
+
+    /// A denial that may pass, since the API server gave no answer that `task` needs.
+    pub fn lookup_failed(path: impl Into<Path>, task: &str, why: impl Display) -> Self {
+        Self::new(path, Reason::LookupFailed, format!("{COULD_NOT} {task}, so try again: {why}"))
+    }
+
+    /// Whether an error of the API server quotes such a denial.
+    pub fn is_lookup_failure(error: &str) -> bool {
+        error.contains(&format!("{}: {COULD_NOT} ", Reason::LookupFailed))
     }
 }
 

@@ -30,7 +30,7 @@ pub use self::metadata::generate_name;
 use self::{
     edits::{Edits, Operation},
     facts::{Facts, Unknown},
-    findings::{Findings, Reason},
+    findings::{Finding, Findings, Reason},
 };
 use crate::{
     api::{Kind, decode::Fault, meta::Resource, shared::UserInfo},
@@ -186,7 +186,7 @@ fn require<T>(
     out: &mut Findings,
 ) -> Option<T> {
     if let Err(Unknown::Failed(why)) = &fact {
-        out.deny(path(), Reason::LookupFailed, format!("could not {task}, so try again: {why}"));
+        out.push(Finding::lookup_failed(path(), task, why));
     }
     fact.ok()
 }
