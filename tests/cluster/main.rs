@@ -8,6 +8,8 @@ mod check;
 mod crds;
 mod fixture;
 mod large_objects;
+#[path = "../common/loopback.rs"]
+mod loopback;
 mod migration;
 mod proxy;
 mod readiness;

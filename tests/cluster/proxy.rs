@@ -8,10 +8,9 @@ use axum::{
 };
 use xtask::harness::{ControlPlane, http::Reply};
 
-pub struct Proxy {
-    url: String,
-    runtime: Option<tokio::runtime::Runtime>,
-}
+use crate::loopback::Loopback;
+
+pub struct Proxy(Loopback);
 
 impl Proxy {
     /// `meddle` gets the method, the URL and a function that passes the request on.
@@ -35,28 +34,13 @@ impl Proxy {
             let reply = tokio::task::spawn_blocking(work).await.unwrap();
             (StatusCode::from_u16(reply.code).unwrap(), reply.text)
         };
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        runtime.spawn(axum::serve(listener, Router::new().fallback(handle)).into_future());
-        Self { url, runtime: Some(runtime) }
+        Self(Loopback::serve(Router::new().fallback(handle)))
     }
 
     /// Sends one of our commands through the proxy.
     pub fn route(&self, mut command: Command) -> Command {
-        command.args(["--master", &self.url]);
+        command.args(["--master", &self.0.url]);
         command
-    }
-}
-
-/// Waits for the requests that are being passed on, so that none lands after the test has moved on.
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.runtime.take().unwrap().shutdown_timeout(std::time::Duration::from_secs(30));
     }
 }
 

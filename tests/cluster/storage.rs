@@ -1,14 +1,14 @@
-//! The migrator on a CRD that is not the catalog's.
+//! The migrator in trouble, mostly on a CRD that is not the catalog's.
 
-use std::sync::Arc;
+use std::{sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use service_catalog::client::CRDS;
-use xtask::harness::{ControlPlane, eventually, tools};
+use xtask::harness::{Catalog, ControlPlane, Pod, eventually, tools};
 
 use crate::{
-    fixture::{expect, tool},
+    fixture::{binary, expect, inventory, populate, tool},
     proxy::{Proxy, is_write, refusal},
 };
 
@@ -109,7 +109,7 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
             // The storage version goes back and forth, and w0 is stored in between.
             ("w99", 1) => {
                 define(&api, &["v1", "v2"], "v1").unwrap();
-                std::thread::sleep(std::time::Duration::from_secs(1));
+                thread::sleep(Duration::from_secs(1));
                 api.patch(&format!("{WIDGETS}/w0"), json!({"metadata": {"labels": {"a": "b"}}}))
                     .unwrap();
                 define(&api, &["v1", "v2"], "v2").unwrap();
@@ -146,4 +146,21 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
         owners.to_string().replace("example.com/v1", "example.com/v2")
     );
     assert!(expect(0, tool(plane, &format!("{MIGRATE} --force"))).contains("319"));
+}
+
+#[test]
+fn a_webhook_that_is_away_for_a_minute_and_a_half_is_waited_for() {
+    let Catalog { plane, pod } = Catalog::start(binary(), json!({})).unwrap();
+    populate(&plane);
+    let before = inventory(&plane);
+    drop(pod);
+    let migrate = tool(&plane, "storage-migrate --force");
+    let migration = thread::spawn(|| expect(0, migrate));
+    thread::sleep(Duration::from_secs(95));
+    assert!(!migration.is_finished());
+    let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
+    migration.join().unwrap();
+    let reviewed = pod.metric("service_catalog_reviews_total", &["phase=\"status\""]).unwrap();
+    assert_eq!(reviewed, 3.0, "the broker, the instance and the binding");
+    assert_eq!(inventory(&plane), before);
 }

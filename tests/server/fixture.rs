@@ -50,7 +50,8 @@ impl Server {
 
     pub fn beside(mock: Mock, flags: &[&str]) -> Self {
         let (root, ca) = (Scratch::new().unwrap(), Ca::new("first").unwrap());
-        let pod = Pod::run(command(&root, &ca, &mock.url).args(flags), free_port(), root).unwrap();
+        let pod =
+            Pod::run(command(&root, &ca, &mock.server.url).args(flags), free_port(), root).unwrap();
         pod.wait_until_ready().unwrap();
         Self { pod, mock, ca }
     }

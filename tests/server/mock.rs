@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use service_catalog::api::Kind;
 
+use crate::loopback::Loopback;
+
 #[derive(Default)]
 pub struct Script {
     /// The objects of each resource. Changing them sends no event.
@@ -27,25 +29,15 @@ pub struct Script {
 }
 
 pub struct Mock {
-    pub url: String,
+    pub server: Loopback,
     pub script: Arc<Mutex<Script>>,
-    _runtime: tokio::runtime::Runtime,
 }
 
 impl Mock {
     pub fn start() -> Self {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
-        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (url, script) = (format!("http://{}", listener.local_addr().unwrap()), Arc::default());
-        runtime.spawn(
-            axum::serve(listener, Router::new().fallback(answer).with_state(Arc::clone(&script)))
-                .into_future(),
-        );
-        Self { url, script, _runtime: runtime }
+        let script = Arc::default();
+        let router = Router::new().fallback(answer).with_state(Arc::clone(&script));
+        Self { server: Loopback::serve(router), script }
     }
 }
 
