@@ -5,7 +5,10 @@ use std::{path::Path, time::Instant};
 use anyhow::ensure;
 use serde_json::json;
 
-use super::{create, median, review};
+use super::{
+    median,
+    objects::{create, review},
+};
 use crate::{
     harness::{Catalog, ControlPlane, eventually, output, tools},
     repo,

@@ -5,46 +5,20 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
+use serde_json::json;
 use service_catalog::api::Kind;
 
-use super::{create, each, mebibytes, review};
-use crate::harness::{Catalog, Pod, http::Http};
+use super::{
+    each, mebibytes,
+    objects::{create, offer, order, parameters, review},
+};
+use crate::harness::{Catalog, Pod};
 
 const PLANS: usize = 1000;
 
-/// A class with one plan, whose three schemas are each 10 KB and like no other plan's.
-fn offer(api: &Http, n: usize) -> anyhow::Result<()> {
-    let name = format!("offer-{n}");
-    let mut spec = json!({"clusterServiceBrokerName": "b", "externalName": name, "externalID": name, "description": "d", "bindable": true});
-    create(api, "ClusterServiceClass", &name, &spec)?;
-    let property = |p| {
-        (
-            format!("setting{p}"),
-            json!({"type": "string", "maxLength": n + 1, "pattern": format!("^[a-z]{{0,{}}}$", p % 5 + 1), "description": "x".repeat(120)}),
-        )
-    };
-    let schema = json!({"type": "object", "properties": (0..50).map(property).collect::<Value>()});
-    for field in [
-        "instanceCreateParameterSchema",
-        "instanceUpdateParameterSchema",
-        "serviceBindingCreateParameterSchema",
-    ] {
-        spec[field] = schema.clone();
-    }
-    spec["clusterServiceClassRef"] = json!({"name": name});
-    create(api, "ClusterServicePlan", &name, &spec).map(drop)
-}
-
-fn order(api: &Http, name: &str, offer: usize, parameters: &Value) -> anyhow::Result<()> {
-    let spec = json!({"clusterServiceClassExternalName": format!("offer-{offer}"), "parameters": parameters});
-    create(api, "ServiceInstance", name, &spec).map(drop)
-}
-
 pub fn at_scale(binary: &Path, instances: usize) -> anyhow::Result<()> {
     let Catalog { plane, pod } = Catalog::start(binary, json!({}))?;
-    let parameters =
-        review("instance-create.json")?["request"]["object"]["spec"]["parameters"].take();
+    let parameters = parameters()?;
     println!(
         "\n| Resident memory | MiB |\n|---|---|\n| Idle | {:.1} |",
         mebibytes(&pod.process, "VmRSS")?

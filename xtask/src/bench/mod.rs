@@ -1,7 +1,9 @@
-//! Measurements of the release server as a whole. They read `/proc`, so they need Linux.
+//! Measurements of the release program as a whole. They read `/proc`, so they need Linux.
 
 mod latency;
 mod memory;
+mod migration;
+mod objects;
 mod requests;
 
 use std::{
@@ -12,10 +14,8 @@ use std::{
 };
 
 use anyhow::Context;
-use serde_json::{Value, json};
-use service_catalog::api::{API_VERSION, Kind};
 
-use crate::harness::{self, Process, http::Http};
+use crate::harness::{self, Process};
 
 /// What to measure.
 #[derive(clap::Args)]
@@ -29,6 +29,9 @@ pub struct Options {
     /// How many instances to measure memory with
     #[arg(long, default_value_t = 10_000)]
     instances: usize,
+    /// How many objects to migrate
+    #[arg(long, default_value_t = 10_000)]
+    objects: usize,
     /// How long to soak
     #[arg(long, default_value_t = 10)]
     minutes: u64,
@@ -44,6 +47,8 @@ enum Part {
     Latency,
     /// Resident memory while objects come and go
     Soak,
+    /// Time and memory of a backup, a restore and a storage migration
+    Migration,
 }
 
 /// Prints each measurement as a table.
@@ -54,6 +59,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Memory => memory::at_scale(&binary, options.instances),
         Part::Latency => latency::run(&binary),
         Part::Soak => memory::soak(&binary, options.minutes),
+        Part::Migration => migration::run(&binary, options.objects),
     })
 }
 
@@ -70,17 +76,6 @@ fn mebibytes(process: &Process, line: &str) -> anyhow::Result<f64> {
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
-}
-
-/// One of the load test's reviews.
-fn review(name: &str) -> anyhow::Result<Value> {
-    Ok(serde_json::from_slice(&fs::read(crate::repo("benches/data").join(name))?)?)
-}
-
-fn create(api: &Http, kind: &str, name: &str, spec: &Value) -> anyhow::Result<Value> {
-    let object =
-        json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-    api.post(&Kind::named(kind).context("no such kind")?.url("default"), object)?.ok()
 }
 
 /// Runs a job for each number below `count`, a few at a time.

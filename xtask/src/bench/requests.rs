@@ -5,7 +5,7 @@ use std::{fs, path::Path, process::Command};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{mebibytes, median, review};
+use super::{mebibytes, median, objects::review};
 use crate::{
     harness::{ControlPlane, Pod, Process, Scratch, eventually, free_port, output, pki::Ca, tools},
     repo,
