@@ -9,6 +9,8 @@ spec:
   externalName: redis
   description: A key-value store
   bindable: true
+  bindingRetrievable: false
+  planUpdatable: false
 ---
 apiVersion: servicecatalog.k8s.io/v1beta1
 kind: ClusterServicePlan
@@ -33,6 +35,7 @@ spec:
   externalName: postgres
   description: A relational database
   bindable: true
+  bindingRetrievable: false
   planUpdatable: true
 ---
 apiVersion: servicecatalog.k8s.io/v1beta1
@@ -46,6 +49,7 @@ spec:
   externalID: plan-2
   externalName: small
   description: One core
+  free: false
   instanceCreateParameterSchema:
     $schema: http://json-schema.org/draft-04/schema#
     type: object
@@ -65,3 +69,4 @@ spec:
   externalID: plan-3
   externalName: large
   description: Eight cores and a standby
+  free: false
