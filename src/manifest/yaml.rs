@@ -31,9 +31,12 @@ pub fn parse(text: &str, chunk: Span, budget: &mut Budget) -> Vec<Result<Documen
         Builder { budget, open: Vec::new(), anchors: HashMap::new(), words: Vec::new() };
     let mut documents = Vec::new();
     for event in Parser::new_from_str_with_options(source, options) {
-        let event = event.map_err(|error| Error {
-            at: base + error.marker().byte_offset().unwrap_or(0),
-            message: error.info().to_string(),
+        let event = event.map_err(|error| {
+            let at = error.marker().byte_offset().unwrap_or(0);
+            // Text that is pasted from a web page has these, and they look like any space.
+            let pasted = source.get(..at).is_some_and(|before| before.contains('\u{a0}'));
+            let hint = if pasted { "; a no-break space (U+00A0) comes before this" } else { "" };
+            Error { at: base + at, message: format!("{}{hint}", error.info()) }
         });
         let root = event.and_then(|(event, span)| {
             let span = span.byte_range().unwrap_or_default();

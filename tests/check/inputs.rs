@@ -73,7 +73,7 @@ fn a_folder_is_searched_and_must_hold_a_manifest() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused_by_name() {
+fn unusable_input_is_refused_with_its_cause() {
     let bomb: String = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1)).collect();
     let ladder: String = (1..200).map(|n| format!("a{n}: &a{n} [*a{}]\n", n - 1)).collect();
     for (input, words) in [
@@ -81,6 +81,7 @@ fn input_past_a_limit_is_refused_by_name() {
         (format!("a0: &a0 x\n{ladder}"), "more than 100 deep"),
         (format!("{{\"a\":{}{}}}", "[".repeat(200), "]".repeat(200)), "more than 100 deep"),
         ("a: &a [*a]".into(), "inside its own anchor"),
+        (INSTANCE.replacen(": ", ":\u{a0}", 1), "no-break space"),
         (format!("[{}]", serde_saphyr::from_str::<Value>(INSTANCE).unwrap()), "bare list"),
     ] {
         let done = run("check -", input);
