@@ -99,6 +99,11 @@ pub enum Operation {
 }
 
 impl Operation {
+    fn named(name: &str) -> Self {
+        let known = [Self::Create, Self::Update, Self::Delete];
+        known.into_iter().find(|known| known.name() == name).unwrap_or_default()
+    }
+
     /// The operation as Kubernetes spells it.
     pub fn name(self) -> &'static str {
         ["CREATE", "UPDATE", "DELETE", "OTHER"][self as usize]
@@ -119,21 +124,17 @@ pub struct Header {
 impl Header {
     pub(super) fn of<O>(review: &Review<'_, O>) -> Self {
         let request = &review.request;
-        let known = [Operation::Create, Operation::Update, Operation::Delete];
         Self {
             beta: review.api_version == V1BETA1,
             uid: String::from(&*request.uid),
-            operation: known
-                .into_iter()
-                .find(|known| request.operation == known.name())
-                .unwrap_or_default(),
+            operation: Operation::named(&request.operation),
             namespace: String::from(&*request.namespace),
             name: String::from(&*request.name),
             user: String::from(&*request.user_info.username),
         }
     }
 
-    /// The version and UID of a review that is broken or cut short, as far as it can be read.
+    /// The version, UID and operation of a review that is broken or cut short, as far as it can be read.
     /// Without its UID the API server would hide our explanation behind an error of its own.
     pub(super) fn salvage(body: &[u8]) -> Self {
         let mut header = Self::default();
@@ -177,6 +178,10 @@ impl<'de> Visitor<'de> for Salvage<'_> {
                         .next_value::<Free>()?
                         .0
                         .is_some_and(|raw| raw.get().trim_matches('"') == V1BETA1);
+                }
+                ("operation", true) => {
+                    let name = map.next_value::<Free>()?.0.map_or("", |raw| raw.get());
+                    self.header.operation = Operation::named(name.trim_matches('"'));
                 }
                 ("uid", true) => self.header.uid = map.next_value()?,
                 _ => drop(map.next_value::<IgnoredAny>()?),

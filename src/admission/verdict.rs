@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
-use super::Header;
+use super::{Header, Operation};
 use crate::{
     api::Kind,
     rules::{
@@ -56,7 +56,16 @@ pub enum Refusal {
 impl Verdict {
     /// The refusal of a request, of which `body` is all or the beginning.
     pub fn refusal(body: &[u8], refusal: Refusal) -> Self {
-        Self { header: Header::salvage(body), outcome: Outcome::Refused(refusal) }
+        use Refusal::{Busy, Incomplete, Panic, TooLarge};
+        let header = Header::salvage(body);
+        // A deletion is only advised on, and `failurePolicy: Ignore` does not override a denial.
+        let outcome = match (header.operation, refusal) {
+            (Operation::Delete, Busy | Incomplete | Panic | TooLarge(_)) => {
+                Outcome::Judged { findings: Findings::default(), patch: Vec::new() }
+            }
+            _ => Outcome::Refused(refusal),
+        };
+        Self { header, outcome }
     }
 
     /// Why the write is denied, as one of a fixed set of words. `None` if it is admitted.
