@@ -59,8 +59,8 @@ struct Ports {
     /// How long to go on serving after SIGTERM, while the pod is taken out of its Service
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = go_duration)]
     shutdown_delay: Duration,
-    /// Oldest version of TLS to accept
-    #[arg(long, value_name = "VERSION", default_value = "VersionTLS12", value_parser = ["VersionTLS12", "VersionTLS13"])]
+    /// Oldest version of TLS to accept. One below 1.2 counts as 1.2
+    #[arg(long, value_name = "VERSION", default_value = "VersionTLS12", value_parser = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])]
     tls_min_version: String,
     /// Let in only clients with a certificate from a CA in this PEM file; reloaded on change
     #[arg(long, value_name = "FILE")]

@@ -46,6 +46,7 @@ fn tls_starts_at_1_2() {
     };
     assert!(tls_12(&server).unwrap().contains(r#""allowed":true"#));
     assert!(tls_12(&Server::start(&["--tls-min-version=VersionTLS13"])).is_err());
+    assert!(tls_12(&Server::start(&["--tls-min-version=VersionTLS11"])).is_ok());
 
     let tls_11_hello =
         [&[22, 3, 1, 0, 45, 1, 0, 0, 41, 3, 2][..], &[7; 32], &[0, 0, 2, 0xc0, 0x09, 1, 0]]
