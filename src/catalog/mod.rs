@@ -104,7 +104,8 @@ impl Catalog {
         self.offers(Tier::Class, scope, Key::Class(scope.pick("", namespace), ""))
     }
 
-    /// The plan of a class that a selector matches.
+    /// The plan of a class that a selector matches. A broker that gives a plan a new ID leaves a
+    /// removed one of the same name behind, and every replica must pick the other.
     pub fn plan(
         &self,
         scope: Scope,
@@ -118,7 +119,7 @@ impl Catalog {
             scope,
             Key::Selector(scope.pick("", namespace), class, style, value),
         )
-        .next()
+        .min_by_key(|plan| (plan.removed, &plan.name))
     }
 
     /// Every plan of a class.

@@ -60,10 +60,11 @@ impl Defaults {
         Self(Some(keys.into()))
     }
 
-    /// Whether there is a default for the parameter at a path.
+    /// Whether there is a default for the parameter at a path or, for the empty path, for any.
     pub fn has(&self, path: &Path) -> bool {
         let key = path.0.iter().fold(0, |parent: u64, step| digest((parent, step)));
-        self.0.as_ref().is_none_or(|keys| keys.contains(&key))
+        let any = |keys: &[u64]| path.0.is_empty() && !keys.is_empty();
+        self.0.as_ref().is_none_or(|keys| any(keys) || keys.contains(&key))
     }
 }
 

@@ -44,6 +44,7 @@ impl Explainer<'_> {
             vec![Violation { path, missing, message: message.to_owned() }]
         };
         match error.kind() {
+            _ if self.hangs_on_a_supplied_key(error) => Vec::new(),
             Kind::Required { property } => {
                 let path = path.key(property.as_str().unwrap_or_default());
                 // When in doubt, do not object.
@@ -72,6 +73,37 @@ impl Explainer<'_> {
             Kind::BacktrackLimitExceeded { .. } | Kind::Referencing(_) => Vec::new(),
             kind => one(path, false, &expected(kind)),
         }
+    }
+
+    /// Whether the error may go away once defaults and Secrets are merged in. An absent key meets
+    /// every condition on its value, so it can pick the wrong branch, or several.
+    fn hangs_on_a_supplied_key(&self, error: &ValidationError<'_>) -> bool {
+        let branched = matches!(error.kind(), Kind::OneOfMultipleValid { .. } | Kind::Not { .. })
+            || error
+                .evaluation_path()
+                .as_str()
+                .split('/')
+                .any(|step| matches!(step, "then" | "else"));
+        if !branched {
+            return false;
+        }
+        let (mut place, mut value) = (Path(Vec::new()), self.parameters);
+        let mut steps = self.path(error).0.into_iter();
+        while self.may_search() {
+            let absent = |key: &&str| value.is_object() && value.get(key).is_none();
+            let mut keys = self.graph.keys_at(&place.0).filter(absent).take(SEARCHES);
+            if keys.any(|key| (self.supplied)(&place.clone().key(key))) {
+                break;
+            }
+            drop(keys);
+            let Some(step) = steps.next() else { return false };
+            value = match &step {
+                Step::Key(key) => &value[key],
+                Step::Index(index) => &value[index],
+            };
+            place.0.push(step);
+        }
+        true
     }
 
     /// One violation for the field, however many alternatives it fails.

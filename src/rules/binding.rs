@@ -5,7 +5,7 @@ use super::{
     access::{self, Secret},
     edits::{Edits, Parent},
     external_id,
-    facts::{Source, confirmed},
+    facts::confirmed,
     findings::{Findings, Reason},
     identity, metadata, parameters,
     plan_schema::{self, Plan, Subject},
@@ -16,6 +16,7 @@ use crate::{
     api::{
         Kind,
         binding::{Binding, BindingSpec, BindingStatus},
+        instance::Selection,
         kind::Tier,
         offering::Purpose,
         wire::Free,
@@ -202,13 +203,16 @@ fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
         cache.order(Kind::INSTANCE, namespace, instance).and_then(|found| found.selection());
     if let Some(selection) = selection
         && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(selection.scope))).is_some()
-        && let Ok(Some((class, plan))) = request.facts.selected(Source::Cache, namespace, selection)
-        && plan.bindable.or(class.bindable) != Some(true)
+        && let Selection { scope, style, class, plan } = selection
+        && let [class] = cache.classes(scope, namespace, style, class)[..]
+        && let plan = cache.plan(scope, namespace, &class.name, style, plan)
+        && plan.and_then(|plan| plan.bindable).or(class.bindable) != Some(true)
     {
-        let (class, plan) = (Quoted(&class.external_name), Quoted(&plan.external_name));
+        let plan = plan.map(|plan| format!("plan {} of ", Quoted(&plan.external_name)));
+        let (plan, class) = (plan.unwrap_or_default(), Quoted(&class.external_name));
         out.warn(
             "spec.instanceRef",
-            format!("plan {plan} of class {class} is not bindable, so the binding will fail"),
+            format!("{plan}class {class} is not bindable, so the binding will fail"),
         );
     }
     let writers = cache.writers(namespace, &new.spec.secret_name).map(|other| &*other.name);

@@ -99,9 +99,15 @@ fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
         url.host().is_some_and(|host| !host.is_empty())
             && matches!(url.scheme_str(), Some("http" | "https"))
     };
+    // Go takes an international host name, and escapes whatever needs it in the rest.
+    let origin = spec.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
     if spec.url.is_empty() {
         out.deny("spec.url", Reason::Required, "give the broker's address");
-    } else if !spec.url.parse().is_ok_and(absolute) {
+    } else if !origin
+        .replace(|c: char| !c.is_ascii() && c.is_alphabetic(), "x")
+        .parse()
+        .is_ok_and(absolute)
+    {
         out.warn(
             "spec.url",
             "is not an absolute http or https URL, so the controller cannot reach the broker",

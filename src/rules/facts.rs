@@ -162,7 +162,7 @@ impl<'f> Facts<'f> {
             .collect())
     }
 
-    /// The class and plan that a selection stands for, if it matches one of each.
+    /// The class and plan that a selection stands for, if it matches one class and a plan of it.
     pub fn selected(
         &self,
         source: Source,

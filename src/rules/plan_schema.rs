@@ -50,12 +50,12 @@ pub fn check(
         return;
     }
     let mut outcome = violations(request, subject, Source::Cache);
-    let objects = outcome.as_ref().map_or_else(
-        |unknown| matches!(unknown, Unknown::Failed(_)),
-        |found| found.as_ref().is_ok_and(|found| !found.violations.is_empty()),
-    );
+    // While the schema is still to come, ask who this is as well: a slow read could use up the time.
+    let may_object = outcome
+        .as_ref()
+        .map_or(true, |found| found.as_ref().is_ok_and(|found| !found.violations.is_empty()));
     let denies = mode == SchemaMode::Deny
-        && objects
+        && may_object
         && require(exempt(), || Path::spec("parameters"), "check who is asking", out)
             == Some(false);
     if denies && outcome.is_ok() {
@@ -121,6 +121,17 @@ fn violations(
     if let (Purpose::Update, Ok(Checked { violations, .. })) = (subject.purpose, &mut outcome)
         && !violations.is_empty()
     {
+        // The parameters as a whole have always changed, so what is said of them must be new.
+        let of_whole = |violation: &Violation| violation.path.0.is_empty();
+        if violations.iter().any(of_whole) {
+            let known = schema.check(subject.stored.0, &supplied);
+            violations.retain(|violation| {
+                !of_whole(violation)
+                    || known
+                        .as_ref()
+                        .is_ok_and(|known| known.whole && !known.violations.contains(violation))
+            });
+        }
         // Update schemas often list only the keys that may change, while a manifest holds them all.
         let trees =
             [subject.parameters, subject.stored].map(|parameters| parameters.0.map(Tree::new));
@@ -148,8 +159,7 @@ fn about_changes(
     for violation in violations {
         match violation.path.0.get(depth) {
             Some(step) => below.entry(step.clone()).or_default().push(violation),
-            // The parameters as a whole have always changed.
-            None => kept.extend((depth > 0).then_some(violation)),
+            None => kept.push(violation),
         }
     }
     let [new, old] = [new, old].map(|node| {

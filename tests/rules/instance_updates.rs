@@ -86,7 +86,7 @@ fn a_plan_change_needs_an_updatable_class() {
 
         w.api_server_down = true;
         w.patch(&old, LARGE).expect("spec.<plan>ExternalName=InternalError");
-        w.patch(&old, "spec: {parameters: {a: 1}}").expect("");
+        w.patch(&old, "spec: {updateRequests: 1}").expect("");
     });
 }
 
@@ -123,6 +123,8 @@ fn a_merge_of_defaults_keeps_the_user() {
             ),
             "bob"
         );
+        w.api_server_down = true;
+        w.patch(&old, merge).expect("spec.parameters=InternalError");
     });
 }
 

@@ -1,7 +1,11 @@
 //! Parameters against their plan's schema.
 
 use serde_json::{Value, json};
-use service_catalog::{api::Scope, rules::SchemaMode};
+use service_catalog::{
+    admission::routes::Phase,
+    api::Scope,
+    rules::{SchemaMode, facts::Need},
+};
 
 use crate::world::{CONTROLLER, RESTORE, RESTORER, World, Written, both};
 
@@ -288,4 +292,58 @@ fn a_change_is_judged_by_the_values_that_it_touches() {
         w.patch(&ready(&other(0)), &format!("spec: {{parameters: {}}}", other(2)))
             .expect("spec.parameters.other[2000]=Invalid");
     });
+}
+
+#[test]
+fn a_change_may_not_break_what_is_said_of_the_whole() {
+    both(|w| {
+        let sizes = "{oneOf: [{required: [size], properties: {size: {const: 1}}}, {required: [size], properties: {size: {const: 2}}}]}";
+        let w = denying(w, &format!("instanceUpdateParameterSchema: {sizes}"));
+        for (from, to, denials) in [(1, 2, ""), (1, 9, "spec.parameters=Invalid"), (8, 9, "")] {
+            let ready = format!(
+                "spec: {{parameters: {{size: {from}}}}}, status: {{provisionStatus: Provisioned}}"
+            );
+            w.patch(&w.resolved(&ready), &format!("spec: {{parameters: {{size: {to}}}}}"))
+                .expect(denials);
+        }
+    });
+}
+
+#[test]
+fn a_key_that_comes_from_elsewhere_picks_no_branch() {
+    let gold = "{properties: {tier: {const: gold}}}";
+    let conditional = format!("{{if: {gold}, then: {{required: [key]}}}}");
+    for (schema, denial) in [
+        (
+            format!("{{oneOf: [{gold}, {{properties: {{tier: {{const: basic}}}}}}]}}"),
+            "spec.parameters=Invalid",
+        ),
+        (format!("{{not: {gold}}}"), "spec.parameters=Invalid"),
+        ("{minProperties: 1}".into(), "spec.parameters=Invalid"),
+        (conditional.clone(), "spec.parameters.key=Required"),
+    ] {
+        both(|w| {
+            let plan = format!("instanceCreateParameterSchema: {schema}");
+            let w = denying(w, &plan);
+            w.create("instance", "").expect(denial);
+            let w = denying(w, &format!("{plan}, defaultProvisionParameters: {{tier: basic}}"));
+            w.create("instance", "").warns(&[]);
+            if schema == conditional {
+                w.create("instance", "spec: {parameters: {tier: gold}}").expect(denial);
+            }
+        });
+    }
+}
+
+#[test]
+fn who_asks_is_looked_up_beside_the_schema_and_not_after_it() {
+    let mut w =
+        denying(World::new(Scope::Cluster), &format!("instanceCreateParameterSchema: {SIZED}"));
+    w.grants = vec![CONTROLLER];
+    let old = w.resolved("");
+    w.lookups.borrow_mut().clear();
+    // These parameters are valid, so a review that waited for the schema would never ask.
+    w.review(Phase::Validate, &w.with(&old, "spec: {parameters: {size: 1}}"), Some(&old))
+        .warns(&[]);
+    assert!(matches!(w.lookups.borrow()[..], [Need::Schema { .. }, Need::Access(_)]));
 }

@@ -1,5 +1,5 @@
 use serde_json::Value;
-use service_catalog::admission::routes::Phase;
+use service_catalog::admission::{Refusal, Verdict, routes::Phase};
 
 use crate::world::both;
 
@@ -42,6 +42,8 @@ fn a_binding_that_will_fail_or_clash() {
     both(|mut w| {
         w.create("binding", "").warns(&[]);
         w.add(w.resolved(""));
+        w.add(w.object("class", "spec: {bindable: false}"));
+        w.create("binding", "").warns(&[r#"spec.instanceRef: class "postgres" is not bindable"#]);
         for (class, plan, warnings) in [
             ("true", "null", &[][..]),
             ("false", "true", &[]),
@@ -67,7 +69,12 @@ fn a_binding_that_will_fail_or_clash() {
 #[test]
 fn a_broker_that_cannot_work_as_written() {
     both(|mut w| {
-        for url in ["https://me:hunter2@b.example:8443/osb/", "HTTP://b", "http://[::1]"] {
+        for url in [
+            "https://me:hunter2@b.example:8443/osb/",
+            "HTTP://b",
+            "http://[::1]",
+            "https://bröker.example/a b",
+        ] {
             w.create("broker", &format!("spec: {{url: '{url}'}}")).warns(&[]);
         }
         for url in ["me:hunter2@b.example", "ftp://b.example", "https://${HOST}", "http://", "/osb"]
@@ -98,4 +105,27 @@ fn a_deletion_that_leaves_something_behind() {
             .warns(&[r#"this instance is not deprovisioned until its bindings are gone: "login""#]);
         delete(&w, "instance", "metadata: {namespace: other}").warns(&[]);
     });
+}
+
+#[test]
+fn a_removed_plan_gives_way_to_its_namesake() {
+    both(|mut w| {
+        w.offer("", "");
+        for n in 0..30 {
+            let removed =
+                format!("metadata: {{name: a{n}}}, status: {{removedFromBrokerCatalog: true}}");
+            w.add(w.object("plan", &removed));
+            w.create("instance", "").warns(&[]);
+        }
+    });
+}
+
+#[test]
+fn no_trouble_of_the_webhook_stops_a_deletion() {
+    for refusal in [Refusal::Busy, Refusal::Incomplete, Refusal::Panic, Refusal::TooLarge(8)] {
+        for (operation, allowed) in [("DELETE", true), ("UPDATE", false)] {
+            let beginning = format!(r#"{{"request":{{"uid":"u","operation":"{operation}","old"#);
+            assert_eq!(Verdict::refusal(beginning.as_bytes(), refusal).reason().is_none(), allowed);
+        }
+    }
 }

@@ -38,7 +38,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
     ) {
         match old {
             None => mutate::create(request, new, edits, out),
-            Some(old) => mutate::update(request, new, old, edits),
+            Some(old) => mutate::update(request, new, old, edits, out),
         }
         mutate::label(new, edits);
         mutate::guard_conversion(request, new, old, edits);

@@ -16,8 +16,9 @@ use crate::{
         edits::{Edits, Parent},
         external_id,
         findings::Findings,
-        identity, labels,
+        identity, labels, require,
     },
+    syntax::path::Path,
 };
 
 pub fn create(
@@ -40,6 +41,7 @@ pub fn update<'a>(
     new: &mut Instance<'a>,
     old: &Instance<'a>,
     edits: &mut Edits,
+    out: &mut Findings,
 ) {
     identity::end_restore(&new.metadata, edits);
     carry_over(&mut new.spec, &old.spec, edits);
@@ -47,9 +49,11 @@ pub fn update<'a>(
         let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
         return edits.respell((request.spellings)(), &refs.collect::<Vec<_>>());
     }
-    // If the access review fails, the requester is recorded, which claims nothing untrue.
-    let on_own_behalf = request.settings.originating_identity
-        && !changes::is_merge_of_defaults(request, new, old).unwrap_or(false);
+    // A guess could put the controller in the user's place for good.
+    let on_own_behalf = request.settings.originating_identity && {
+        let merges = changes::is_merge_of_defaults(request, new, old);
+        require(merges, || Path::spec("parameters"), "check who is asking", out) == Some(false)
+    };
     let user = if on_own_behalf { Some(request.user) } else { old.spec.user_info.get() };
     identity::record(&new.spec.user_info, user, edits);
 }
