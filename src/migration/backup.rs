@@ -57,6 +57,12 @@ pub async fn run(
         controller.check(api).await?;
     }
     let finished = Archive::open_sealed(&options.folder)?;
+    // Before anything is blocked or stopped. A rerun must instead go on, to undo its blocker.
+    if let Some(archive) = &finished
+        && (options.dry_run || !archive.cut_over && options.cut_over.is_some())
+    {
+        check_still_true(api, options, archive).await?;
+    }
     if options.dry_run {
         return describe(api, options, tally).await;
     }
@@ -120,15 +126,7 @@ async fn snapshot(
 ) -> anyhow::Result<Archive> {
     let (folder, cut_over) = (options.folder.display(), options.cut_over.as_ref());
     let archive = if let Some(archive) = finished {
-        let another = || {
-            format!(
-                "{folder} already holds a finished backup, which is never overwritten; choose another folder"
-            )
-        };
-        ensure!(archive.cut_over == cut_over.is_some(), another());
-        compare(api, &archive, cut_over.is_some_and(|cut_over| cut_over.delete_source))
-            .await
-            .with_context(another)?;
+        check_still_true(api, options, &archive).await?;
         archive
     } else {
         let mut writer = Writer::new(&options.folder)?;
@@ -156,6 +154,24 @@ async fn snapshot(
         "The backup in {folder} is complete and verified. It holds parameters, so keep it private."
     ));
     Ok(archive)
+}
+
+/// A finished backup is accepted only as the result of this very command.
+async fn check_still_true(
+    api: &Patient,
+    options: &Options,
+    archive: &Archive,
+) -> anyhow::Result<()> {
+    let (folder, cut_over) = (options.folder.display(), options.cut_over.as_ref());
+    let another = || {
+        format!(
+            "{folder} already holds a finished backup, which is never overwritten; choose another folder"
+        )
+    };
+    ensure!(archive.cut_over == cut_over.is_some(), another());
+    compare(api, archive, cut_over.is_some_and(|cut_over| cut_over.delete_source))
+        .await
+        .with_context(another)
 }
 
 /// Fails if the live catalog differs from the backup.

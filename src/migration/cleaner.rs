@@ -30,6 +30,7 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         println!("These would be abandoned at their brokers, and the bindings' Secrets deleted:");
         abandoned.iter().for_each(|line| println!("  {}", printable(line)));
     }
+    note_unknown_names(api, options, tally).await?;
     let refusal = "instances or bindings exist; delete them, or pass --abandon-services";
     if options.dry_run {
         tally.note("Dry run: a real one would stop the controller and delete the webhook configurations and the CRDs, with every object.");
@@ -41,9 +42,6 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         return Ok(());
     }
     ensure!(abandoned.is_empty() || options.abandon_services, "nothing was changed: {refusal}");
-    if !options.controller.exists(api).await? {
-        tally.note("There was no controller to stop.");
-    }
     options.controller.stop(api).await?;
     if !options.abandon_services && !services(api).await?.is_empty() {
         options.controller.start(api, None).await?;
@@ -67,6 +65,34 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         remove(api, kind, tally)
             .await
             .unwrap_or_else(|error| tally.problem(kind.crd_name(), error));
+    }
+    Ok(())
+}
+
+/// A rerun finds these gone too, so a name that matches nothing is no error.
+async fn note_unknown_names(
+    api: &Patient,
+    options: &Options,
+    tally: &mut Tally,
+) -> anyhow::Result<()> {
+    let Controller { namespace, name } = &options.controller;
+    if !name.is_empty() && !options.controller.exists(api).await? {
+        tally
+            .note(format!("There is no Deployment {namespace}/{name} to stop. Is its name right?"));
+    }
+    for name in &options.configurations {
+        let mut found = false;
+        for collection in [MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS] {
+            // The Job's account may delete these, but not read them.
+            let (url, rehearsal) = (format!("{collection}/{name}"), json!({"dryRun": ["All"]}));
+            found |=
+                optional(api.write::<IgnoredAny>(Write::Delete, &url, &rehearsal).await)?.is_some();
+        }
+        if !found {
+            tally.note(format!(
+                "There is no webhook configuration {name} to delete. Is its name right?"
+            ));
+        }
     }
     Ok(())
 }
@@ -116,7 +142,7 @@ async fn remove(api: &Patient, kind: Kind, tally: &mut Tally) -> anyhow::Result<
     delete(api, &crd_url(kind)).await?;
     let gone = async || {
         let ids = release_all(api, kind).await?;
-        let held = ids.first().map_or("it is still there".into(), |id| {
+        let held = ids.first().map_or(format!("CRD {} is still there", kind.crd_name()), |id| {
             format!("{id} is still there; does it have another finalizer?")
         });
         ensure!(api.get::<IgnoredAny>(&crd_url(kind)).await?.is_none(), held);

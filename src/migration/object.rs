@@ -118,6 +118,9 @@ pub async fn for_each(
             if error.is(StatusCode::NOT_FOUND)
                 && kind.scope == Scope::Namespaced
                 && ![Kind::INSTANCE, Kind::BINDING].contains(&kind) => {}
+        Err(error) if error.is(StatusCode::NOT_FOUND) => {
+            anyhow::bail!("this cluster serves no {}; is the catalog installed?", kind.plural())
+        }
         listed => listed.map_err(|error| {
             anyhow::Error::from(error).context(format!("cannot list {}", kind.plural()))
         })?,

@@ -8,7 +8,7 @@ mod preflight;
 mod steps;
 mod translate;
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{collections::HashMap, fs, path::PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde::de::IgnoredAny;
@@ -53,6 +53,13 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         controller.stop(api).await?;
     }
     let Some(mut archive) = archive else {
+        // A Job's volume is empty when there was nothing to move. Any other folder is a slip.
+        let mut files = fs::read_dir(&options.folder).into_iter().flatten().flatten();
+        ensure!(
+            options.replicas.is_some() || files.all(|file| file.file_name() == "lost+found"),
+            "{} holds other files, and no backup",
+            options.folder.display()
+        );
         tally.note(format!(
             "There is no backup in {}, and so nothing to restore.",
             options.folder.display()
@@ -60,7 +67,8 @@ pub async fn run(api: &Patient, options: &Options, tally: &mut Tally) -> anyhow:
         return if options.replicas.is_some() { start(api, options, tally).await } else { Ok(()) };
     };
     let receipt = Receipt::new(api, &controller.namespace, &archive).await?;
-    if receipt.exists(api).await? {
+    // A controller that waits again means a second cut-over, which has detached the Secrets again.
+    if !held && receipt.exists(api).await? {
         tally.note(format!("This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.", controller.namespace, receipt.name));
         return start(api, options, tally).await;
     }

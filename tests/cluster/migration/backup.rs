@@ -86,6 +86,10 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
     }
 
     expect(0, backup(plane, &first, ""));
+    for flags in ["--cut-over", "--cut-over --dry-run"] {
+        let cut_over = read_only.route(backup(plane, &first, &format!("{flags} {NAMES}")));
+        assert!(expect(1, cut_over).contains("never overwritten"));
+    }
     assert!(expect(1, backup(&second.plane, &first, "")).contains("never overwritten"));
 }
 
@@ -220,7 +224,7 @@ fn a_cut_over_waits_for_the_pods_and_can_be_undone() {
     );
 
     plane.api.delete("/api/v1/namespaces/catalog/pods/slow").unwrap().ok().unwrap();
-    for folder in [folder.clone(), format!("{folder}-2")] {
+    for folder in [folder.clone(), folder.clone(), format!("{folder}-2")] {
         expect(
             0,
             backup(

@@ -139,6 +139,11 @@ fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
     );
     assert!(expect(1, tool(plane, &cleaner)).contains("pass --abandon-services"));
     assert_eq!((state(plane), replicas(plane)), (before, json!(3)));
+    let mistyped = cleaner.replace("catalog-catalog", "catalog");
+    let doubts = |command: &str| {
+        expect(0, tool(plane, &format!("{command} --dry-run"))).matches("name right?").count()
+    };
+    assert_eq!([doubts(&cleaner), doubts(&mistyped)], [0, 2]);
 
     let watched = plane.api.clone();
     let proxy = Proxy::start(plane, move |method, path, pass| {

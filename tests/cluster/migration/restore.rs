@@ -126,6 +126,7 @@ fn the_sample_comes_back_whole_and_only_once() {
     plane.api.patch(&gone, json!({"metadata": {"finalizers": null}})).unwrap().ok().unwrap();
     assert!(expect(0, restore(plane, &sample())).contains("has been restored here before"));
     assert_eq!(plane.api.get(&gone).unwrap().code, 404);
+    assert!(expect(1, restore(plane, &format!("{}/..", sample()))).contains("no backup"));
 }
 
 #[test]
