@@ -80,7 +80,7 @@ pub struct StorageMigrate {
     #[arg(long, value_name = "RESOURCE", value_parser = object_name, requires = "retire")]
     dependent: Vec<String>,
     /// Only say whether the CRDs in this file or folder, or - for standard input, would drop a
-    /// stored version
+    /// version that is stored, or named in managedFields
     #[arg(long, value_name = "NEW_CRDS", conflicts_with_all = ["crd", "force", "retire"])]
     check: Option<PathBuf>,
     #[command(flatten)]

@@ -1,12 +1,17 @@
-//! Whether an upgrade's CRDs would drop a version that objects are still stored in.
+//! Whether an upgrade's CRDs would drop a version that objects still depend on.
 
-use std::path::Path;
+use std::{cell::Cell, path::Path};
 
 use anyhow::ensure;
 
-use super::crd::Crd;
+use super::{
+    crd::Crd,
+    retire,
+    walk::{self, Step},
+};
 use crate::{
     bulk::{Patient, Tally},
+    client::Metadata,
     files,
     manifest::Node,
 };
@@ -31,6 +36,7 @@ pub async fn run(api: &Patient, path: &Path, tally: &mut Tally) -> anyhow::Resul
             .map(String::as_str)
             .collect();
         if dropped.is_empty() {
+            check_managers(api, &installed, &versions, tally).await?;
             tally.note(format!("{name} keeps every stored version."));
         } else {
             let first = if dropped.contains(&installed.storage()) {
@@ -40,6 +46,31 @@ pub async fn run(api: &Patient, path: &Path, tally: &mut Tally) -> anyhow::Resul
             };
             let dropped = dropped.join(", ");
             tally.problem(&name, format!("objects may be stored as {dropped}, which the new CRD drops; {first}run storage-migrate --crd {name} --retire {dropped}"));
+        }
+    }
+    Ok(())
+}
+
+/// A version that is gone from etcd can live on in `managedFields`, and break server-side apply.
+async fn check_managers(
+    api: &Patient,
+    crd: &Crd,
+    kept: &[String],
+    tally: &mut Tally,
+) -> anyhow::Result<()> {
+    let name = &crd.metadata.name;
+    for version in
+        crd.spec.versions.iter().map(|version| &version.name).filter(|&name| !kept.contains(name))
+    {
+        let (api_version, count) = (format!("{}/{version}", crd.spec.group), Cell::new(0));
+        let look = async |object: &Metadata| {
+            let named = retire::managers(object).any(|entry| entry.api_version == api_version);
+            count.set(count.get() + usize::from(named));
+            Ok(Step::Nothing)
+        };
+        walk::each(api, &crd.resource()?, look, tally).await?;
+        if count.get() > 0 {
+            tally.problem(name, format!("the new CRD drops {version}, which is in the managedFields of {} of its objects; run storage-migrate --crd {name} --retire {version}", count.get()));
         }
     }
     Ok(())

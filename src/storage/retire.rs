@@ -68,6 +68,11 @@ pub async fn run(
     dry_run: bool,
     tally: &mut Tally,
 ) -> anyhow::Result<()> {
+    if crds.iter().flat_map(|crd| &crd.spec.versions).all(|listed| listed.name != version) {
+        tally.note(format!(
+            "No CRD has a version {version}. Unless it is dropped already, check its spelling."
+        ));
+    }
     let mut moves = Vec::new();
     for crd in crds {
         let (from, to) = (format!("{}/{version}", crd.spec.group), crd.resource()?);
@@ -132,15 +137,21 @@ struct Move<'m> {
     to: Resource,
 }
 
+/// One of an object's `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Entry {
+    pub api_version: String,
+    manager: String,
+    operation: String,
+}
+
+pub fn managers(object: &Metadata) -> impl Iterator<Item = Entry> {
+    object.managed_fields.iter().map(|entry| serde_json::from_str(entry.get()).unwrap_or_default())
+}
+
 /// The JSON Patch that clears an object, if it needs one. `own` is the move of its own kind.
 fn patch(object: &Metadata, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Option<Vec<Value>> {
-    #[derive(Default, Deserialize)]
-    #[serde(default, rename_all = "camelCase")]
-    struct Entry {
-        api_version: String,
-        manager: String,
-        operation: String,
-    }
     let mut patch = Vec::new();
     for (index, owner) in object.owner_references.iter().enumerate() {
         let moved =
@@ -148,11 +159,7 @@ fn patch(object: &Metadata, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Optio
         patch.extend(moved.map(|moved| json!({"op": "replace", "path": format!("/metadata/ownerReferences/{index}/apiVersion"), "value": moved.to.api_version})));
     }
     if let Some(own) = own {
-        let entries: Vec<Entry> = object
-            .managed_fields
-            .iter()
-            .map(|entry| serde_json::from_str(entry.get()).unwrap_or_default())
-            .collect();
+        let entries: Vec<_> = managers(object).collect();
         let retired: Vec<_> = (0..entries.len())
             .rev()
             .filter(|&index| entries[index].api_version == own.from)

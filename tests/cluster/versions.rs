@@ -123,6 +123,8 @@ fn the_storage_version_moves_there_and_back_with_no_failed_request() {
         assert!(expect(1, check()).contains("stored as v2alpha1, which the new CRD drops"));
 
         upgrade(json!({"enabled": true, "served": false}), false);
+        assert!(expect(0, tool(&plane, "storage-migrate --retire v2alpha")).contains("spelling"));
+        assert!(expect(1, check()).contains("managedFields"));
         expect(0, tool(&plane, "storage-migrate --retire v2alpha1"));
         expect(0, check());
         plane
