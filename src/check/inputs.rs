@@ -52,12 +52,14 @@ pub struct Inputs {
     pub skipped: usize,
     /// Kubernetes objects of any kind.
     objects: usize,
+    /// Whether an empty `List` is enough for a path.
+    may_be_empty: bool,
 }
 
 impl Inputs {
     /// Reads files, folders and `-`. A file that is named twice is read once.
-    pub fn read(paths: &[PathBuf]) -> Self {
-        let (mut inputs, mut seen) = (Self::default(), HashSet::new());
+    pub fn read(paths: &[PathBuf], may_be_empty: bool) -> Self {
+        let (mut inputs, mut seen) = (Self { may_be_empty, ..Self::default() }, HashSet::new());
         for path in paths {
             let (before, mut repeated) = ((inputs.objects, inputs.failures.len()), false);
             for file in files::below(path) {
@@ -79,7 +81,7 @@ impl Inputs {
             if before == (inputs.objects, inputs.failures.len()) && !repeated {
                 inputs.fail(
                     path,
-                    "there is no manifest in it: nothing has an apiVersion and a kind".into(),
+                    "there is no manifest in it: no object with an apiVersion and a kind".into(),
                 );
             }
         }
@@ -114,6 +116,7 @@ impl Inputs {
         let (api_version, kind) =
             (node.text("apiVersion").unwrap_or(implied.0), node.text("kind").unwrap_or(implied.1));
         if let (Some(item_kind), Some(items)) = (kind.strip_suffix("List"), node.member("items")) {
+            self.objects += usize::from(self.may_be_empty);
             let implied = if item_kind.is_empty() { ("", "") } else { (api_version, item_kind) };
             return items
                 .value

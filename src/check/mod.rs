@@ -87,7 +87,9 @@ impl Report {
 
 /// Checks every catalog object in the inputs.
 pub fn run(options: &Options) -> Report {
-    let (known, inputs) = (Inputs::read(&options.catalogs), Inputs::read(&options.paths));
+    // A cluster may have no classes yet.
+    let known = Inputs::read(&options.catalogs, true);
+    let inputs = Inputs::read(&options.paths, false);
     let mut report = Report { skipped: inputs.skipped, ..Report::default() };
     let mut judge = Judge::new(options);
     known.manifests.iter().for_each(|manifest| judge.learn(manifest));

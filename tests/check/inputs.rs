@@ -88,3 +88,10 @@ fn unusable_input_is_refused_with_its_cause() {
         assert!(done.code == 2 && done.out.contains(words), "{}", done.out);
     }
 }
+
+#[test]
+fn an_empty_list_is_a_catalog_but_nothing_to_check() {
+    let empty = "{apiVersion: v1, kind: List, items: []}";
+    assert_eq!(run("check --catalog - examples/broker.yaml", empty).code, 0);
+    assert_eq!(run("check -", empty).code, 2);
+}
