@@ -18,7 +18,8 @@ v2alpha1:
 
 webhook:
   image:
-    # Where the image of this project's Dockerfile is. A published chart has it filled in.
+    # Where the image of this project's Dockerfile is, without a tag. A published chart has it filled in.
+    # @schema {"pattern": "^(.*/)?[^:/]*$"}
     repository: service-catalog
     # The image's tag. Empty means the chart's appVersion.
     tag: ""
@@ -106,14 +107,17 @@ certificates:
   # @schema {"enum": ["managed", "certManager", "existingSecret"]}
   mode: managed
   managed:
-    # Lifetime of a CA. The next one is made when a third is left.
+    # Lifetime of a CA, in `h`, `m` or `s`. The next one is made when a third is left.
+    # @schema {"pattern": "^([0-9.]+(ms|s|m|h))+$"}
     caLifetime: 8760h
     # Lifetime of each pod's certificate.
+    # @schema {"pattern": "^([0-9.]+(ms|s|m|h))+$"}
     lifetime: 24h
   certManager:
     # An issuer of yours that fills in `ca.crt`, as `name` and `kind`. Empty makes a private CA.
     issuerRef: {}
     # Lifetime of the certificate.
+    # @schema {"pattern": "^([0-9.]+(ms|s|m|h))+$"}
     duration: 2160h
   existingSecret:
     # A Secret with `tls.crt` and `tls.key`, valid for `<release>-catalog-webhook.<namespace>.svc`.

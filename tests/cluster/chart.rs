@@ -50,6 +50,8 @@ fn rendering_is_the_same_every_time_and_has_no_hook() {
 fn mistakes_in_values_are_named() {
     for (settings, words) in [
         ("webhook.replica=3", "replica"),
+        ("certificates.managed.caLifetime=365d", "caLifetime"),
+        ("webhook.image.repository=registry.example.com:5000/catalog:1", "repository"),
         ("certificates.mode=self", "mode"),
         ("webhook.timeoutSeconds=31", "timeoutSeconds"),
         ("certificates.mode=existingSecret,certificates.existingSecret.name=a", "caBundle"),
