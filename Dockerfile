@@ -9,9 +9,10 @@ COPY Cargo.toml Cargo.lock ./
 COPY xtask/Cargo.toml xtask/
 RUN mkdir src benches xtask/src \
     && touch src/lib.rs xtask/src/lib.rs benches/pipeline.rs benches/check.rs \
+    && echo 'fn main() {}' > src/main.rs \
     && cargo build --locked --release --package service-catalog --lib
 COPY src src
-RUN touch src/lib.rs && cargo build --locked --release --package service-catalog
+RUN touch src/lib.rs src/main.rs && cargo build --locked --release --package service-catalog
 
 FROM ${RUNTIME_IMAGE}
 # The original's path, so that only the image of its Deployment has to change.
