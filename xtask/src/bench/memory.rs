@@ -96,7 +96,7 @@ pub fn soak(binary: &Path, minutes: u64) -> anyhow::Result<()> {
             .iter()
             .try_for_each(|kind| remove(kind, &name))
     };
-    println!("\n| Minute | Reviews so far | Resident MiB |\n|---|---|---|");
+    println!("\n| Minute | Reviews so far | Resident MiB | Of that, not code |\n|---|---|---|---|");
     let (started, mut lives) = (Instant::now(), 0);
     for minute in 1..=minutes {
         while started.elapsed() < Duration::from_secs(60 * minute) {
@@ -104,9 +104,10 @@ pub fn soak(binary: &Path, minutes: u64) -> anyhow::Result<()> {
             lives += 30;
         }
         println!(
-            "| {minute} | {} | {:.1} |",
+            "| {minute} | {} | {:.1} | {:.1} |",
             pod.metric("service_catalog_reviews_total", &[])?,
-            mebibytes(&pod.process, "VmRSS")?
+            mebibytes(&pod.process, "VmRSS")?,
+            mebibytes(&pod.process, "RssAnon")?
         );
     }
     Ok(())
