@@ -13,8 +13,7 @@ fn cargo_accepts_the_package_at_each_step_of_the_build_stage() {
         (include_str!("../Dockerfile").replace("\\\n", ""), Scratch::new().unwrap());
     // Resolving the package finds what a build would, short of compiling.
     let mut script =
-        r#"set -e; cargo() { "$CARGO" tree --locked --offline --package service-catalog; }"#
-            .to_owned();
+        r#"set -e; cargo() { "$CARGO" tree --locked --package service-catalog; }"#.to_owned();
     for line in dockerfile.split("\nFROM ").nth(1).unwrap().lines() {
         match line.split_once(' ') {
             Some(("RUN", command)) => script += &format!("\n{{ {command}; }} || exit"),

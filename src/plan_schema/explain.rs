@@ -44,7 +44,7 @@ impl Explainer<'_> {
             vec![Violation { path, missing, message: message.to_owned() }]
         };
         match error.kind() {
-            _ if self.hangs_on_a_supplied_key(error) => Vec::new(),
+            _ if self.hangs_on_a_supplied_key(error, &path) => Vec::new(),
             Kind::Required { property } => {
                 let path = path.key(property.as_str().unwrap_or_default());
                 // When in doubt, do not object.
@@ -77,7 +77,7 @@ impl Explainer<'_> {
 
     /// Whether the error may go away once defaults and Secrets are merged in. An absent key meets
     /// every condition on its value, so it can pick the wrong branch, or several.
-    fn hangs_on_a_supplied_key(&self, error: &ValidationError<'_>) -> bool {
+    fn hangs_on_a_supplied_key(&self, error: &ValidationError<'_>, path: &Path) -> bool {
         let branched = matches!(error.kind(), Kind::OneOfMultipleValid { .. } | Kind::Not { .. })
             || error
                 .evaluation_path()
@@ -87,23 +87,20 @@ impl Explainer<'_> {
         if !branched {
             return false;
         }
-        let (mut place, mut value) = (Path(Vec::new()), self.parameters);
-        let mut steps = self.path(error).0.into_iter();
-        while self.may_search() {
-            let absent = |key: &&str| value.is_object() && value.get(key).is_none();
-            let mut keys = self.graph.keys_at(&place.0).filter(absent).take(SEARCHES);
-            if keys.any(|key| (self.supplied)(&place.clone().key(key))) {
-                break;
-            }
-            drop(keys);
-            let Some(step) = steps.next() else { return false };
-            value = match &step {
-                Step::Key(key) => &value[key],
-                Step::Index(index) => &value[index],
+        // The condition can be on any object from the top down to the error's own value.
+        let mut value = self.parameters;
+        (0..=path.0.len()).any(|depth| {
+            let place = &path.0[..depth];
+            value = match place.last() {
+                None => value,
+                Some(Step::Key(key)) => &value[key],
+                Some(Step::Index(index)) => &value[index],
             };
-            place.0.push(step);
-        }
-        true
+            let absent = |key: &&str| value.is_object() && value.get(key).is_none();
+            let supplied = |key| (self.supplied)(&Path(place.to_vec()).key(key));
+            !self.may_search()
+                || self.graph.keys_at(place).filter(absent).take(SEARCHES).any(supplied)
+        })
     }
 
     /// One violation for the field, however many alternatives it fails.

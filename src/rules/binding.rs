@@ -5,7 +5,7 @@ use super::{
     access::{self, Secret},
     edits::{Edits, Parent},
     external_id,
-    facts::confirmed,
+    facts::{Source, confirmed},
     findings::{Findings, Reason},
     identity, metadata, parameters,
     plan_schema::{self, Plan, Subject},
@@ -16,7 +16,6 @@ use crate::{
     api::{
         Kind,
         binding::{Binding, BindingSpec, BindingStatus},
-        instance::Selection,
         kind::Tier,
         offering::Purpose,
         wire::Free,
@@ -203,9 +202,7 @@ fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
         cache.order(Kind::INSTANCE, namespace, instance).and_then(|found| found.selection());
     if let Some(selection) = selection
         && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(selection.scope))).is_some()
-        && let Selection { scope, style, class, plan } = selection
-        && let [class] = cache.classes(scope, namespace, style, class)[..]
-        && let plan = cache.plan(scope, namespace, &class.name, style, plan)
+        && let Ok(Some((class, plan))) = request.facts.selected(Source::Cache, namespace, selection)
         && plan.and_then(|plan| plan.bindable).or(class.bindable) != Some(true)
     {
         let plan = plan.map(|plan| format!("plan {} of ", Quoted(&plan.external_name)));

@@ -95,19 +95,9 @@ fn same_but_for_relists<'a>(scope: Scope, new: &Broker<'a>, old: &Broker<'a>) ->
 
 /// No message repeats the URL, which may hold a login.
 fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
-    let absolute = |url: http::Uri| {
-        url.host().is_some_and(|host| !host.is_empty())
-            && matches!(url.scheme_str(), Some("http" | "https"))
-    };
-    // Go takes an international host name, and escapes whatever needs it in the rest.
-    let origin = spec.url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
     if spec.url.is_empty() {
         out.deny("spec.url", Reason::Required, "give the broker's address");
-    } else if !origin
-        .replace(|c: char| !c.is_ascii() && c.is_alphabetic(), "x")
-        .parse()
-        .is_ok_and(absolute)
-    {
+    } else if !is_absolute(&spec.url) {
         out.warn(
             "spec.url",
             "is not an absolute http or https URL, so the controller cannot reach the broker",
@@ -116,6 +106,16 @@ fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
     if *spec.insecure_skip_tls_verify && !spec.ca_bundle.0.0.is_empty() {
         out.deny("spec.caBundle", Reason::Invalid, "cannot be combined with insecureSkipTLSVerify");
     }
+}
+
+/// Go takes an international host name, and escapes whatever needs it in the path.
+fn is_absolute(url: &str) -> bool {
+    let origin = url.split('/').take(3).collect::<Vec<_>>().join("/");
+    let origin = origin.replace(|c: char| !c.is_ascii() && c.is_alphabetic(), "x");
+    origin.parse().is_ok_and(|origin: http::Uri| {
+        origin.host().is_some_and(|host| !host.is_empty())
+            && matches!(origin.scheme_str(), Some("http" | "https"))
+    })
 }
 
 fn check_relists(spec: &BrokerSpec<'_>, old: Option<&BrokerSpec<'_>>, out: &mut Findings) {

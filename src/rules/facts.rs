@@ -162,19 +162,19 @@ impl<'f> Facts<'f> {
             .collect())
     }
 
-    /// The class and plan that a selection stands for, if it matches one class and a plan of it.
+    /// The class that a selection stands for, if it matches just one, and its plan if that exists.
     pub fn selected(
         &self,
         source: Source,
         namespace: &str,
         selection: Selection<'_>,
-    ) -> Result<Option<(&'f Offer, &'f Offer)>, Unknown> {
+    ) -> Result<Option<(&'f Offer, Option<&'f Offer>)>, Unknown> {
         let Selection { scope, style, class, plan } = selection;
         let [class] = self.classes(source, scope, namespace, style, class)?[..] else {
             return Ok(None);
         };
         let plans = self.with_plans(source, scope, namespace, &class.name)?;
-        Ok(plans.plan(scope, namespace, &class.name, style, plan).map(|plan| (class, plan)))
+        Ok(Some((class, plans.plan(scope, namespace, &class.name, style, plan))))
     }
 
     /// One of a plan's schemas, if it has that one.

@@ -107,7 +107,9 @@ fn violations(
     else {
         return nothing;
     };
-    let Some((class, plan)) = facts.selected(source, namespace, selection)? else { return nothing };
+    let Some((class, Some(plan))) = facts.selected(source, namespace, selection)? else {
+        return nothing;
+    };
     let Some(schema) = facts.schema(selection.scope, namespace, plan, subject.purpose, advisory)?
     else {
         return nothing;
