@@ -1,7 +1,7 @@
 //! `service-catalog check` on 10,000 manifests, with a catalog and parameter schemas.
 
 use criterion::{Criterion, criterion_group, criterion_main};
-use service_catalog::check::{self, Options};
+use service_catalog::tools::{check, check::Options};
 use xtask::{harness::Scratch, repo};
 
 fn ten_thousand(c: &mut Criterion) {

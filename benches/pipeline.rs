@@ -3,27 +3,28 @@
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
+    admission,
     admission::{
-        self, Context,
+        Context,
+        index::{Coverage, Index},
+        json_schema::Cache,
         routes::{Phase, Route},
+        rules::{Entropy, Settings, facts::Facts},
     },
     api::{Concept, Kind, Scope, offering::Purpose},
-    catalog::{Catalog, Coverage},
-    manifest,
-    plan_schema::Cache,
-    rules::{Entropy, Settings, facts::Facts},
+    yaml,
 };
 
 struct Server {
-    catalog: Catalog,
+    catalog: Index,
     schemas: Cache,
 }
 
 impl Server {
     /// Warm caches that hold the load test's objects, and more plans of other classes.
     fn new(other_plans: usize) -> Self {
-        let (mut catalog, schemas) = (Catalog::default(), Cache::default());
-        Catalog::kinds().for_each(|kind| catalog.set_coverage(kind, Coverage::Cached));
+        let (mut catalog, schemas) = (Index::default(), Cache::default());
+        Index::kinds().for_each(|kind| catalog.set_coverage(kind, Coverage::Cached));
         let mut objects = objects();
         let plan =
             objects.iter().find(|object| object["kind"] == "ClusterServicePlan").unwrap().clone();
@@ -59,7 +60,7 @@ impl Server {
 }
 
 fn objects() -> Vec<Value> {
-    manifest::documents(include_str!("data/objects.yaml"))
+    yaml::documents(include_str!("data/objects.yaml"))
         .skip(1)
         .map(|document| document.unwrap().root.to_json())
         .collect()

@@ -1,25 +1,21 @@
-//! An admission webhook server for the Kubernetes Service Catalog.
+//! The Kubernetes Service Catalog: its admission webhook server and its tools.
 //!
-//! [`syntax`], [`api`], [`catalog`], [`plan_schema`], [`rules`], [`conversion`], [`admission`] and
-//! [`manifest`] are pure: no I/O, clock or log. The other modules connect them to a cluster, a socket
-//! or a terminal.
+//! A module uses only the modules in the rows above its own. `docs/architecture.md` describes each.
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | [`syntax`] | Small grammars, such as field paths and durations |
+//! | [`api`], [`yaml`] | The catalog's kinds, and manifests as kubectl reads them |
+//! | [`admission`] | Defaults and validation, as pure functions |
+//! | `k8s` | The client of the API server |
+//! | [`webhook`], [`tools`] | The server, and the other commands |
+//! | [`cli`] | Flags and exit codes |
 
 pub mod admission;
 pub mod api;
-pub mod bulk;
-pub mod catalog;
-pub mod check;
 pub mod cli;
-pub mod client;
-pub mod cluster;
-pub mod conversion;
-pub mod files;
-pub mod manifest;
-pub mod metrics;
-pub mod migration;
-pub mod plan_schema;
-pub mod rules;
-pub mod server;
-pub mod storage;
+pub mod k8s;
 pub mod syntax;
-pub mod tls;
+pub mod tools;
+pub mod webhook;
+pub mod yaml;

@@ -1,6 +1,9 @@
 #![no_main]
 
-use service_catalog::check::{self, Options, output};
+use service_catalog::tools::{
+    check,
+    check::{Options, output},
+};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file =

@@ -2,15 +2,18 @@
 
 use serde_json::value::RawValue;
 use service_catalog::{
-    admission::{self, Context, routes::Route},
-    api::Kind,
-    catalog::Catalog,
-    conversion,
-    rules::{Entropy, Settings, facts::Facts},
+    admission,
+    admission::{
+        Context,
+        index::Index,
+        routes::Route,
+        rules::{Entropy, Settings, facts::Facts},
+    },
+    api::{Kind, conversion},
 };
 
 libfuzzer_sys::fuzz_target!(|body: &[u8]| {
-    let (mut catalog, schemas) = (Catalog::default(), Default::default());
+    let (mut catalog, schemas) = (Index::default(), Default::default());
     // Other routes would only refuse the kind.
     let text = String::from_utf8_lossy(body);
     let kind = Kind::ALL

@@ -1,7 +1,10 @@
 //! From the bytes of an AdmissionReview to a verdict, without I/O.
 
+pub mod index;
+pub mod json_schema;
 mod review;
 pub mod routes;
+pub mod rules;
 mod verdict;
 
 use serde_json::value::RawValue;
@@ -15,17 +18,17 @@ use self::{
     routes::{Phase, Route},
 };
 use crate::{
+    admission::rules::{Entropy, Rules, Settings, facts::Facts, findings::Findings},
     api::{
         Concept, GROUP, Kind, VERSION,
         binding::BindingSpec,
         broker::BrokerSpec,
-        decode::{self, Scratch},
+        conversion, decode,
+        decode::Scratch,
         instance::InstanceSpec,
         offering::OfferingSpec,
-        wire::{Free, Object},
+        wire::{Object, RawJson},
     },
-    conversion,
-    rules::{self, Entropy, Rules, Settings, facts::Facts, findings::Findings},
 };
 
 /// What the rules are run with.
@@ -51,7 +54,7 @@ pub fn review(context: Context<'_>, body: &[u8]) -> Verdict {
 
 /// The `request.userInfo` of a review, for the access reviews that it needs.
 pub fn requester(body: &[u8]) -> Option<crate::api::shared::UserInfo<'_>> {
-    let review: Review<Free> = serde_json::from_slice(body).ok()?;
+    let review: Review<RawJson> = serde_json::from_slice(body).ok()?;
     review.request.into_inner()?.user_info.into_inner()
 }
 
@@ -119,11 +122,11 @@ fn parse<'a, S: Rules<'a>>(
     scratch: &'a [Scratch; 2],
 ) -> Option<Review<'a, Object<rules::Object<'a, S>>>> {
     serde_json::from_str(text).ok().or_else(|| {
-        let read = |object: Free<'a>, scratch| {
+        let read = |object: RawJson<'a>, scratch| {
             let object = object.0.and_then(|raw| decode::read(route.kind.concept, raw, scratch));
             object.map(Object::from).unwrap_or_default()
         };
-        let review: Review<Free> = serde_json::from_str(text).ok()?;
+        let review: Review<RawJson> = serde_json::from_str(text).ok()?;
         let (new, old) = (
             read(review.request.object, &scratch[0]),
             read(review.request.old_object, &scratch[1]),

@@ -1,9 +1,6 @@
 //! The AdmissionReview that the API server sends. `v1` and `v1beta1` have the same fields.
 
-use std::{
-    fmt::{self, Formatter},
-    mem,
-};
+use std::{fmt, fmt::Formatter, mem};
 
 use serde::{
     Deserialize, Deserializer,
@@ -12,7 +9,7 @@ use serde::{
 
 use crate::api::{
     shared::UserInfo,
-    wire::{Free, Object, Text},
+    wire::{Object, RawJson, Text},
 };
 
 const V1: &str = "admission.k8s.io/v1";
@@ -55,7 +52,7 @@ pub struct GroupVersionKind<'a> {
 #[serde(default)]
 pub struct Spelling<'a> {
     #[serde(borrow)]
-    pub spec: Free<'a>,
+    pub spec: RawJson<'a>,
 }
 
 impl<'a, O> Review<'a, O> {
@@ -175,12 +172,12 @@ impl<'de> Visitor<'de> for Salvage<'_> {
                 }
                 ("apiVersion", false) => {
                     self.header.beta = map
-                        .next_value::<Free>()?
+                        .next_value::<RawJson>()?
                         .0
                         .is_some_and(|raw| raw.get().trim_matches('"') == V1BETA1);
                 }
                 ("operation", true) => {
-                    let name = map.next_value::<Free>()?.0.map_or("", |raw| raw.get());
+                    let name = map.next_value::<RawJson>()?.0.map_or("", |raw| raw.get());
                     self.header.operation = Operation::named(name.trim_matches('"'));
                 }
                 ("uid", true) => self.header.uid = map.next_value()?,

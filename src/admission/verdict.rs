@@ -5,11 +5,11 @@ use serde::Serialize;
 
 use super::{Header, Operation};
 use crate::{
-    api::Kind,
-    rules::{
+    admission::rules::{
         edits,
         findings::{Findings, Reason},
     },
+    api::Kind,
 };
 
 // The API server cuts warnings to 256 characters once they total 4,096, and drops the rest.

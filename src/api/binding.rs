@@ -7,7 +7,7 @@ use super::{
     instance::Properties,
     meta::Resource,
     shared::{Condition, ParametersFrom, Ref, SecretRef, UserInfo},
-    wire::{Always, Bytes, Flag, Free, Int, List, Object, Text, Time},
+    wire::{Always, Bytes, Flag, Int, List, Object, RawJson, Text, Time},
 };
 
 /// A binding.
@@ -22,7 +22,7 @@ pub struct BindingSpec<'a> {
     pub instance_ref: Always<Ref<'a>>,
     /// An object of settings for the broker. Whoever can read the binding can read them, so put
     /// secrets in `parametersFrom`.
-    pub parameters: Free<'a>,
+    pub parameters: RawJson<'a>,
     /// Secrets with further parameters. No top-level key may be given twice.
     pub parameters_from: List<Object<ParametersFrom<'a>>>,
     /// The Secret that receives the credentials, and is deleted with the binding. Defaults to the

@@ -29,7 +29,7 @@ const MAX_KEY: usize = 512;
 
 /// A value of the wrong type.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fault {
+pub struct DecodeError {
     pub path: Path,
     /// What to write instead. It never repeats the value, which may be a password.
     pub message: String,
@@ -60,10 +60,10 @@ where
 }
 
 /// The object's JSON with `null` for each fault, and the faults.
-fn mend(concept: Concept, object: &RawValue) -> (String, Vec<Fault>) {
+fn mend(concept: Concept, object: &RawValue) -> (String, Vec<DecodeError>) {
     let (tree, text) = (Tree::new(object), object.get());
     let (mut mended, mut copied) = (String::new(), 0);
-    let (mut faults, mut in_section) = (Vec::<Fault>::new(), 0);
+    let (mut faults, mut in_section) = (Vec::<DecodeError>::new(), 0);
     walk(tree.root(), schema::of_type(concept), &mut |path, misfit| {
         let Misfit::Type { span, message } = misfit else { return };
         let json = &text[span.clone()];
@@ -71,7 +71,7 @@ fn mend(concept: Concept, object: &RawValue) -> (String, Vec<Fault>) {
         in_section = if same_section { in_section + 1 } else { 1 };
         match faults.last_mut() {
             Some(last) if in_section > MAX_FAULTS => last.json.push_str(json),
-            _ => faults.push(Fault { path: path.clone(), message, json: json.to_owned() }),
+            _ => faults.push(DecodeError { path: path.clone(), message, json: json.to_owned() }),
         }
         mended.extend([&text[copied..span.start], "null"]);
         copied = span.end;

@@ -8,7 +8,7 @@ use super::{
     kind::{Style, Tier},
     meta::Resource,
     shared::{Condition, ParametersFrom, Ref, UserInfo},
-    wire::{Flag, Free, Int, List, Object, Text, Time},
+    wire::{Flag, Int, List, Object, RawJson, Text, Time},
 };
 
 /// An instance.
@@ -58,7 +58,7 @@ pub struct InstanceSpec<'a> {
     pub service_plan_ref: Object<Ref<'a>>,
     /// An object of settings for the broker. Whoever can read the instance can read them, so put
     /// secrets in `parametersFrom`.
-    pub parameters: Free<'a>,
+    pub parameters: RawJson<'a>,
     /// Secrets with further parameters. No top-level key may be given twice.
     pub parameters_from: List<Object<ParametersFrom<'a>>>,
     /// The ID that the broker knows the instance by. Generated if empty; unique, and cannot change.
@@ -222,7 +222,7 @@ pub struct InstanceStatus<'a> {
     /// `Succeeded` or `Failed`.
     pub deprovision_status: Text<'a>,
     /// The defaults of the class and plan that were merged into `spec.parameters`.
-    pub default_provision_parameters: Free<'a>,
+    pub default_provision_parameters: RawJson<'a>,
     /// The last condition in one word, as `kubectl get` shows it.
     pub last_condition_state: Text<'a>,
     /// The selected class, as `kubectl get` shows it.
@@ -251,7 +251,7 @@ pub struct Properties<'a> {
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub service_plan_external_id: Text<'a>,
     /// The parameters. Values that came from Secrets read `<redacted>`.
-    pub parameters: Free<'a>,
+    pub parameters: RawJson<'a>,
     /// The SHA-256 of the parameters, as 64 hexadecimal digits.
     pub parameter_checksum: Text<'a>,
     /// The user on whose behalf the request was made.

@@ -1,6 +1,9 @@
 //! The table of kinds, and the field names that differ between twins.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    fmt,
+    fmt::{Display, Formatter},
+};
 
 /// Whether a broker, and so its classes and plans, serves the cluster or one namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,10 +1,6 @@
 //! What every object has: metadata, a spec and a status.
 
-use std::{
-    collections::BTreeMap,
-    fmt::{self, Formatter},
-    marker::PhantomData,
-};
+use std::{collections::BTreeMap, fmt, fmt::Formatter, marker::PhantomData};
 
 use schemars::JsonSchema;
 use serde::{
@@ -14,8 +10,8 @@ use serde::{
 
 use super::{
     CONVERSION_ANNOTATION, GROUP, RESTORE_ANNOTATION,
-    decode::Fault,
-    wire::{Free, Int, List, Object, Text},
+    decode::DecodeError,
+    wire::{Int, List, Object, RawJson, Text},
 };
 
 /// A catalog object.
@@ -33,12 +29,12 @@ pub struct Resource<'a, Spec, Status> {
     pub status: Object<Status>,
     /// Values of the wrong type. Their fields read as absent.
     #[serde(skip)]
-    pub faults: Vec<Fault>,
+    pub faults: Vec<DecodeError>,
 }
 
 impl<Spec, Status> Resource<'_, Spec, Status> {
     /// The faults under `metadata`, `spec` or `status`.
-    pub fn faults_in(&self, section: &str) -> impl Iterator<Item = &Fault> {
+    pub fn faults_in(&self, section: &str) -> impl Iterator<Item = &DecodeError> {
         self.faults.iter().filter(move |fault| fault.path.is_under(&[section]))
     }
 
@@ -69,10 +65,10 @@ pub struct Metadata<'a> {
     pub generation: Int,
     pub deletion_timestamp: Option<Text<'a>>,
     pub finalizers: List<Text<'a>>,
-    #[schemars(with = "BTreeMap<String, Free>")]
-    pub labels: Object<Ours<'a>>,
-    #[schemars(with = "BTreeMap<String, Free>")]
-    pub annotations: Object<Ours<'a>>,
+    #[schemars(with = "BTreeMap<String, RawJson>")]
+    pub labels: Object<KnownKeys<'a>>,
+    #[schemars(with = "BTreeMap<String, RawJson>")]
+    pub annotations: Object<KnownKeys<'a>>,
 }
 
 impl Metadata<'_> {
@@ -89,9 +85,9 @@ impl Metadata<'_> {
 
 /// Those labels or annotations that belong to the catalog. The others are skipped unread.
 #[derive(Debug, Default)]
-pub struct Ours<'a>(Vec<(Text<'a>, Free<'a>)>);
+pub struct KnownKeys<'a>(Vec<(Text<'a>, RawJson<'a>)>);
 
-impl<'a> Ours<'a> {
+impl<'a> KnownKeys<'a> {
     /// The value under a key, as JSON.
     pub fn value(&self, key: &str) -> Option<&'a str> {
         let (_, value) = self.0.iter().find(|(name, _)| *name == key)?;
@@ -99,17 +95,17 @@ impl<'a> Ours<'a> {
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Ours<'a> {
+impl<'de: 'a, 'a> Deserialize<'de> for KnownKeys<'a> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Filter<'a>(PhantomData<&'a ()>);
         impl<'de: 'a, 'a> Visitor<'de> for Filter<'a> {
-            type Value = Ours<'a>;
+            type Value = KnownKeys<'a>;
             fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
                 f.write_str("an object")
             }
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
                 let mut ours = Vec::new();
-                while let Some((key, value)) = map.next_entry::<Text, Free>()? {
+                while let Some((key, value)) = map.next_entry::<Text, RawJson>()? {
                     if key.starts_with(GROUP)
                         || key == RESTORE_ANNOTATION
                         || key == CONVERSION_ANNOTATION
@@ -117,7 +113,7 @@ impl<'de: 'a, 'a> Deserialize<'de> for Ours<'a> {
                         ours.push((key, value));
                     }
                 }
-                Ok(Ours(ours))
+                Ok(KnownKeys(ours))
             }
         }
         deserializer.deserialize_map(Filter(PhantomData))

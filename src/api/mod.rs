@@ -9,6 +9,7 @@
 
 pub mod binding;
 pub mod broker;
+pub mod conversion;
 pub mod decode;
 pub mod instance;
 pub mod kind;

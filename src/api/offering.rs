@@ -7,7 +7,7 @@ use super::{
     Scope,
     meta::Resource,
     shared::Ref,
-    wire::{Always, Flag, Free, List, Text},
+    wire::{Always, Flag, List, RawJson, Text},
 };
 
 /// A class or a plan. The four kinds share most fields; `x-only` names the kinds of the others.
@@ -55,19 +55,19 @@ pub struct OfferingSpec<'a> {
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
     pub free: Flag,
     /// Whatever else the broker says about it, such as display names and costs.
-    pub external_metadata: Free<'a>,
+    pub external_metadata: RawJson<'a>,
     /// Parameters for new instances that do not give their own; a plan's override its class's.
     /// Set by operators, and used with the controller's `ServicePlanDefaults` gate.
-    pub default_provision_parameters: Free<'a>,
+    pub default_provision_parameters: RawJson<'a>,
     /// The JSON Schema of a new instance's parameters.
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
-    pub instance_create_parameter_schema: Free<'a>,
+    pub instance_create_parameter_schema: RawJson<'a>,
     /// The JSON Schema of the parameters of an update to an instance.
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
-    pub instance_update_parameter_schema: Free<'a>,
+    pub instance_update_parameter_schema: RawJson<'a>,
     /// The JSON Schema of a new binding's parameters.
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
-    pub service_binding_create_parameter_schema: Free<'a>,
+    pub service_binding_create_parameter_schema: RawJson<'a>,
 }
 
 /// Which of a plan's three schemas.
@@ -80,7 +80,7 @@ pub enum Purpose {
 
 impl<'a> OfferingSpec<'a> {
     /// A plan's schemas, in the order of [`Purpose`].
-    pub fn schemas(&self) -> [Free<'a>; 3] {
+    pub fn schemas(&self) -> [RawJson<'a>; 3] {
         [
             self.instance_create_parameter_schema,
             self.instance_update_parameter_schema,

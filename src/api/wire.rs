@@ -3,7 +3,8 @@
 
 use std::{
     borrow::Cow,
-    fmt::{self, Formatter},
+    fmt,
+    fmt::Formatter,
     hash::{Hash, Hasher},
     marker::PhantomData,
     ops::{Deref, DerefMut},
@@ -159,16 +160,16 @@ impl<T> Deref for Always<T> {
 /// Any JSON, left as text: it is neither parsed nor copied unless a rule looks inside.
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(transparent)]
-pub struct Free<'a>(#[serde(borrow)] pub Option<&'a RawValue>);
+pub struct RawJson<'a>(#[serde(borrow)] pub Option<&'a RawValue>);
 
-impl Free<'_> {
+impl RawJson<'_> {
     /// Whether there is a value and it is no object.
     pub fn is_not_an_object(self) -> bool {
         self.0.is_some_and(|raw| json::Type::of(raw.get()) != json::Type::Object)
     }
 }
 
-impl PartialEq for Free<'_> {
+impl PartialEq for RawJson<'_> {
     fn eq(&self, other: &Self) -> bool {
         match (self.0, other.0) {
             (Some(ours), Some(theirs)) => json::same(ours, theirs),
@@ -178,14 +179,14 @@ impl PartialEq for Free<'_> {
 }
 
 /// Values that are the same may be spelled differently, so only presence is hashed.
-impl Hash for Free<'_> {
+impl Hash for RawJson<'_> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.0.is_some().hash(state);
     }
 }
 
 /// Parameters hold passwords, so not even a debug line shows them.
-impl fmt::Debug for Free<'_> {
+impl fmt::Debug for RawJson<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(if self.0.is_some() { "<json>" } else { "None" })
     }
@@ -268,7 +269,7 @@ macro_rules! schema {
 }
 
 schema!(Text<'_>, |_| json_schema!({"type": "string"}));
-schema!(Free<'_>, |_| json_schema!({"x-kubernetes-preserve-unknown-fields": true}));
+schema!(RawJson<'_>, |_| json_schema!({"x-kubernetes-preserve-unknown-fields": true}));
 schema!(Parsed<T> where T: Syntax, |_| json_schema!({"type": "string", "format": T::FORMAT}));
 schema!(Object<T> where T: JsonSchema, |generator| generator.subschema_for::<T>());
 

@@ -1,17 +1,13 @@
 //! The flags and the ending that the commands which work through a cluster share.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-    time::Duration,
-};
+use std::{io, io::Write, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 
 use super::go_duration;
 use crate::{
-    bulk::{Patient, Tally},
-    client::Connection,
+    k8s::{Connection, RetryingClient},
+    tools::report::Report,
 };
 
 #[derive(clap::Args)]
@@ -28,12 +24,12 @@ pub struct Bulk {
 }
 
 impl Bulk {
-    /// Runs a command and prints its tally, however it ends.
+    /// Runs a command and prints its report, however it ends.
     pub fn run(
         self,
-        command: impl AsyncFnOnce(&Patient, &mut Tally) -> anyhow::Result<()>,
+        command: impl AsyncFnOnce(&RetryingClient, &mut Report) -> anyhow::Result<()>,
     ) -> anyhow::Result<ExitCode> {
-        let mut tally = Tally::default();
+        let mut report = Report::default();
         let result = super::block_on(async {
             let client = self.connection.client(None).await?;
             // A wrong address or token should not take the whole timeout to show.
@@ -41,9 +37,9 @@ impl Bulk {
                 .get::<serde::de::IgnoredAny>("/version")
                 .await
                 .with_context(|| client.host().to_owned())?;
-            command(&Patient::new(client, self.timeout), &mut tally).await
+            command(&RetryingClient::new(client, self.timeout), &mut report).await
         });
-        drop(write!(io::stdout(), "{tally}"));
-        result.map(|()| if tally.problems() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        drop(write!(io::stdout(), "{report}"));
+        result.map(|()| if report.problems() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

@@ -1,7 +1,8 @@
 //! The flags of `service-catalog check`.
 
 use std::{
-    io::{self, BufWriter, Write},
+    io,
+    io::{BufWriter, Write},
     path::PathBuf,
     process::ExitCode,
 };
@@ -10,11 +11,11 @@ use anstream::AutoStream;
 
 use super::{USAGE, object_name};
 use crate::{
-    check::{
-        self, Report, Severity,
-        output::{self, Format},
+    admission::rules::SchemaMode,
+    tools::{
+        check,
+        check::{Report, Severity, output, output::Format},
     },
-    rules::SchemaMode,
 };
 
 #[derive(clap::Args)]
@@ -90,7 +91,7 @@ fn print(report: &Report, format: Format, show_defaults: bool) -> io::Result<()>
     report
         .objects
         .iter()
-        .try_for_each(|object| write!(objects, "---\n{}", crate::manifest::to_yaml(object)))?;
+        .try_for_each(|object| write!(objects, "---\n{}", crate::yaml::to_yaml(object)))?;
     objects.flush()?;
     write(&mut AutoStream::auto(io::stderr().lock()))
 }

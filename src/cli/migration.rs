@@ -6,9 +6,8 @@ use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{bulk::Bulk, object_name};
-use crate::migration::{
-    Controller, backup, blocker, cleaner,
-    restore::{self, OutsideOwners},
+use crate::tools::migration::{
+    Controller, backup, blocker, cleaner, restore, restore::OutsideOwners,
 };
 
 #[derive(clap::Args)]
@@ -79,7 +78,7 @@ impl Migration {
             namespace: self.service_catalog_namespace.unwrap_or_default(),
             name: self.controller_manager_deployment.unwrap_or_default(),
         };
-        self.bulk.run(async |api, tally| match self.action {
+        self.bulk.run(async |api, report| match self.action {
             Action::Backup => {
                 let moving = self.cut_over || self.apiserver_deployment.is_some();
                 let cut_over = moving.then_some(backup::CutOver {
@@ -91,7 +90,7 @@ impl Migration {
                     api,
                     &backup::Options { folder, cut_over, dry_run },
                     interrupted(),
-                    tally,
+                    report,
                 )
                 .await
             }
@@ -104,7 +103,7 @@ impl Migration {
                     skip: self.skip,
                     dry_run,
                 };
-                restore::run(api, &options, tally).await
+                restore::run(api, &options, report).await
             }
             action => {
                 match (dry_run, action) {
@@ -114,7 +113,7 @@ impl Migration {
                 }
                 let state =
                     if blocker::is_deployed(api).await? { "blocked" } else { "not blocked" };
-                tally.note(format!(
+                report.note(format!(
                     "{}Writes to the catalog are {state}.",
                     if dry_run { "Dry run: nothing was changed. " } else { "" }
                 ));
@@ -184,6 +183,6 @@ impl Cleaner {
             abandon_services: self.abandon_services,
             dry_run: self.bulk.dry_run,
         };
-        self.bulk.run(async |api, tally| cleaner::run(api, &options, tally).await)
+        self.bulk.run(async |api, report| cleaner::run(api, &options, report).await)
     }
 }

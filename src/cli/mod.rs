@@ -63,7 +63,7 @@ pub fn main() -> ExitCode {
         }
     };
     // kube takes the process's default.
-    drop(crate::tls::provider().as_ref().clone().install_default());
+    drop(crate::webhook::tls::provider().as_ref().clone().install_default());
     let result = match cli.command {
         Command::Webhook(flags) => flags.run(),
         Command::Check(flags) => flags.run(),

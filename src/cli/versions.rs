@@ -1,18 +1,15 @@
 //! The flags of `service-catalog convert` and `service-catalog storage-migrate`.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{io, io::Write, path::PathBuf, process::ExitCode};
 
 use serde_json::Value;
 
 use super::{bulk::Bulk, object_name};
 use crate::{
-    api::Kind,
-    conversion::{self, Version},
-    files, manifest, storage,
+    api::{Kind, conversion, conversion::Version},
+    tools::storage_versions,
+    yaml,
+    yaml::files,
 };
 
 #[derive(clap::Args)]
@@ -34,7 +31,7 @@ impl Convert {
             for document in documents {
                 let mut value = document.root.to_json();
                 let written = if convert_within(&mut value, self.to) {
-                    &manifest::to_yaml(&value)
+                    &yaml::to_yaml(&value)
                 } else {
                     &text[document.span]
                 };
@@ -91,16 +88,16 @@ impl StorageMigrate {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         let crds =
             if self.crd.is_empty() { Kind::ALL.map(Kind::crd_name).into() } else { self.crd };
-        let options = storage::Options {
+        let options = storage_versions::Options {
             crds,
             force: self.force,
             retire: self.retire,
             dependents: self.dependent,
             dry_run: self.bulk.dry_run,
         };
-        self.bulk.run(async |api, tally| match &self.check {
-            Some(path) => storage::preview::run(api, path, tally).await,
-            None => storage::run(api, &options, tally).await,
+        self.bulk.run(async |api, report| match &self.check {
+            Some(path) => storage_versions::preview::run(api, path, report).await,
+            None => storage_versions::run(api, &options, report).await,
         })
     }
 }

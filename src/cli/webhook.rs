@@ -10,10 +10,13 @@ use super::{
     go_duration, logging, object_name,
 };
 use crate::{
-    client::Connection,
-    rules::{SchemaMode, Settings},
-    server::{self, Certificate},
-    tls::managed::{self, Registration},
+    admission::rules::{SchemaMode, Settings},
+    k8s::Connection,
+    webhook,
+    webhook::{
+        Certificate,
+        tls::{managed, managed::Registration},
+    },
 };
 
 #[derive(clap::Args)]
@@ -165,7 +168,7 @@ impl Flags {
             certificate: files.tls_cert_file.unwrap_or(files.cert_dir.join("tls.crt")),
             key: files.tls_private_key_file.unwrap_or(files.cert_dir.join("tls.key")),
         };
-        super::block_on(server::run(server::Options {
+        super::block_on(webhook::run(webhook::Options {
             address: ports.bind_address,
             secure_port,
             health_port,

@@ -1,4 +1,4 @@
-//! Free-form JSON of any depth.
+//! RawJson-form JSON of any depth.
 //!
 //! The API server stores values nested thousands deep, far past what `serde_json::Value` reads.
 //! A [`Tree`] is a flat index into JSON that is known to be well formed. Building, comparing and

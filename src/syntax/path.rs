@@ -1,6 +1,9 @@
 //! Field paths, such as `spec.parametersFrom[0].secretKeyRef`, and users' text inside messages.
 
-use std::fmt::{self, Display, Formatter};
+use std::{
+    fmt,
+    fmt::{Display, Formatter},
+};
 
 /// One step down into a JSON value.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -2,7 +2,7 @@
 //!
 //! The controller parses restrictions with Go's parser, so this keeps that parser's quirks.
 
-use std::iter::{self, Peekable};
+use std::{iter, iter::Peekable};
 
 use super::{names::Name, path::Quoted};
 

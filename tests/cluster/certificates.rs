@@ -3,7 +3,7 @@ use std::net::TcpStream;
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
-use service_catalog::client::{MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS};
+use service_catalog::k8s::{MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS};
 use xtask::harness::{ControlPlane, Pod, WEBHOOK, eventually, pki::Ca, tools};
 
 use crate::{
@@ -54,8 +54,9 @@ fn is_trusted(plane: &ControlPlane, pod: &Pod) -> anyhow::Result<()> {
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(bundles(plane).pop().unwrap().as_bytes()).flatten(),
     );
-    let config = rustls::ClientConfig::builder_with_provider(service_catalog::tls::provider())
-        .with_safe_default_protocol_versions()?;
+    let config =
+        rustls::ClientConfig::builder_with_provider(service_catalog::webhook::tls::provider())
+            .with_safe_default_protocol_versions()?;
     let name = format!("{WEBHOOK}.catalog.svc").try_into()?;
     let mut connection = rustls::ClientConnection::new(
         config.with_root_certificates(roots).with_no_client_auth().into(),

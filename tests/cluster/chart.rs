@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use service_catalog::{client::CRDS, metrics::Metrics};
+use service_catalog::{k8s::CRDS, webhook::metrics::Metrics};
 use xtask::harness::{ControlPlane, Pod, WEBHOOK, eventually, output, pki::Ca, tools};
 
 use crate::fixture::{binary, documents, shared};

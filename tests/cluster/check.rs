@@ -114,6 +114,6 @@ fn yaml_is_read_as_kubectl_reads_it() {
         .plane
         .kubectl(&["create", "--dry-run=client", "--validate=false", "-o=json", "-f=-"], &text)
         .unwrap();
-    let ours = service_catalog::manifest::documents(&text).next().unwrap().unwrap().root.to_json();
+    let ours = service_catalog::yaml::documents(&text).next().unwrap().unwrap().root.to_json();
     assert_eq!(ours["spec"], serde_json::from_str::<Value>(&theirs).unwrap()["spec"]);
 }

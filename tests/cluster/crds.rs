@@ -19,7 +19,7 @@ fn every_field_is_explained() {
         let mut crd = shared()
             .plane
             .api
-            .get(&format!("{}/{}", service_catalog::client::CRDS, kind.crd_name()))
+            .get(&format!("{}/{}", service_catalog::k8s::CRDS, kind.crd_name()))
             .unwrap()
             .ok()
             .unwrap();

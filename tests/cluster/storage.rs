@@ -4,7 +4,7 @@ use std::{sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use service_catalog::client::CRDS;
+use service_catalog::k8s::CRDS;
 use xtask::harness::{Catalog, ControlPlane, Pod, eventually, tools};
 
 use crate::{

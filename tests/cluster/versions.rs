@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use service_catalog::client::CRDS;
+use service_catalog::k8s::CRDS;
 use xtask::harness::{Catalog, ControlPlane, Pod, eventually, output, tools};
 
 use crate::{

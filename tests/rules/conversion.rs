@@ -1,8 +1,9 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use service_catalog::{
-    api::{Kind, Scope, schema},
-    conversion::{self, Version, convert_value},
+use service_catalog::api::{
+    Kind, Scope, conversion,
+    conversion::{Version, convert_value},
+    schema,
 };
 
 use crate::{

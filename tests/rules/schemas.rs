@@ -2,9 +2,11 @@
 
 use serde_json::{Value, json};
 use service_catalog::{
-    admission::routes::Phase,
+    admission::{
+        routes::Phase,
+        rules::{SchemaMode, facts::Need},
+    },
     api::Scope,
-    rules::{SchemaMode, facts::Need},
 };
 
 use crate::world::{CONTROLLER, RESTORE, RESTORER, World, Written, both};

@@ -9,17 +9,18 @@ use std::cell::RefCell;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
+    admission,
     admission::{
-        self, Context,
+        Context,
+        index::{Coverage, Index},
+        json_schema::Cache,
         routes::{Phase, Route},
+        rules::{
+            Entropy, Settings,
+            facts::{Answer, Facts, Need},
+        },
     },
     api::{API_VERSION, GROUP, Kind, Scope, VERSION},
-    catalog::{Catalog, Coverage},
-    plan_schema::Cache,
-    rules::{
-        Entropy, Settings,
-        facts::{Answer, Facts, Need},
-    },
 };
 
 pub const CONTROLLER: &str = "update serviceinstances/status team/db";
@@ -209,7 +210,7 @@ impl World {
     /// The reply to a request's body.
     pub fn answer(&self, route: Route, body: &[u8]) -> Value {
         let (mut cache, schemas) = (index(self.cached.iter().flatten()), Cache::default());
-        Catalog::kinds()
+        Index::kinds()
             .filter(|_| self.cached.is_some())
             .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
         let mut answers = Vec::new();
@@ -242,7 +243,7 @@ impl World {
                 Answer::Access(self.grants.iter().any(|grant| *grant == asked || *grant == "*"))
             }
             Need::Objects {
-                filter: service_catalog::rules::facts::Filter::Name(name),
+                filter: service_catalog::admission::rules::facts::Filter::Name(name),
                 namespace,
                 ..
             } => {
@@ -265,8 +266,8 @@ impl World {
     }
 }
 
-fn index<'o>(objects: impl IntoIterator<Item = &'o Value>) -> Catalog {
-    let mut catalog = Catalog::default();
+fn index<'o>(objects: impl IntoIterator<Item = &'o Value>) -> Index {
+    let mut catalog = Index::default();
     objects
         .into_iter()
         .for_each(|object| catalog.insert(kind_of(object), &to_raw_value(object).unwrap()));

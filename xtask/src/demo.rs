@@ -6,7 +6,8 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::{
-    harness::{self, Catalog, ControlPlane, tools},
+    harness,
+    harness::{Catalog, ControlPlane, tools},
     repo,
 };
 

@@ -2,8 +2,8 @@ use std::process::{Command, ExitCode};
 
 use clap::Parser;
 use xtask::{
-    bench, demo, generate,
-    harness::{self, Catalog, tools},
+    bench, demo, generate, harness,
+    harness::{Catalog, tools},
 };
 
 /// Tasks for working on service-catalog

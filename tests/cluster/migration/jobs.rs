@@ -3,7 +3,7 @@
 use std::thread;
 
 use serde_json::json;
-use service_catalog::client::CRDS;
+use service_catalog::k8s::CRDS;
 use xtask::harness::{Catalog, ControlPlane, output, tools};
 
 use super::{NAMES, let_the_collector_run, replicas, source, state};

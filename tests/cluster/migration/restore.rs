@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
-use service_catalog::{api::Kind, manifest};
+use service_catalog::{api::Kind, yaml};
 use xtask::harness::{Catalog, ControlPlane, Scratch, eventually};
 
 use super::{
@@ -40,7 +40,7 @@ fn assert_is_the_sample(plane: &ControlPlane) {
                     .starts_with(&format!("{}-", kind.name().to_lowercase()))
             })
             .unwrap();
-        let saved = manifest::documents(&fs::read_to_string(&path).unwrap())
+        let saved = yaml::documents(&fs::read_to_string(&path).unwrap())
             .next()
             .unwrap()
             .unwrap()

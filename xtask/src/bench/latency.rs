@@ -45,7 +45,7 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
         }
     }
     let [with, without] = samples.map(median);
-    println!("\n| Median create, ms | No webhooks | Ours | Ratio |\n|---|---|---|---|");
+    println!("\n| Median create, ms | No webhooks | KnownKeys | Ratio |\n|---|---|---|---|");
     println!("| ServiceInstance | {without:.2} | {with:.2} | {:.2}x |", with / without);
     Ok(())
 }

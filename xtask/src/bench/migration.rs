@@ -68,6 +68,6 @@ fn watch(mut process: Process) -> anyhow::Result<(f64, f64)> {
         mebibytes(&process, "VmHWM").ok()
     });
     let (peak, seconds) = (readings.last(), started.elapsed().as_secs_f64());
-    ensure!(process.wait()?.success(), "{}", process.last_words());
+    ensure!(process.wait()?.success(), "{}", process.log_tail());
     Ok((seconds, peak.context("it ended before it could be measured")?))
 }

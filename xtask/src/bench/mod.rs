@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::Context;
 
-use crate::harness::{self, Process};
+use crate::{harness, harness::Process};
 
 /// What to measure.
 #[derive(clap::Args)]

@@ -42,7 +42,7 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
     );
 
     println!(
-        "\n| CPU for each request, µs | Floor | Ours | The original | Ratio |\n|---|---|---|---|---|"
+        "\n| CPU for each request, µs | Floor | KnownKeys | The original | Ratio |\n|---|---|---|---|---|"
     );
     let mut ratios = Vec::new();
     for (name, path) in review("paths.json")?.as_object().context("no paths")? {

@@ -1,15 +1,12 @@
 //! The CustomResourceDefinitions, from the Rust types.
 
 use serde_json::{Value, json};
-use service_catalog::{
-    api::{
-        Concept, GROUP, Kind, VERSION,
-        instance::SLOTS,
-        kind::Tier,
-        schema,
-        v2alpha1::{SCOPED, SCOPES},
-    },
-    conversion,
+use service_catalog::api::{
+    Concept, GROUP, Kind, VERSION, conversion,
+    instance::SLOTS,
+    kind::Tier,
+    schema,
+    v2alpha1::{SCOPED, SCOPES},
 };
 
 use super::{Files, yaml};

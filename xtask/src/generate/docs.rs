@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use clap::CommandFactory;
-use service_catalog::{cli::Cli, metrics::Metrics};
+use service_catalog::{cli::Cli, webhook::metrics::Metrics};
 
 use super::{Files, below_marker};
 

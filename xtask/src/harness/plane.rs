@@ -104,7 +104,7 @@ impl ControlPlane {
             self.api.get("/readyz")?.ok()?;
             self.api.get("/api/v1/namespaces/default")?.ok().map(drop)
         });
-        ready.with_context(|| format!("etcd's last words:\n{}", self.etcd.last_words()))
+        ready.with_context(|| format!("etcd's last words:\n{}", self.etcd.log_tail()))
     }
 
     /// Kills kube-apiserver.

@@ -1,7 +1,8 @@
 //! Processes and folders that do not outlive us, however we end.
 
 use std::{
-    fs::{self, File},
+    fs,
+    fs::File,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
@@ -10,15 +11,15 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use nix::{
-    sys::signal::{self, Signal},
+    sys::{signal, signal::Signal},
     unistd::Pid,
 };
 
 /// A shell that runs a command once our end of its pipe closes. That also happens when we are
 /// killed, and for values in statics, which are never dropped.
-struct Undertaker(Child);
+struct Reaper(Child);
 
-impl Undertaker {
+impl Reaper {
     fn hire(script: &str, argument: impl AsRef<std::ffi::OsStr>) -> anyhow::Result<Self> {
         let mut shell = Command::new("sh");
         shell.arg("-c").arg(format!("read -r _; {script}")).arg("sh").arg(argument);
@@ -33,7 +34,7 @@ impl Undertaker {
     }
 }
 
-impl Drop for Undertaker {
+impl Drop for Reaper {
     fn drop(&mut self) {
         drop(self.0.kill());
         drop(self.0.wait());
@@ -44,7 +45,7 @@ impl Drop for Undertaker {
 pub struct Process {
     child: Mutex<Child>,
     log: PathBuf,
-    undertaker: Option<Undertaker>,
+    reaper: Option<Reaper>,
 }
 
 impl Process {
@@ -56,8 +57,8 @@ impl Process {
         let child = command
             .spawn()
             .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-        let undertaker = Some(Undertaker::hire(r#"kill -KILL "$1""#, child.id().to_string())?);
-        Ok(Self { child: child.into(), log, undertaker })
+        let reaper = Some(Reaper::hire(r#"kill -KILL "$1""#, child.id().to_string())?);
+        Ok(Self { child: child.into(), log, reaper })
     }
 
     pub fn id(&self) -> u32 {
@@ -77,7 +78,7 @@ impl Process {
         let result = ended.and_then(|ended| {
             ended.map_or(Ok(()), |status| Err(anyhow!("it ended ({status}) before {what}")))
         });
-        result.with_context(|| format!("the program's last words:\n{}", self.last_words()))
+        result.with_context(|| format!("the program's last words:\n{}", self.log_tail()))
     }
 
     fn child(&self) -> MutexGuard<'_, Child> {
@@ -94,7 +95,7 @@ impl Process {
         let status = super::eventually("the program ends", || {
             self.child().try_wait()?.context("it is still running")
         })?;
-        self.undertaker = None;
+        self.reaper = None;
         Ok(status)
     }
 
@@ -104,7 +105,7 @@ impl Process {
     }
 
     /// The end of the log, for an error message.
-    pub fn last_words(&self) -> String {
+    pub fn log_tail(&self) -> String {
         let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(15)..].join("\n")
@@ -113,7 +114,7 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.undertaker = None;
+        self.reaper = None;
         drop(self.child().kill());
         drop(self.child().wait());
     }
@@ -122,7 +123,7 @@ impl Drop for Process {
 /// A private temporary folder.
 pub struct Scratch {
     dir: tempfile::TempDir,
-    _undertaker: Undertaker,
+    _reaper: Reaper,
 }
 
 impl Scratch {
@@ -132,7 +133,7 @@ impl Scratch {
             .prefix("service-catalog-")
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir()?;
-        Ok(Self { _undertaker: Undertaker::hire(r#"sleep 1; rm -rf "$1""#, dir.path())?, dir })
+        Ok(Self { _reaper: Reaper::hire(r#"sleep 1; rm -rf "$1""#, dir.path())?, dir })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

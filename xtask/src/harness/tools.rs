@@ -1,8 +1,10 @@
 //! Getting etcd, Kubernetes and Helm at pinned versions.
 
 use std::{
-    env::{self, consts},
-    fs::{self, File},
+    env,
+    env::consts,
+    fs,
+    fs::File,
     path::{Path, PathBuf},
     process::Command,
 };

@@ -1,0 +1,279 @@
+//! What rules know about the cluster.
+//!
+//! A rule never waits. If it asks something that only the API server can answer, the question is
+//! noted as a [`Need`] and the rule learns nothing. Whoever runs the rules then fetches the
+//! answers and runs them again. Most reviews need nothing and run once.
+
+use std::{cell::RefCell, sync::Arc};
+
+use super::labels;
+use crate::{
+    admission::{
+        index::{ClassOrPlan, Coverage, Index, InstanceOrBinding},
+        json_schema::{Cache, Schema},
+    },
+    api::{
+        Kind, Scope,
+        instance::Selection,
+        kind::{Style, Tier},
+        offering::Purpose,
+    },
+};
+
+/// A question for the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Whether the requester has a permission.
+    Access(Permission),
+    /// The objects of a kind that match, in a namespace if the kind has one.
+    Objects { kind: Kind, namespace: String, filter: Filter },
+    /// One of a plan's schemas. If only advice depends on it, it is not worth a long wait.
+    Schema { kind: Kind, namespace: String, plan: String, purpose: Purpose, advisory: bool },
+}
+
+impl Need {
+    /// The sort of question, for logs and metrics.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Access(_) => "access",
+            Self::Objects { kind, .. } => kind.plural(),
+            Self::Schema { .. } => "schema",
+        }
+    }
+}
+
+/// Something that RBAC may let a user do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+pub struct Permission {
+    pub verb: &'static str,
+    pub group: &'static str,
+    pub version: &'static str,
+    pub resource: &'static str,
+    pub subresource: &'static str,
+    pub namespace: String,
+    pub name: String,
+}
+
+/// Which objects to read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    Name(String),
+    /// A label selector on a filter label.
+    Label(String),
+}
+
+/// The API server's answer to a [`Need`].
+pub enum Answer {
+    Access(bool),
+    Objects(Box<Index>),
+    Schema(Option<Arc<Schema>>),
+    /// Why there is no answer, in words for the user.
+    Failed(String),
+}
+
+/// Why a fact is not known.
+#[derive(Debug)]
+pub enum Unknown {
+    /// It has not been fetched, so the rule must not conclude anything.
+    Pending,
+    /// Fetching it failed.
+    Failed(String),
+}
+
+/// Where to look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// The cache, which may lag.
+    Cache,
+    /// The API server.
+    Live,
+}
+
+/// Runs a check on the cache and, if it would deny, once more on live data.
+pub fn confirmed<T, Denial>(
+    check: impl Fn(Source) -> Result<Result<T, Denial>, Unknown>,
+) -> Result<Result<T, Denial>, Unknown> {
+    match check(Source::Cache)? {
+        Ok(passed) => Ok(Ok(passed)),
+        Err(_) => check(Source::Live),
+    }
+}
+
+/// The cache, and the answers fetched so far for one review.
+pub struct Facts<'f> {
+    catalog: &'f Index,
+    schemas: &'f Cache,
+    answers: &'f [(Need, Answer)],
+    needs: RefCell<Vec<Need>>,
+}
+
+impl<'f> Facts<'f> {
+    /// Facts with no open question yet.
+    pub fn new(catalog: &'f Index, schemas: &'f Cache, answers: &'f [(Need, Answer)]) -> Self {
+        Self { catalog, schemas, answers, needs: RefCell::default() }
+    }
+
+    /// The questions that rules asked in vain.
+    pub fn into_needs(self) -> Vec<Need> {
+        self.needs.into_inner()
+    }
+
+    /// The cache, if it holds these kinds. Advice goes no further than this.
+    pub fn cached(&self, kinds: &[Kind]) -> Option<&'f Index> {
+        kinds
+            .iter()
+            .all(|&kind| self.catalog.coverage(kind) != Coverage::None)
+            .then_some(self.catalog)
+    }
+
+    /// Whether the requester has a permission. The verdict is never kept beyond this review.
+    pub fn may(&self, permission: Permission) -> Result<bool, Unknown> {
+        Ok(matches!(self.ask(Need::Access(permission))?, Answer::Access(true)))
+    }
+
+    /// The classes that a selector matches.
+    pub fn classes(
+        &self,
+        source: Source,
+        scope: Scope,
+        namespace: &str,
+        style: Style,
+        value: &str,
+    ) -> Result<Vec<&'f ClassOrPlan>, Unknown> {
+        let filter = || match style {
+            Style::ExternalName => Filter::Label(labels::selector("externalName", value)),
+            Style::ExternalId => Filter::Label(labels::selector("externalID", value)),
+            Style::Name => Filter::Name(value.to_owned()),
+        };
+        Ok(self
+            .view(source, Tier::Class.kind(scope), namespace, filter)?
+            .classes(scope, namespace, style, value))
+    }
+
+    /// The plans of a class.
+    pub fn plans(
+        &self,
+        source: Source,
+        scope: Scope,
+        namespace: &str,
+        class: &str,
+    ) -> Result<Vec<&'f ClassOrPlan>, Unknown> {
+        Ok(self
+            .with_plans(source, scope, namespace, class)?
+            .plans(scope, namespace, class)
+            .collect())
+    }
+
+    /// The class that a selection stands for, if it matches just one, and its plan if that exists.
+    pub fn selected(
+        &self,
+        source: Source,
+        namespace: &str,
+        selection: Selection<'_>,
+    ) -> Result<Option<(&'f ClassOrPlan, Option<&'f ClassOrPlan>)>, Unknown> {
+        let Selection { scope, style, class, plan } = selection;
+        let [class] = self.classes(source, scope, namespace, style, class)?[..] else {
+            return Ok(None);
+        };
+        let plans = self.with_plans(source, scope, namespace, &class.name)?;
+        Ok(Some((class, plans.plan(scope, namespace, &class.name, style, plan))))
+    }
+
+    /// One of a plan's schemas, if it has that one.
+    pub fn schema(
+        &self,
+        scope: Scope,
+        namespace: &str,
+        plan: &ClassOrPlan,
+        purpose: Purpose,
+        advisory: bool,
+    ) -> Result<Option<Arc<Schema>>, Unknown> {
+        let Some(digest) = plan.schema(purpose) else { return Ok(None) };
+        if let Some(schema) = self.schemas.get(digest) {
+            return Ok(Some(schema));
+        }
+        let kind = Tier::Plan.kind(scope);
+        let need = Need::Schema {
+            kind,
+            namespace: kind.place(namespace).into(),
+            plan: plan.name.to_string(),
+            purpose,
+            advisory,
+        };
+        Ok(if let Answer::Schema(schema) = self.ask(need)? { schema.clone() } else { None })
+    }
+
+    fn with_plans(
+        &self,
+        source: Source,
+        scope: Scope,
+        namespace: &str,
+        class: &str,
+    ) -> Result<&'f Index, Unknown> {
+        let filter = || {
+            Filter::Label(labels::selector(
+                &format!("{}.name", scope.ref_field(Tier::Class)),
+                class,
+            ))
+        };
+        self.view(source, Tier::Plan.kind(scope), namespace, filter)
+    }
+
+    /// A catalog that has the named object if it exists.
+    pub fn with_object(
+        &self,
+        source: Source,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<&'f Index, Unknown> {
+        self.view(source, kind, namespace, || Filter::Name(name.to_owned()))
+    }
+
+    /// An instance.
+    pub fn instance(
+        &self,
+        source: Source,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<&'f InstanceOrBinding>, Unknown> {
+        Ok(self.with_object(source, Kind::INSTANCE, namespace, name)?.order(
+            Kind::INSTANCE,
+            namespace,
+            name,
+        ))
+    }
+
+    fn view(
+        &self,
+        source: Source,
+        kind: Kind,
+        namespace: &str,
+        filter: impl FnOnce() -> Filter,
+    ) -> Result<&'f Index, Unknown> {
+        if let (Coverage::Complete, _) | (Coverage::Cached, Source::Cache) =
+            (self.catalog.coverage(kind), source)
+        {
+            return Ok(self.catalog);
+        }
+        let namespace = kind.place(namespace).to_owned();
+        match self.ask(Need::Objects { kind, namespace, filter: filter() })? {
+            Answer::Objects(catalog) => Ok(catalog),
+            _ => Err(Unknown::Failed("the answer does not fit the question".into())),
+        }
+    }
+
+    fn ask(&self, need: Need) -> Result<&'f Answer, Unknown> {
+        match self.answers.iter().find(|(asked, _)| *asked == need) {
+            Some((_, Answer::Failed(why))) => Err(Unknown::Failed(why.clone())),
+            Some((_, answer)) => Ok(answer),
+            None => {
+                let mut needs = self.needs.borrow_mut();
+                if !needs.contains(&need) {
+                    needs.push(need);
+                }
+                Err(Unknown::Pending)
+            }
+        }
+    }
+}

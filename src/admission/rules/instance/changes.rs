@@ -1,0 +1,69 @@
+//! What an update does to an instance's spec.
+
+use crate::{
+    admission::rules::{Request, access, facts::Unknown},
+    api::{
+        Scope,
+        instance::{Instance, InstanceSpec, SLOTS},
+        kind::Tier,
+    },
+    syntax::json::Tree,
+};
+
+/// The parts of a spec that rules tell apart.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Refs,
+    Parameters,
+    ParametersFrom,
+    UserInfo,
+}
+
+/// Whether the specs are the same outside these parts.
+pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool {
+    let (a, b) = (&*new.spec, &*old.spec);
+    let free = |part| parts.contains(&part);
+    SLOTS.into_iter().all(|(scope, tier)| {
+        a.selectors(scope, tier) == b.selectors(scope, tier)
+            && (free(Part::Refs) || a.resolved(scope, tier) == b.resolved(scope, tier))
+    }) && a.external_id == b.external_id
+        && a.update_requests == b.update_requests
+        && (free(Part::ParametersFrom) || a.parameters_from == b.parameters_from)
+        && (free(Part::UserInfo) || a.user_info == b.user_info)
+        && (free(Part::Parameters) || a.parameters == b.parameters)
+        && new.same_spec_faults(old)
+}
+
+/// The refs that differ.
+pub fn refs<'s, 'a>(
+    new: &'s InstanceSpec<'a>,
+    old: &'s InstanceSpec<'a>,
+) -> impl Iterator<Item = (Scope, Tier)> + use<'s, 'a> {
+    SLOTS
+        .into_iter()
+        .filter(|&(scope, tier)| new.resolved(scope, tier) != old.resolved(scope, tier))
+}
+
+/// Whether any of a scope's plan selectors differs.
+pub fn plan_changed(scope: Scope, new: &InstanceSpec<'_>, old: &InstanceSpec<'_>) -> bool {
+    new.selectors(scope, Tier::Plan) != old.selectors(scope, Tier::Plan)
+}
+
+/// Whether this is the controller merging a class's and a plan's default parameters in, which it
+/// does on the user's behalf before it provisions.
+pub fn is_merge_of_defaults<'a>(
+    request: &Request<'_, 'a>,
+    new: &Instance<'a>,
+    old: &Instance<'a>,
+) -> Result<bool, Unknown> {
+    let only_adds_keys = || match (old.spec.parameters.0, new.spec.parameters.0) {
+        (Some(stored), Some(merged)) => {
+            Tree::new(stored).root().is_kept_by(Tree::new(merged).root())
+        }
+        (stored, _) => stored.is_none(),
+    };
+    Ok(old.status.provision_status != "Provisioned"
+        && only(&[Part::Refs, Part::Parameters, Part::UserInfo], new, old)
+        && only_adds_keys()
+        && access::may_resolve(request, &old.metadata.name)?)
+}

@@ -1,0 +1,157 @@
+//! ServiceInstance.
+
+mod changes;
+mod mutate;
+mod plans;
+mod selectors;
+mod status;
+mod update;
+
+use super::{
+    Request, Rules, access,
+    edits::Edits,
+    external_id,
+    findings::{Findings, Reason},
+    parameters, plan_schema,
+    plan_schema::{Plan, Subject},
+    progress,
+};
+use crate::{
+    api::{
+        Kind, Scope,
+        instance::{Instance, InstanceSpec, InstanceStatus, SLOTS},
+        kind::Tier,
+        offering::Purpose,
+    },
+    syntax::path::{Path, listed},
+};
+
+impl<'a> Rules<'a> for InstanceSpec<'a> {
+    type Status = InstanceStatus<'a>;
+
+    fn mutate(
+        request: &Request<'_, 'a>,
+        new: &mut Instance<'a>,
+        old: Option<&Instance<'a>>,
+        edits: &mut Edits,
+        out: &mut Findings,
+    ) {
+        match old {
+            None => mutate::create(request, new, edits, out),
+            Some(old) => mutate::update(request, new, old, edits, out),
+        }
+        mutate::label(new, edits);
+        mutate::guard_conversion(request, new, old, edits);
+    }
+
+    fn validate(
+        request: &Request<'_, 'a>,
+        new: &Instance<'a>,
+        old: Option<&Instance<'a>>,
+        out: &mut Findings,
+    ) {
+        let spec = &*new.spec;
+        let selection = selectors::check(spec, out);
+        check_refs_agree(spec, out);
+        parameters::check(spec.parameters, &spec.parameters_from, out);
+        if *spec.update_requests < 0 {
+            out.deny(
+                "spec.updateRequests",
+                Reason::Invalid,
+                format!("{}: must not be negative", *spec.update_requests),
+            );
+        }
+        match old {
+            None => check_create(request, new, out),
+            Some(old) => update::check(request, new, old, out),
+        }
+        let stored = old.map_or(&[][..], |old| &old.spec.parameters_from);
+        access::secrets(
+            request,
+            parameters::new_secrets(request.namespace, &spec.parameters_from, stored),
+            out,
+        );
+        if let Some(selection) = selection
+            && old.is_none_or(|old| changes::plan_changed(selection.scope, spec, &old.spec))
+        {
+            plans::advise(request, selection, out);
+        }
+        if selection.is_some() && old.is_none_or(|old| old.spec.parameters != spec.parameters) {
+            check_schema(request, new, old, out);
+        }
+    }
+
+    fn validate_status(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
+        status::check(new, old, out);
+    }
+
+    fn advise_on_deletion(request: &Request<'_, 'a>, name: &str, out: &mut Findings) {
+        let Some(cache) = request.facts.cached(&[Kind::BINDING]) else { return };
+        let mut bindings: Vec<_> =
+            cache.bindings(request.namespace, name).map(|binding| &*binding.name).collect();
+        if !bindings.is_empty() {
+            bindings.sort_unstable();
+            let message = format!(
+                "this instance is not deprovisioned until its bindings are gone: {}",
+                listed(bindings, 3)
+            );
+            out.warn(Path::default(), message);
+        }
+    }
+}
+
+fn check_create(request: &Request<'_, '_>, new: &Instance<'_>, out: &mut Findings) {
+    for (scope, tier) in
+        SLOTS.into_iter().filter(|&(scope, tier)| new.spec.resolved(scope, tier).is_set())
+    {
+        out.deny(
+            ref_path(scope, tier),
+            Reason::Forbidden,
+            "the controller sets this after the instance is created",
+        );
+    }
+    progress::check_unreconciled(*new.metadata.generation, *new.status.reconciled_generation, out);
+    if new.metadata.is_restore() {
+        access::restore(request, out);
+    }
+    external_id::check(request, &new.metadata, &new.spec.external_id, out);
+}
+
+fn check_schema<'a>(
+    request: &Request<'_, 'a>,
+    new: &Instance<'a>,
+    old: Option<&Instance<'a>>,
+    out: &mut Findings,
+) {
+    let Some(selection) = new.spec.effective_selection() else { return };
+    let provisioned = old.filter(|old| old.status.provision_status == "Provisioned");
+    let subject = Subject {
+        purpose: if provisioned.is_some() { Purpose::Update } else { Purpose::Provision },
+        plan: Plan::Selected(selection),
+        parameters: new.spec.parameters,
+        stored: provisioned.map(|old| old.spec.parameters).unwrap_or_default(),
+        has_sources: !new.spec.parameters_from.is_empty(),
+    };
+    let exempt = || {
+        old.map_or(Ok(new.metadata.is_restore()), |old| {
+            changes::is_merge_of_defaults(request, new, old)
+        })
+    };
+    plan_schema::check(request, &subject, exempt, out);
+}
+
+fn check_refs_agree(spec: &InstanceSpec<'_>, out: &mut Findings) {
+    for (scope, tier) in SLOTS {
+        if Scope::BOTH.iter().all(|&scope| spec.resolved(scope, tier).is_set()) {
+            out.deny(
+                ref_path(scope, tier),
+                Reason::Invalid,
+                "cluster and namespaced refs cannot be combined",
+            );
+        }
+    }
+}
+
+fn ref_path(scope: Scope, tier: Tier) -> Path {
+    Path::spec(scope.ref_field(tier))
+}

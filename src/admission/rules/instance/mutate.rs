@@ -1,0 +1,120 @@
+//! Filling in an instance.
+
+use super::{changes, changes::Part, plans};
+use crate::{
+    admission::rules::{
+        Request,
+        edits::{Edits, Parent},
+        external_id,
+        findings::Findings,
+        identity, labels, require,
+    },
+    api::{
+        CONVERSION_ANNOTATION, Scope,
+        instance::{Instance, InstanceSpec, SLOTS},
+        kind::Tier,
+        wire::{Object, Text},
+    },
+    syntax::path::Path,
+};
+
+pub fn create(
+    request: &Request<'_, '_>,
+    new: &mut Instance<'_>,
+    edits: &mut Edits,
+    out: &mut Findings,
+) {
+    external_id::default(request, &new.spec.external_id, edits);
+    identity::on_create(request, &new.metadata, &new.spec.user_info, edits, out);
+    // An exported object brings refs, which may mean something else in this cluster.
+    SLOTS.into_iter().for_each(|(scope, tier)| clear_ref(&mut new.spec, scope, tier, edits));
+    if out.denials.is_empty() && !selects_plan(&new.spec) {
+        plans::choose_default(request, &new.spec, edits, out);
+    }
+}
+
+pub fn update<'a>(
+    request: &Request<'_, 'a>,
+    new: &mut Instance<'a>,
+    old: &Instance<'a>,
+    edits: &mut Edits,
+    out: &mut Findings,
+) {
+    identity::end_restore(&new.metadata, edits);
+    carry_over(&mut new.spec, &old.spec, edits);
+    if changes::only(&[Part::Refs, Part::UserInfo], new, old) {
+        let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
+        return edits.respell((request.spellings)(), &refs.collect::<Vec<_>>());
+    }
+    // A guess could put the controller in the user's place for good.
+    let on_own_behalf = request.settings.originating_identity && {
+        let merges = changes::is_merge_of_defaults(request, new, old);
+        require(merges, || Path::spec("parameters"), "check who is asking", out) == Some(false)
+    };
+    let user = if on_own_behalf { Some(request.user) } else { old.spec.user_info.get() };
+    identity::record(&new.spec.user_info, user, edits);
+}
+
+pub fn label(new: &Instance<'_>, edits: &mut Edits) {
+    for (scope, tier) in SLOTS {
+        let name = new.spec.resolved(scope, tier).get().map(|resolved| &*resolved.name);
+        labels::derive(&new.metadata, &[scope.ref_field(tier), ".name"].concat(), name, edits);
+    }
+}
+
+/// Only a conversion may write its annotation. Anyone else could use it to put values into the
+/// `v2alpha1` spec that no schema has seen.
+pub fn guard_conversion(
+    request: &Request<'_, '_>,
+    new: &Instance<'_>,
+    old: Option<&Instance<'_>>,
+    edits: &mut Edits,
+) {
+    let carried = new.metadata.annotations.value(CONVERSION_ANNOTATION);
+    let stored = old.and_then(|old| old.metadata.annotations.value(CONVERSION_ANNOTATION));
+    if !request.converted && carried.is_some() && carried != stored {
+        edits.remove(Parent::Annotations, CONVERSION_ANNOTATION);
+    }
+}
+
+/// Keeps what the server and the controller set, so that a manifest can be applied again.
+fn carry_over<'a>(spec: &mut InstanceSpec<'a>, old: &InstanceSpec<'a>, edits: &mut Edits) {
+    if spec.external_id.is_empty() && !old.external_id.is_empty() {
+        spec.external_id.clone_from(&old.external_id);
+        edits.set(Parent::Spec, "externalID", &old.external_id);
+    }
+    if *spec.update_requests == 0 && *old.update_requests != 0 {
+        spec.update_requests = old.update_requests;
+        edits.set(Parent::Spec, "updateRequests", &old.update_requests);
+    }
+    if !selects_plan(spec) {
+        for (scope, style) in Scope::BOTH
+            .into_iter()
+            .flat_map(|scope| old.styles(scope, Tier::Plan).map(move |style| (scope, style)))
+        {
+            let plan = old.selector(scope, Tier::Plan, style);
+            *spec.plan_selector_mut(scope, style) = Text(plan.to_owned().into());
+            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan);
+        }
+    }
+    for (scope, tier) in SLOTS {
+        let stored = old.resolved(scope, tier);
+        if tier == Tier::Plan && changes::plan_changed(scope, spec, old) {
+            clear_ref(spec, scope, tier, edits);
+        } else if stored.is_set() && !spec.resolved(scope, tier).is_set() {
+            spec.resolved_mut(scope, tier).clone_from(stored);
+            edits.set(Parent::Spec, scope.ref_field(tier), &**stored);
+        }
+    }
+}
+
+fn selects_plan(spec: &InstanceSpec<'_>) -> bool {
+    Scope::BOTH.into_iter().any(|scope| spec.selects(scope, Tier::Plan))
+}
+
+fn clear_ref(spec: &mut InstanceSpec<'_>, scope: Scope, tier: Tier, edits: &mut Edits) {
+    if spec.resolved(scope, tier).is_set() {
+        *spec.resolved_mut(scope, tier) = Object::default();
+        edits.remove(Parent::Spec, scope.ref_field(tier));
+    }
+}

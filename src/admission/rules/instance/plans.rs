@@ -1,0 +1,196 @@
+//! Rules that look an instance's class and plan up in the catalog.
+
+use super::{ref_path, selectors};
+use crate::{
+    admission::{
+        index::ClassOrPlan,
+        rules::{
+            Request,
+            edits::{Edits, Parent},
+            facts::{Source, Unknown, confirmed},
+            findings::{Finding, Findings, Reason},
+            require,
+        },
+    },
+    api::{
+        Scope,
+        instance::{InstanceSpec, Selection},
+        kind::{Style, Tier},
+    },
+    syntax::{
+        names::did_you_mean,
+        path::{Quoted, listed},
+    },
+};
+
+/// Selects the class's only plan, in the style that the class is selected in.
+pub fn choose_default(
+    request: &Request<'_, '_>,
+    spec: &InstanceSpec<'_>,
+    edits: &mut Edits,
+    out: &mut Findings,
+) {
+    // The validator explains faulty selectors better than a failed search would.
+    let Some(selection) = selectors::check(spec, &mut Findings::default()) else { return };
+    let Selection { scope, style, .. } = selection;
+    let plan = confirmed(|source| only_plan(request, source, selection));
+    match require(
+        plan,
+        || selectors::path(scope, Tier::Plan, style),
+        "look for a default plan",
+        out,
+    ) {
+        Some(Ok(plan)) => {
+            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan.selector(style))
+        }
+        Some(Err(finding)) => out.push(finding),
+        None => {}
+    }
+}
+
+fn only_plan<'r>(
+    request: &Request<'r, '_>,
+    source: Source,
+    selection: Selection<'_>,
+) -> Result<Result<&'r ClassOrPlan, Finding>, Unknown> {
+    let (Selection { scope, style, class, .. }, Request { facts, namespace, .. }) =
+        (selection, *request);
+    let (kind, quoted) = (Tier::Class.kind(scope), Quoted(class));
+    let deny = |tier, reason, message: String| {
+        Ok(Err(Finding::new(selectors::path(scope, tier, style), reason, message)))
+    };
+    let class = match facts.classes(source, scope, namespace, style, class)?[..] {
+        [class] => class,
+        [] => {
+            let known = facts
+                .cached(&[kind])
+                .into_iter()
+                .flat_map(|cache| cache.all_classes(scope, namespace));
+            let hint = suggestion(class, style, known);
+            return deny(
+                Tier::Class,
+                Reason::NotFound,
+                format!("no {kind} matches {quoted}, so there is no default plan{hint}"),
+            );
+        }
+        _ => {
+            return deny(
+                Tier::Class,
+                Reason::Invalid,
+                format!("more than one {kind} matches {quoted}, so there is no default plan"),
+            );
+        }
+    };
+    let mut plans = facts.plans(source, scope, namespace, &class.name)?;
+    plans.retain(|plan| !plan.removed);
+    match plans[..] {
+        [plan] => Ok(Ok(plan)),
+        [] => deny(
+            Tier::Plan,
+            Reason::Required,
+            format!("class {quoted} has no plan on offer to use as the default"),
+        ),
+        _ => {
+            plans.sort_by_key(|plan| &plan.external_name);
+            let mut choices = listed(plans.iter().map(|plan| plan.selector(style)), 50);
+            if style != Style::ExternalName {
+                choices += &format!(
+                    " (named {})",
+                    listed(plans.iter().map(|plan| &*plan.external_name), 50)
+                );
+            }
+            deny(
+                Tier::Plan,
+                Reason::Required,
+                format!("class {quoted} has several plans, so choose one of {choices}"),
+            )
+        }
+    }
+}
+
+/// A class that is not `planUpdatable` keeps its instances on their plan. An instance that the
+/// controller has not resolved yet is free.
+pub fn check_change(
+    request: &Request<'_, '_>,
+    scope: Scope,
+    new: &InstanceSpec<'_>,
+    old: &InstanceSpec<'_>,
+    out: &mut Findings,
+) {
+    let Some(class) =
+        [new, old].into_iter().find_map(|spec| spec.resolved(scope, Tier::Class).get())
+    else {
+        return;
+    };
+    let style = new.styles(scope, Tier::Plan).chain(old.styles(scope, Tier::Plan)).next();
+    let path = || {
+        style.map_or_else(
+            || ref_path(scope, Tier::Plan),
+            |style| selectors::path(scope, Tier::Plan, style),
+        )
+    };
+    let updatable = confirmed(|source| {
+        Ok(
+            match request
+                .facts
+                .classes(source, scope, request.namespace, Style::Name, &class.name)?
+                .first()
+            {
+                Some(class) if class.plan_updatable => Ok(()),
+                Some(class) => Err(format!(
+                    "class {} does not let instances change plan",
+                    Quoted(&class.external_name)
+                )),
+                None => Err(format!(
+                    "the plan cannot change, since {} {} is gone",
+                    Tier::Class.kind(scope),
+                    Quoted(&class.name)
+                )),
+            },
+        )
+    });
+    if let Some(Err(message)) =
+        require(updatable, path, "check that the class allows plan changes", out)
+    {
+        out.deny(path(), Reason::Forbidden, message);
+    }
+}
+
+/// Warns of a class or plan that is not on offer. It may only be late, so this never denies.
+pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Findings) {
+    let (Selection { scope, style, class, plan }, namespace) = (selection, request.namespace);
+    let kinds @ [class_kind, plan_kind] = Tier::BOTH.map(|tier| tier.kind(scope));
+    let Some(cache) = request.facts.cached(&kinds) else { return };
+    let mut warn = |tier, message: String| out.warn(selectors::path(scope, tier, style), message);
+    let removed = |name| format!("{} has been removed from the broker's catalog", Quoted(name));
+    let found = match cache.classes(scope, namespace, style, class)[..] {
+        [found] => found,
+        [] => {
+            let hint = suggestion(class, style, cache.all_classes(scope, namespace));
+            return warn(Tier::Class, format!("no {class_kind} matches {}{hint}", Quoted(class)));
+        }
+        _ => return,
+    };
+    if found.removed {
+        warn(Tier::Class, removed(class));
+    }
+    match cache.plan(scope, namespace, &found.name, style, plan) {
+        Some(found) if found.removed => warn(Tier::Plan, removed(plan)),
+        None if !plan.is_empty() => {
+            let hint = suggestion(plan, style, cache.plans(scope, namespace, &found.name));
+            warn(
+                Tier::Plan,
+                format!("no {plan_kind} of this class matches {}{hint}", Quoted(plan)),
+            );
+        }
+        _ => {}
+    }
+}
+
+fn suggestion<'o>(
+    typed: &str,
+    style: Style,
+    known: impl Iterator<Item = &'o ClassOrPlan>,
+) -> String {
+    did_you_mean(typed, known.filter(|offer| !offer.removed).map(|offer| offer.selector(style)))
+}

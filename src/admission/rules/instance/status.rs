@@ -1,0 +1,130 @@
+//! An instance's status.
+
+use super::ref_path;
+use crate::{
+    admission::rules::{
+        findings::{Findings, Reason},
+        progress,
+        progress::{Progress, StatusFindings},
+    },
+    api::{
+        Scope,
+        instance::{Instance, InstanceStatus, Properties},
+        kind::{Style, Tier},
+    },
+    syntax::path::Path,
+};
+
+const OPERATIONS: [&str; 4] = ["", "Provision", "Update", "Deprovision"];
+
+pub fn check<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
+    flaws(new).deny_new(|| flaws(old), out);
+    check_not_outdated(*new.metadata.generation, &new.status, &old.status, out);
+}
+
+/// An operation needs a generation to work on, and a class and plan to work with.
+pub fn against_spec(instance: &Instance<'_>) -> StatusFindings {
+    let (status, mut flaws) = (&*instance.status, StatusFindings::default());
+    let operation = &*status.current_operation;
+    flaws.generations(*instance.metadata.generation, *status.reconciled_generation, operation);
+    let unresolved = |&tier: &Tier| {
+        Scope::BOTH.iter().all(|&scope| !instance.spec.resolved(scope, tier).is_set())
+    };
+    for tier in Tier::BOTH.into_iter().filter(unresolved).filter(|_| !operation.is_empty()) {
+        if tier == Tier::Class || operation != "Deprovision" {
+            for scope in Scope::BOTH {
+                flaws.add(
+                    ref_path(scope, tier),
+                    Reason::Required,
+                    "an operation needs this ref or its twin",
+                    (),
+                );
+            }
+        } else if plan(&status.external_properties, Style::ExternalId) == ["", ""] {
+            let message = "deprovisioning needs a plan ref, or the plan's ID in externalProperties";
+            flaws.add("status.currentOperation", Reason::Invalid, message, operation);
+        }
+    }
+    flaws
+}
+
+fn flaws(instance: &Instance<'_>) -> StatusFindings {
+    let (status, mut flaws) = (&*instance.status, against_spec(instance));
+    flaws.one_of("status.currentOperation", &status.current_operation, &OPERATIONS);
+    // It is empty on an instance that was deleted before the controller first saw it.
+    if !status.deprovision_status.is_empty() {
+        flaws.one_of("status.deprovisionStatus", &status.deprovision_status, &progress::TEARDOWN);
+    }
+    if status.current_operation.is_empty() && status.last_operation.is_some() {
+        flaws.add(
+            "status.lastOperation",
+            Reason::Forbidden,
+            "needs a currentOperation",
+            &status.last_operation,
+        );
+    }
+    let progress = Progress {
+        conditions: &status.conditions,
+        operation: &status.current_operation,
+        started: status.operation_start_time,
+        polling: *status.async_op_in_progress,
+        mitigating: *status.orphan_mitigation_in_progress,
+        last_operation: status.last_operation.as_ref(),
+        in_progress: status.in_progress_properties.get(),
+        external: status.external_properties.get(),
+    };
+    progress.check(&OPERATIONS[1..], &mut flaws);
+    for (parent, properties) in progress.properties() {
+        for style in [Style::ExternalName, Style::ExternalId] {
+            let values = plan(properties, style);
+            let reason = match values.map(str::is_empty) {
+                [true, true] => Reason::Required,
+                [false, false] => Reason::Invalid,
+                _ => continue,
+            };
+            for (scope, value) in Scope::BOTH.into_iter().zip(values) {
+                let path = Path::from(parent).key(scope.selector_field(Tier::Plan, style));
+                flaws.add(path, reason, "record the plan in exactly one scope", value);
+            }
+        }
+    }
+    flaws
+}
+
+/// The recorded plan's external name or ID, in each scope.
+fn plan<'p>(properties: &'p Properties<'_>, style: Style) -> [&'p str; 2] {
+    if style == Style::ExternalName {
+        [&properties.cluster_service_plan_external_name, &properties.service_plan_external_name]
+    } else {
+        [&properties.cluster_service_plan_external_id, &properties.service_plan_external_id]
+    }
+}
+
+/// After a conflict the controller lays its own status over the latest object. If the parameters
+/// were corrected meanwhile, that would undo the outcome of the retry. Denied, it starts afresh.
+fn check_not_outdated<'a>(
+    generation: i64,
+    new: &InstanceStatus<'a>,
+    old: &InstanceStatus<'a>,
+    out: &mut Findings,
+) {
+    let (reconciled, stored) = (*new.reconciled_generation, *old.reconciled_generation);
+    if reconciled < stored && stored <= generation {
+        out.deny(
+            "status.reconciledGeneration",
+            Reason::Invalid,
+            format!("{reconciled}: must not fall below {stored}"),
+        );
+    }
+    if (*old.async_op_in_progress || *old.orphan_mitigation_in_progress)
+        && let (Some(new), Some(old)) =
+            (new.in_progress_properties.get(), old.in_progress_properties.get())
+        && new != old
+    {
+        out.deny(
+            "status.inProgressProperties",
+            Reason::Forbidden,
+            "cannot be replaced while the broker works on the stored ones",
+        );
+    }
+}

@@ -1,0 +1,192 @@
+//! Defaults and checks, as pure functions. The requester, new IDs and the cluster's state all
+//! arrive as arguments.
+//!
+//! Three principles run through them:
+//! - Specs are compared by meaning, and an update that leaves the spec alone is always admitted.
+//! - Mutators refuse almost nothing. A stale write reaches them before the API server answers
+//!   409, and the controller's retry needs that 409.
+//! - A failed lookup denies if a denial depends on it, and is skipped if only advice does.
+
+mod access;
+mod binding;
+mod broker;
+pub mod edits;
+mod external_id;
+pub mod facts;
+pub mod findings;
+mod identity;
+mod instance;
+pub mod labels;
+mod metadata;
+mod offering;
+mod parameters;
+mod plan_schema;
+mod progress;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+pub use self::metadata::generate_name;
+use self::{
+    edits::{Edits, Operation},
+    facts::{Facts, Unknown},
+    findings::{Finding, Findings, Reason},
+};
+use crate::{
+    api::{Kind, decode::DecodeError, meta::Resource, shared::UserInfo},
+    syntax::path::Path,
+};
+
+/// The operator's choices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Settings {
+    /// Record who asked for an instance or a binding.
+    pub originating_identity: bool,
+    /// Refuse changes to an instance's spec while the broker works on it.
+    pub locking: bool,
+    pub parameter_schema: SchemaMode,
+}
+
+/// What to do about parameters that break their plan's schema.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SchemaMode {
+    #[default]
+    Warn,
+    Deny,
+    Off,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { originating_identity: true, locking: true, parameter_schema: SchemaMode::default() }
+    }
+}
+
+/// Random bytes for whatever one review has to generate.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entropy {
+    pub id: [u8; 16],
+    pub name: [u8; 5],
+}
+
+/// Everything about a write but the objects.
+#[derive(Clone, Copy)]
+pub struct Request<'r, 'a> {
+    pub kind: Kind,
+    /// The requester wrote `v2alpha1`, and the API server converted the objects.
+    pub converted: bool,
+    pub namespace: &'r str,
+    pub user: &'r UserInfo<'a>,
+    pub settings: &'r Settings,
+    pub facts: &'r Facts<'r>,
+    pub entropy: Entropy,
+    /// The new and the stored spec as they were written. Few reviews need them.
+    pub spellings: &'r dyn Fn() -> [Option<&'a RawValue>; 2],
+}
+
+/// The object whose spec is `S`.
+pub type Object<'a, S> = Resource<'a, S, <S as Rules<'a>>::Status>;
+
+/// The rules of one concept, implemented on its spec. `old` is `None` on create.
+pub trait Rules<'a>: Deserialize<'a> + Default + PartialEq {
+    type Status: Deserialize<'a> + Default;
+
+    /// Fills in the object.
+    fn mutate(
+        request: &Request<'_, 'a>,
+        new: &mut Object<'a, Self>,
+        old: Option<&Object<'a, Self>>,
+        edits: &mut Edits,
+        out: &mut Findings,
+    );
+
+    /// Judges a new object or a changed spec.
+    fn validate(
+        request: &Request<'_, 'a>,
+        new: &Object<'a, Self>,
+        old: Option<&Object<'a, Self>>,
+        out: &mut Findings,
+    );
+
+    /// Whether an update leaves the spec alone.
+    fn unchanged(_: &Request<'_, 'a>, new: &Object<'a, Self>, old: &Object<'a, Self>) -> bool {
+        new.same_spec(old)
+    }
+
+    /// Judges a write to `/status`.
+    fn validate_status(_new: &Object<'a, Self>, _old: &Object<'a, Self>, _: &mut Findings) {}
+
+    /// Says what a deletion leaves behind.
+    fn advise_on_deletion(_: &Request<'_, 'a>, _name: &str, _: &mut Findings) {}
+}
+
+/// The mutating phase of a create or an update.
+pub fn mutate<'a, S: Rules<'a>>(
+    request: &Request<'_, 'a>,
+    mut new: Object<'a, S>,
+    old: Option<&Object<'a, S>>,
+    out: &mut Findings,
+) -> Vec<Operation> {
+    // The API server discards a status sent to the main resource.
+    let faults = new.faults_in("metadata").chain(new.faults_in("spec"));
+    if refuse(faults.filter(|fault| old.is_none_or(|old| !old.faults.contains(fault))), out) {
+        return Vec::new();
+    }
+    let mut edits = Edits::default();
+    if request.kind.has_finalizer() {
+        metadata::keep_finalizer(&new.metadata, old.map(|old| &*old.metadata), &mut edits);
+    }
+    S::mutate(request, &mut new, old, &mut edits, out);
+    edits.into_patch(&new)
+}
+
+/// The validating phase of a create or an update.
+pub fn validate<'a, S: Rules<'a>>(
+    request: &Request<'_, 'a>,
+    new: &Object<'a, S>,
+    old: Option<&Object<'a, S>>,
+    out: &mut Findings,
+) {
+    // Whatever the stored object breaks, and whatever is gone, its finalizer can be removed.
+    if old.is_some_and(|old| S::unchanged(request, new, old)) {
+        return;
+    }
+    if !refuse(new.faults_in("metadata").chain(new.faults_in("spec")), out) {
+        metadata::check(request, &new.metadata, out);
+        S::validate(request, new, old, out);
+    }
+}
+
+/// The validating phase of a write to `/status`.
+pub fn validate_status<'a, S: Rules<'a>>(
+    new: &Object<'a, S>,
+    old: &Object<'a, S>,
+    out: &mut Findings,
+) {
+    // The controller writes a status before it removes its finalizer.
+    if old.metadata.is_deleting() || new.metadata.is_deleting() {
+        return;
+    }
+    if !refuse(new.faults_in("status").filter(|fault| !old.faults.contains(fault)), out) {
+        S::validate_status(new, old, out);
+    }
+}
+
+/// Denies values that cannot be decoded. Other rules would only see gaps in their place.
+fn refuse<'f>(faults: impl Iterator<Item = &'f DecodeError>, out: &mut Findings) -> bool {
+    faults.for_each(|fault| out.deny(fault.path.clone(), Reason::WrongType, &*fault.message));
+    !out.denials.is_empty()
+}
+
+/// The fact, if it is known. If fetching it failed, denies and says what could not be done.
+fn require<T>(
+    fact: Result<T, Unknown>,
+    path: impl FnOnce() -> Path,
+    task: &str,
+    out: &mut Findings,
+) -> Option<T> {
+    if let Err(Unknown::Failed(why)) = &fact {
+        out.push(Finding::lookup_failed(path(), task, why));
+    }
+    fact.ok()
+}

@@ -1,0 +1,224 @@
+//! A backup on disk: one file of JSON lines for each kind, sealed by an index.
+
+mod original;
+mod write;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    fs::File,
+    io::{BufRead, BufReader, ErrorKind},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use anyhow::{Context, bail, ensure};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::write::Writer;
+use super::object::{Id, Object};
+use crate::{
+    api::{Kind, Scope},
+    syntax::{hex, names::Name},
+};
+
+const INDEX: &str = "index.json";
+const FORMAT: u32 = 1;
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Index {
+    format: u32,
+    /// Tells this backup from any other, even one with the same content.
+    id: String,
+    created: String,
+    /// The bindings' Secrets were detached, and marked so.
+    cut_over: bool,
+    files: BTreeMap<String, Seal>,
+}
+
+#[derive(PartialEq, Deserialize, Serialize)]
+struct Seal {
+    objects: usize,
+    sha256: String,
+}
+
+fn file_name(kind: Kind) -> String {
+    format!("{}.jsonl", kind.plural())
+}
+
+/// A backup that has been read through and found whole. The objects stay on disk.
+#[derive(Default)]
+pub struct Archive {
+    pub id: String,
+    /// Each kind before those that depend on it.
+    pub entries: Vec<Entry>,
+    pub cut_over: bool,
+}
+
+/// One object of a backup.
+pub struct Entry {
+    pub id: Id,
+    pub uid: String,
+    pub identity: String,
+    pub owners: Vec<OwnerReference>,
+    pub deleting: bool,
+    pub has_status: bool,
+    /// Changes with anything that a restore would bring back.
+    pub fingerprint: [u8; 32],
+    place: Place,
+}
+
+enum Place {
+    Line { file: Rc<File>, offset: u64, length: usize },
+    Original(PathBuf),
+}
+
+impl Entry {
+    fn new(kind: Kind, object: Object, place: Place) -> anyhow::Result<Self> {
+        let id = Id::of(kind, &object.metadata);
+        ensure!(
+            !id.name.is_empty() && !object.metadata.uid.is_empty(),
+            "an object lacks its name or UID"
+        );
+        ensure!(
+            kind.scope == Scope::Cluster || Name::DnsLabel.fits(&id.namespace),
+            "an object has no valid namespace"
+        );
+        let (identity, fingerprint, has_status) =
+            (object.identity(kind), fingerprint(&object), !object.status.is_empty());
+        let metadata = object.metadata;
+        Ok(Self {
+            id,
+            identity,
+            fingerprint,
+            has_status,
+            place,
+            deleting: metadata.deletion_timestamp.is_some(),
+            uid: metadata.uid,
+            owners: metadata.owner_references,
+        })
+    }
+
+    /// Reads the object.
+    pub fn load(&self) -> anyhow::Result<Object> {
+        let object = match &self.place {
+            Place::Original(path) => original::read(self.id.kind, path)?,
+            Place::Line { file, offset, length } => {
+                let mut line = vec![0; *length];
+                file.read_exact_at(&mut line, *offset)?;
+                parse(&line)?
+            }
+        };
+        ensure!(
+            fingerprint(&object) == self.fingerprint,
+            "the backup has changed since it was opened"
+        );
+        Ok(object)
+    }
+}
+
+/// Leaves out the finalizers and the deletion, which deleting the source changes.
+pub fn fingerprint(object: &Object) -> [u8; 32] {
+    let (metadata, spec, status) = (&object.metadata, &object.spec, &object.status);
+    let essence = (
+        &metadata.uid,
+        &metadata.labels,
+        &metadata.annotations,
+        &metadata.owner_references,
+        spec,
+        status,
+    );
+    Sha256::digest(serde_json::to_vec(&essence).unwrap_or_default()).into()
+}
+
+/// The decoder's own message could quote a parameter.
+fn parse(line: &[u8]) -> anyhow::Result<Object> {
+    serde_json::from_slice(line).ok().context("a line is no catalog object")
+}
+
+impl Archive {
+    /// Opens one of our backups or one of the original's. `None` if the folder holds neither.
+    pub fn open(folder: &Path) -> anyhow::Result<Option<Self>> {
+        if let Some(archive) = Self::open_sealed(folder)? {
+            return Ok(Some(archive));
+        }
+        if let Some(stray) = Kind::ALL
+            .map(|kind| folder.join(file_name(kind)))
+            .into_iter()
+            .find(|file| file.exists())
+        {
+            bail!(
+                "{} is missing beside {}, so this backup was never finished",
+                folder.join(INDEX).display(),
+                stray.display()
+            );
+        }
+        original::open(folder)
+    }
+
+    /// Opens one of our backups, if the folder holds a finished one.
+    pub fn open_sealed(folder: &Path) -> anyhow::Result<Option<Self>> {
+        let path = folder.join(INDEX);
+        let index = match fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let damaged = || format!("{} is damaged", path.display());
+        let index: serde_json::Value =
+            serde_json::from_str(&crate::yaml::decode(&index)).with_context(damaged)?;
+        let format = index["format"].as_u64().with_context(damaged)?;
+        ensure!(
+            format == u64::from(FORMAT),
+            "{} is in format {format}, which needs a later release",
+            path.display()
+        );
+        Self::verify(folder, &Index::deserialize(index).with_context(damaged)?).map(Some)
+    }
+
+    fn verify(folder: &Path, index: &Index) -> anyhow::Result<Self> {
+        ensure!(Name::DnsLabel.fits(&index.id), "{INDEX} has no valid id");
+        let mut archive =
+            Self { id: index.id.clone(), entries: Vec::new(), cut_over: index.cut_over };
+        for kind in Kind::ALL {
+            let path = folder.join(file_name(kind));
+            let seal = index
+                .files
+                .get(&file_name(kind))
+                .with_context(|| format!("{INDEX} does not list {}", path.display()))?;
+            archive
+                .read_lines(kind, &path, seal)
+                .with_context(|| format!("{} is damaged", path.display()))?;
+        }
+        Ok(archive)
+    }
+
+    fn read_lines(&mut self, kind: Kind, path: &Path, seal: &Seal) -> anyhow::Result<()> {
+        let file = Rc::new(File::open(path)?);
+        let (mut hash, mut offset, mut objects) = (Sha256::new(), 0, 0);
+        for line in BufReader::new(&*file).split(b'\n') {
+            let line = line?;
+            // Git may have rewritten the line ends.
+            hash.update([line.strip_suffix(b"\r").unwrap_or(&line), b"\n"].concat());
+            self.entries.push(Entry::new(
+                kind,
+                parse(&line)?,
+                Place::Line { file: file.clone(), offset, length: line.len() },
+            )?);
+            (offset, objects) = (offset + line.len() as u64 + 1, objects + 1);
+        }
+        ensure!(
+            *seal == Seal { objects, sha256: hex(&hash.finalize()) },
+            "it does not match its checksum in {INDEX}"
+        );
+        Ok(())
+    }
+
+    /// The entries by their old UID.
+    pub fn by_uid(&self) -> HashMap<&str, &Entry> {
+        self.entries.iter().map(|entry| (&*entry.uid, entry)).collect()
+    }
+}

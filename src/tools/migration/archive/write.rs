@@ -1,0 +1,113 @@
+//! Writing a backup so that it is either whole or plainly unfinished.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    fs::{DirBuilder, File},
+    io::{BufWriter, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use sha2::{Digest, Sha256};
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+use super::{Archive, FORMAT, INDEX, Index, Seal, file_name, original};
+use crate::{
+    api::Kind,
+    k8s::RetryingClient,
+    syntax::hex,
+    tools::{migration::object, report},
+};
+
+/// A backup that is being written.
+pub struct Writer {
+    folder: PathBuf,
+    files: BTreeMap<String, Seal>,
+    _lock: File,
+}
+
+impl Writer {
+    /// Takes a folder that holds no finished backup. What an unfinished one left is replaced.
+    pub fn new(folder: &Path) -> anyhow::Result<Self> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        let lock = File::open(folder)?;
+        // Some network file systems cannot lock at all, which is no reason to stop.
+        ensure!(
+            !matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)),
+            "another backup is writing to {}",
+            folder.display()
+        );
+        ensure!(
+            !folder.join(INDEX).exists() && original::files(folder)?.is_empty(),
+            "{} already holds a backup; choose another folder",
+            folder.display()
+        );
+        Ok(Self { folder: folder.to_owned(), files: BTreeMap::new(), _lock: lock })
+    }
+
+    /// Writes every live object of a kind.
+    pub async fn copy(&mut self, api: &RetryingClient, kind: Kind) -> anyhow::Result<()> {
+        let (name, bar) = (file_name(kind), report::progress(kind.plural(), None));
+        let mut out = BufWriter::new(self.create(&name)?);
+        let (mut hash, mut objects, mut written) = (Sha256::new(), 0, Ok(()));
+        object::for_each(api, kind, |_, raw| {
+            // In JSON a line break can only be space between tokens.
+            let line = raw.get().replace(['\n', '\r'], " ") + "\n";
+            hash.update(&line);
+            objects += 1;
+            bar.inc(1);
+            if written.is_ok() {
+                written = out.write_all(line.as_bytes());
+            }
+        })
+        .await?;
+        written
+            .and_then(|()| out.into_inner()?.sync_all())
+            .with_context(|| format!("cannot write {}", self.folder.join(&name).display()))?;
+        self.files.insert(name, Seal { objects, sha256: hex(&hash.finalize()) });
+        Ok(())
+    }
+
+    /// Reads the files back and lets `accept` judge them. Only then is the index written.
+    pub async fn seal(
+        mut self,
+        cut_over: bool,
+        accept: impl AsyncFnOnce(&Archive) -> anyhow::Result<()>,
+    ) -> anyhow::Result<Archive> {
+        let created = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339)?;
+        let index = Index {
+            format: FORMAT,
+            id: hex(&rand::random::<[u8; 8]>()),
+            created,
+            cut_over,
+            files: std::mem::take(&mut self.files),
+        };
+        let archive = Archive::verify(&self.folder, &index)?;
+        accept(&archive).await?;
+        let draft = format!("{INDEX}.new");
+        let mut file = self.create(&draft)?;
+        file.write_all(&serde_json::to_vec_pretty(&index)?)?;
+        file.sync_all()?;
+        fs::rename(self.folder.join(draft), self.folder.join(INDEX))?;
+        File::open(&self.folder)?.sync_all()?;
+        Ok(archive)
+    }
+
+    /// A file that only its owner can read, since parameters hold passwords.
+    fn create(&self, name: &str) -> anyhow::Result<File> {
+        let path = self.folder.join(name);
+        drop(fs::remove_file(&path));
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&path)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+}

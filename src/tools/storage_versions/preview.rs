@@ -1,0 +1,93 @@
+//! Whether an upgrade's CRDs would drop a version that objects still depend on.
+
+use std::{cell::Cell, path::Path};
+
+use anyhow::ensure;
+
+use super::{crd::Crd, retire, walk, walk::Step};
+use crate::{
+    k8s::{Metadata, RetryingClient},
+    tools::report::Report,
+    yaml::{Node, files},
+};
+
+/// Holds each CRD in a file, a folder or standard input against the installed one.
+pub async fn run(api: &RetryingClient, path: &Path, report: &mut Report) -> anyhow::Result<()> {
+    let mut crds = Vec::new();
+    for file in files::below(path) {
+        files::parse(&file?)?.1.iter().for_each(|document| collect(&document.root, &mut crds));
+    }
+    ensure!(!crds.is_empty(), "there is no CustomResourceDefinition in {}", files::name(path));
+    for (name, versions) in crds {
+        let Some(installed) = api.get::<Crd>(&Crd::url(&name)).await? else {
+            report.note(format!("{name} is new."));
+            continue;
+        };
+        let dropped: Vec<_> = installed
+            .status
+            .stored_versions
+            .iter()
+            .filter(|stored| !versions.contains(stored))
+            .map(String::as_str)
+            .collect();
+        if dropped.is_empty() {
+            check_managers(api, &installed, &versions, report).await?;
+            report.note(format!("{name} keeps every stored version."));
+        } else {
+            let first = if dropped.contains(&installed.storage()) {
+                "move the storage version, then "
+            } else {
+                ""
+            };
+            let dropped = dropped.join(", ");
+            report.problem(&name, format!("objects may be stored as {dropped}, which the new CRD drops; {first}run storage-migrate --crd {name} --retire {dropped}"));
+        }
+    }
+    Ok(())
+}
+
+/// A version that is gone from etcd can live on in `managedFields`, and break server-side apply.
+async fn check_managers(
+    api: &RetryingClient,
+    crd: &Crd,
+    kept: &[String],
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let name = &crd.metadata.name;
+    for version in
+        crd.spec.versions.iter().map(|version| &version.name).filter(|&name| !kept.contains(name))
+    {
+        let (api_version, count) = (format!("{}/{version}", crd.spec.group), Cell::new(0));
+        let look = async |object: &Metadata| {
+            let named = retire::managers(object).any(|entry| entry.api_version == api_version);
+            count.set(count.get() + usize::from(named));
+            Ok(Step::Nothing)
+        };
+        walk::each(api, &crd.resource()?, look, report).await?;
+        if count.get() > 0 {
+            report.problem(name, format!("the new CRD drops {version}, which is in the managedFields of {} of its objects; run storage-migrate --crd {name} --retire {version}", count.get()));
+        }
+    }
+    Ok(())
+}
+
+fn collect(node: &Node, crds: &mut Vec<(String, Vec<String>)>) {
+    if node.text("kind") != Some("CustomResourceDefinition") {
+        return node
+            .member("items")
+            .iter()
+            .flat_map(|items| items.value.items())
+            .for_each(|item| collect(item, crds));
+    }
+    let crd = node.to_json();
+    let versions = crd["spec"]["versions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|version| version["name"].as_str());
+    crds.extend(
+        crd["metadata"]["name"]
+            .as_str()
+            .map(|name| (name.to_owned(), versions.map(String::from).collect())),
+    );
+}

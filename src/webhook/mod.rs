@@ -1,0 +1,152 @@
+//! The `webhook` command: three ports, and the order in which they open and close.
+
+mod body;
+pub mod cluster;
+mod connections;
+mod listener;
+pub mod metrics;
+mod probes;
+mod reviews;
+pub mod tls;
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::listener::Port;
+use crate::{
+    admission::rules::Settings,
+    k8s::Connection,
+    webhook::{cluster::Cluster, metrics::Metrics, tls::Tls},
+};
+
+/// With the default delay this ends inside a pod's default grace period of 30 s.
+const DRAIN: Duration = Duration::from_secs(20);
+
+/// Everything that the command line decides.
+pub struct Options {
+    /// `None` listens on every interface.
+    pub address: Option<IpAddr>,
+    pub secure_port: u16,
+    pub health_port: u16,
+    pub metrics_port: u16,
+    pub certificate: Certificate,
+    pub client_ca: Option<PathBuf>,
+    pub only_tls_13: bool,
+    pub connection: Connection,
+    pub settings: Settings,
+    pub namespaced_brokers: bool,
+    pub shutdown_delay: Duration,
+}
+
+/// Where the serving certificate comes from.
+pub enum Certificate {
+    Files { certificate: PathBuf, key: PathBuf },
+    Managed(tls::managed::Options),
+}
+
+/// What every request handler shares.
+struct App {
+    settings: Settings,
+    cluster: Arc<Cluster>,
+    tls: Arc<Tls>,
+    metrics: Arc<Metrics>,
+    budget: body::Budget,
+    /// Set by the first signal.
+    leaving: CancellationToken,
+}
+
+/// Serves until a signal has come and every request is answered.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut next_signal =
+        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+
+    let metrics = Arc::new(Metrics::new()?);
+    let tls = Tls::new(options.only_tls_13, metrics.clone())?;
+    if let Certificate::Files { certificate, key } = &options.certificate {
+        tls::files::serve(&tls, certificate.clone(), key.clone())?;
+    }
+    options.client_ca.map(|file| tls::files::require_clients(&tls, file)).transpose()?;
+    let health = bind(options.address, options.health_port, "--healthz-server-bind-port").await?;
+    let secure = bind(options.address, options.secure_port, "--secure-port").await?;
+    let scrape =
+        bind(options.address, options.metrics_port, "--controller-manager-metrics-bind-port")
+            .await?;
+    let client = options.connection.client(Some(metrics.clone())).await?;
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        webhooks = %secure.local_addr()?,
+        probes = %health.local_addr()?,
+        metrics = %scrape.local_addr()?,
+        api_server = client.host(),
+        "listening"
+    );
+    if let Certificate::Managed(managed) = options.certificate {
+        tls::managed::start(tls.clone(), client.clone(), managed);
+    }
+    let app = Arc::new(App {
+        settings: options.settings,
+        cluster: Cluster::start(client, metrics.clone(), options.namespaced_brokers),
+        tls: tls.clone(),
+        metrics: metrics.clone(),
+        budget: body::Budget::new(),
+        leaving: CancellationToken::new(),
+    });
+
+    // Probes and metrics answer until the process ends.
+    for (listener, router) in
+        [(health, probes::health(app.clone())), (scrape, probes::metrics(app.clone()))]
+    {
+        tokio::spawn(
+            Port::new(router, None, metrics.clone()).serve(listener, CancellationToken::new()),
+        );
+    }
+    let closing = CancellationToken::new();
+    let webhooks = tokio::spawn(
+        Port::new(reviews::router(&app), Some(tls), metrics).serve(secure, closing.clone()),
+    );
+
+    next_signal().await;
+    app.leaving.cancel();
+    info!(delay = ?options.shutdown_delay, "shutting down; serving on while the Service stops sending requests");
+    let drain = async {
+        sleep(options.shutdown_delay).await;
+        closing.cancel();
+        tokio::time::timeout(DRAIN, webhooks).await
+    };
+    let drained = tokio::select! { ended = drain => ended.is_ok(), () = next_signal() => false };
+    if drained {
+        info!("stopped");
+    } else {
+        warn!("stopped without waiting for every request");
+    }
+    Ok(())
+}
+
+async fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+    let on = async |address: IpAddr| TcpListener::bind(SocketAddr::new(address, port)).await;
+    // `::` takes IPv4 as well, but some nodes have no IPv6.
+    let listener = match on(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
+        Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
+            on(Ipv4Addr::UNSPECIFIED.into()).await
+        }
+        other => other,
+    };
+    let host = address.map(|address| format!(" of {address}")).unwrap_or_default();
+    listener.with_context(|| format!("cannot listen on port {port}{host} ({flag})"))
+}

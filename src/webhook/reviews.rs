@@ -1,0 +1,252 @@
+//! The webhook paths: read a review, run the rules until they need nothing more, and answer.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Body,
+    extract::Request,
+    response::Response,
+    routing::{any, post},
+};
+use futures::FutureExt;
+use http::{HeaderValue, Method, StatusCode, Uri, Version, header, request::Parts};
+use prometheus::IntGauge;
+use tokio::time::Instant;
+use tracing::{debug, info};
+
+use super::App;
+use crate::{
+    admission,
+    admission::{
+        Context, Outcome, Refusal, Verdict,
+        routes::Route,
+        rules::{Entropy, facts::Facts},
+    },
+    api::conversion,
+    syntax::duration,
+    webhook::metrics::{Metrics, RouteMetrics},
+};
+
+/// Kubernetes' default and its greatest `timeoutSeconds`.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub fn router(app: &Arc<App>) -> Router {
+    let mut router = Router::new();
+    for route in Route::all() {
+        let path = route.path();
+        let endpoint =
+            Arc::new(Endpoint { app: app.clone(), route, metrics: app.metrics.route(&path) });
+        router = router.route(&path, any(move |request| endpoint.handle(request)));
+    }
+    let (converter, metrics) = (app.clone(), app.metrics.route("/convert"));
+    let convert = async move |request| convert(&converter, &metrics, request).await;
+    // Reads a body and does nothing with it: what the stack costs without the rules.
+    let app = app.clone();
+    let ping = async move |request: Request| {
+        drop(app.budget.read(request.into_body(), Instant::now() + DEFAULT_TIMEOUT).await);
+        "ok"
+    };
+    // This builds each route's service once, and not on every request.
+    router.route("/convert", post(convert)).route("/ping", post(ping)).with_state(())
+}
+
+/// Needs no cache and no lookup, since the caches may themselves be waiting for it.
+async fn convert(app: &App, metrics: &RouteMetrics, request: Request) -> Response {
+    let (started, (head, body)) = (Instant::now(), request.into_parts());
+    let (code, reply) = match app.budget.read(body, started + patience(&head.uri)).await {
+        Ok(body) => (StatusCode::OK, conversion::review(&body.bytes)),
+        Err((_, refusal)) => (
+            code_without_uid(refusal).max(StatusCode::BAD_REQUEST),
+            serde_json::json!({"message": refusal.to_string()}).to_string().into(),
+        ),
+    };
+    app.metrics.requests("/convert", code).inc();
+    metrics.latency.observe(started.elapsed().as_secs_f64());
+    respond(app, code, reply, head.version)
+}
+
+fn respond(app: &App, code: StatusCode, json: Vec<u8>, version: Version) -> Response {
+    let mut response = Response::new(Body::from(json));
+    *response.status_mut() = code;
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    // Moves the API server's kept-alive connections to other replicas before this one closes.
+    if version < Version::HTTP_2 && app.leaving.is_cancelled() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+fn code_without_uid(refusal: Refusal) -> StatusCode {
+    match refusal {
+        Refusal::TooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+        Refusal::Busy => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::OK,
+    }
+}
+
+struct Endpoint {
+    app: Arc<App>,
+    route: Route,
+    metrics: RouteMetrics,
+}
+
+impl Endpoint {
+    async fn handle(self: Arc<Self>, request: Request) -> Response {
+        let (started, _in_flight) = (Instant::now(), InFlight::enter(&self.metrics.in_flight));
+        let (head, body) = request.into_parts();
+        let deadline = started + patience(&head.uri);
+        let verdict = match self.app.budget.read(body, deadline).await {
+            Err((beginning, refusal)) => Verdict::refusal(&beginning, refusal),
+            Ok(body) if !is_json_post(&head) => Verdict::refusal(&body.bytes, Refusal::NotJson),
+            Ok(body) => {
+                contain_panic(self.judge(&body.bytes, deadline), &body.bytes, &self.app.metrics)
+                    .await
+            }
+        };
+        self.log(&verdict);
+        // The API server shows a refusal only if it comes with 200 and the review's UID.
+        let code = match verdict.outcome {
+            Outcome::Refused(refusal) if verdict.header.uid.is_empty() => code_without_uid(refusal),
+            _ => StatusCode::OK,
+        };
+        let response = respond(&self.app, code, verdict.to_json(), head.version);
+        self.app.metrics.review(self.route, &verdict);
+        match response.status() {
+            StatusCode::OK => self.metrics.answered.inc(),
+            code => self.app.metrics.requests(&self.route.path(), code).inc(),
+        }
+        self.metrics.latency.observe(started.elapsed().as_secs_f64());
+        response
+    }
+
+    /// Every round answers all that was asked, if only with a failure, so the loop ends.
+    async fn judge(&self, body: &[u8], deadline: Instant) -> Verdict {
+        let App { settings, cluster, .. } = &*self.app;
+        let entropy = Entropy { id: rand::random(), name: rand::random() };
+        let mut answers = Vec::new();
+        loop {
+            let (verdict, needs) = {
+                let catalog = cluster.catalog();
+                let facts = Facts::new(&catalog, cluster.schemas(), &answers);
+                (
+                    admission::review(
+                        Context { route: self.route, settings, facts: &facts, entropy },
+                        body,
+                    ),
+                    facts.into_needs(),
+                )
+            };
+            if needs.is_empty() {
+                return verdict;
+            }
+            let user = admission::requester(body).unwrap_or_default();
+            // Boxed, since the state of a lookup would make every request's future large.
+            answers.extend(
+                Box::pin(cluster.gather(needs, &verdict.header.uid, &user, deadline)).await,
+            );
+        }
+    }
+
+    fn log(&self, verdict: &Verdict) {
+        let admission::Header { uid, namespace, name, user, operation, .. } = &verdict.header;
+        let (kind, phase, operation) =
+            (self.route.kind.name(), self.route.phase.name(), operation.name());
+        let [uid, namespace, name, user] =
+            [uid, namespace, name, user].map(|text| &text[..text.floor_char_boundary(256)]);
+        match verdict.reason() {
+            None => debug!(uid, kind, phase, operation, namespace, name, user, "admitted"),
+            Some(reason) => info!(
+                uid,
+                kind,
+                phase,
+                operation,
+                namespace,
+                name,
+                user,
+                reason,
+                detail = verdict.message(),
+                "denied"
+            ),
+        }
+    }
+}
+
+/// A panic denies the one review that caused it.
+async fn contain_panic(
+    judge: impl Future<Output = Verdict>,
+    body: &[u8],
+    metrics: &Metrics,
+) -> Verdict {
+    AssertUnwindSafe(judge).catch_unwind().await.unwrap_or_else(|_| {
+        metrics.panics.inc();
+        Verdict::refusal(body, Refusal::Panic)
+    })
+}
+
+/// How long a review may take. The API server rounds its `?timeout=` up to whole seconds, and an
+/// answer that names the cause has to arrive before it gives up.
+fn patience(uri: &Uri) -> Duration {
+    let timeout =
+        uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
+    let timeout = timeout.and_then(duration::parse_unsigned).filter(|timeout| !timeout.is_zero());
+    let timeout = timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT);
+    timeout - (timeout / 2).min(Duration::from_millis(1500))
+}
+
+fn is_json_post(head: &Parts) -> bool {
+    let content_type = head.headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let media_type = content_type.and_then(|value| value.split(';').next()).unwrap_or_default();
+    head.method == Method::POST && media_type.trim().eq_ignore_ascii_case("application/json")
+}
+
+/// Counts a request as in flight, also if its connection closes and its handler is dropped.
+struct InFlight<'g>(&'g IntGauge);
+
+impl<'g> InFlight<'g> {
+    fn enter(gauge: &'g IntGauge) -> Self {
+        gauge.inc();
+        Self(gauge)
+    }
+}
+
+impl Drop for InFlight<'_> {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_denies_its_review_and_is_counted() {
+        let metrics = Metrics::new().unwrap();
+        let verdict =
+            contain_panic(async { panic!("in a rule") }, br#"{"request":{"uid":"u1"}}"#, &metrics)
+                .await;
+        assert_eq!((verdict.header.uid.as_str(), verdict.reason()), ("u1", Some("Panic")));
+        assert!(metrics.render().contains("controller_runtime_webhook_panics_total 1\n"));
+    }
+
+    #[test]
+    fn the_deadline_is_inside_the_api_servers() {
+        for (query, millis) in [
+            ("?timeout=10s", 8500),
+            ("?a=b&timeout=1s", 500),
+            ("", 8500),
+            ("?timeout=-1s", 8500),
+            ("?timeout=9h", 28_500),
+        ] {
+            assert_eq!(
+                patience(&format!("/x{query}").parse().unwrap()).as_millis(),
+                millis,
+                "{query}"
+            );
+        }
+    }
+}
