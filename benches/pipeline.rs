@@ -23,13 +23,20 @@ struct Server {
 impl Server {
     /// Warm caches that hold the load test's objects, and more plans of other classes.
     fn new(other_plans: usize) -> Self {
-        let (mut catalog, schemas) = (Index::default(), Cache::default());
+        let mut catalog = Index::default();
+        let schemas = Cache::default();
         Index::kinds().for_each(|kind| catalog.set_coverage(kind, Coverage::Cached));
         let mut objects = objects();
         let plan =
             objects.iter().find(|object| object["kind"] == "ClusterServicePlan").unwrap().clone();
         for n in 0..other_plans {
-            objects.push(merged(&plan, json!({"metadata": {"name": format!("p{n}")}, "spec": {"clusterServiceClassRef": {"name": format!("c{}", n / 5)}}})));
+            objects.push(merged(
+                &plan,
+                json!({
+                    "metadata": {"name": format!("p{n}")},
+                    "spec": {"clusterServiceClassRef": {"name": format!("c{}", n / 5)}},
+                }),
+            ));
         }
         for object in objects {
             let raw = to_raw_value(&object).unwrap();
@@ -60,10 +67,8 @@ impl Server {
 }
 
 fn objects() -> Vec<Value> {
-    yaml::documents(include_str!("data/objects.yaml"))
-        .skip(1)
-        .map(|document| document.unwrap().root.to_json())
-        .collect()
+    let documents = yaml::documents(include_str!("data/objects.yaml")).into_iter().skip(1);
+    documents.map(|document| serde_json::from_str(document.unwrap().json.get()).unwrap()).collect()
 }
 
 fn merged(base: &Value, overlay: Value) -> Value {
@@ -85,12 +90,18 @@ fn body(kind: Kind, new: &Value, old: Option<&Value>) -> Vec<u8> {
 }
 
 fn kinds(c: &mut Criterion) {
-    let (server, cluster) = (Server::new(0), |concept| Kind { concept, scope: Scope::Cluster });
-    let broker = json!({"metadata": {"name": "b"}, "spec": {"url": "https://b.example", "relistBehavior": "Duration", "relistDuration": "15m"}});
-    let (instance, update) = (
-        request(include_str!("data/instance-create.json")),
-        request(include_str!("data/instance-update.json")),
-    );
+    let server = Server::new(0);
+    let cluster = |concept| Kind { concept, scope: Scope::Cluster };
+    let broker = json!({
+        "metadata": {"name": "b"},
+        "spec": {
+            "url": "https://b.example",
+            "relistBehavior": "Duration",
+            "relistDuration": "15m",
+        },
+    });
+    let instance = request(include_str!("data/instance-create.json"));
+    let update = request(include_str!("data/instance-update.json"));
     let [plan, binding] =
         [include_str!("data/plan-create.json"), include_str!("data/binding-create.json")]
             .map(|review| request(review)["object"].take());
@@ -127,10 +138,8 @@ fn default_plan(c: &mut Criterion) {
         &request(include_str!("data/instance-create.json"))["object"],
         json!({"spec": {"clusterServicePlanExternalName": null}}),
     );
-    let (route, body) = (
-        Route { kind: Kind::INSTANCE, phase: Phase::Mutate },
-        body(Kind::INSTANCE, &instance, None),
-    );
+    let route = Route { kind: Kind::INSTANCE, phase: Phase::Mutate };
+    let body = body(Kind::INSTANCE, &instance, None);
     for plans in [10, 1000] {
         let server = Server::new(plans - 1);
         c.bench_function(&format!("default plan/{plans}"), |b| {
@@ -141,7 +150,8 @@ fn default_plan(c: &mut Criterion) {
 
 /// The throughput should be the same at each size.
 fn growth(c: &mut Criterion) {
-    let (server, update) = (Server::new(0), request(include_str!("data/instance-update.json")));
+    let server = Server::new(0);
+    let update = request(include_str!("data/instance-update.json"));
     type Make = fn(usize) -> String;
     let shapes: [(&str, usize, Make); 3] = [
         ("bytes", 1_200_000, |n| format!("\"{}\"", "x".repeat(n))),

@@ -36,7 +36,8 @@ spec:
   minReadySeconds: 1
   strategy:
     rollingUpdate:
-      maxUnavailable: 0
+      maxSurge: 0
+      maxUnavailable: 1
     type: RollingUpdate
   selector:
     matchLabels:
@@ -61,7 +62,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller-manager
-          image: "registry.drycc.cc/drycc-addons/service-catalog:canary"
+          image: "registry.drycc.cc/drycc-addons/service-catalog:0.5.3"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -73,7 +74,8 @@ spec:
             - controller-manager
             - --secure-port=8444
             - --cluster-id-configmap-namespace=catalog
-            - --leader-elect=false
+            - --leader-election-namespace=catalog
+            - --leader-elect-resource-lock=leases
             - --profiling=false
             - --v=2
             - --broker-relist-interval=24h

@@ -7,7 +7,7 @@
 //! | [`syntax`] | Small grammars, such as field paths and durations |
 //! | [`api`], [`yaml`] | The catalog's kinds, and manifests as kubectl reads them |
 //! | [`admission`] | Defaults and validation, as pure functions |
-//! | `k8s` | The client of the API server |
+//! | [`k8s`] | The client of the API server |
 //! | [`webhook`], [`tools`] | The server, and the other commands |
 //! | [`cli`] | Flags and exit codes |
 

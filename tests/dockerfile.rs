@@ -9,8 +9,8 @@ use xtask::{
 
 #[test]
 fn cargo_accepts_the_package_at_each_step_of_the_build_stage() {
-    let (dockerfile, scratch) =
-        (include_str!("../Dockerfile").replace("\\\n", ""), Scratch::new().unwrap());
+    let dockerfile = include_str!("../Dockerfile").replace("\\\n", "");
+    let scratch = Scratch::new().unwrap();
     // Resolving the package finds what a build would, short of compiling.
     let mut script =
         r#"set -e; cargo() { "$CARGO" tree --locked --package service-catalog; }"#.to_owned();

@@ -19,6 +19,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -38,6 +55,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -57,6 +91,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -76,6 +127,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -95,6 +163,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -114,6 +199,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -133,6 +235,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -152,6 +271,23 @@ webhooks:
     failurePolicy: Fail
     timeoutSeconds: 10
     reinvocationPolicy: IfNeeded
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -184,6 +320,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -220,6 +373,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -256,6 +426,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -274,6 +461,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -292,6 +496,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -310,6 +531,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -328,6 +566,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -364,6 +619,23 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: |-
+          oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+          has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+            (has(object.metadata.labels) ? object.metadata.labels : {}) ==
+            (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
+            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
+              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
+            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
+              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+              object.spec.all(field, field in oldObject.spec
+                ? object.spec[field] == oldObject.spec[field]
+                : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+              oldObject.spec.all(field, field in object.spec ||
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
     clientConfig:
       service:
         namespace: "catalog"
@@ -382,6 +654,9 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
     clientConfig:
       service:
         namespace: "catalog"
@@ -400,6 +675,9 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
     clientConfig:
       service:
         namespace: "catalog"
@@ -418,6 +696,9 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
     clientConfig:
       service:
         namespace: "catalog"
@@ -436,6 +717,9 @@ webhooks:
     matchPolicy: Equivalent
     failurePolicy: Fail
     timeoutSeconds: 10
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
     clientConfig:
       service:
         namespace: "catalog"

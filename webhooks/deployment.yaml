@@ -12,6 +12,8 @@ metadata:
     release: catalog
 spec:
   maxUnavailable: 1
+  # A pod that is not ready serves nobody, so it must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
       app: catalog-catalog-webhook
@@ -87,12 +89,9 @@ spec:
             - --parameter-schema=warn
             - --feature-gates=OriginatingIdentity=true
           ports:
-            - name: https
-              containerPort: 8443
-            - name: health
-              containerPort: 8081
-            - name: metrics
-              containerPort: 8082
+            - containerPort: 8443
+            - containerPort: 8081
+            - containerPort: 8082
           resources:
             limits:
               memory: 96Mi
@@ -102,14 +101,14 @@ spec:
           readinessProbe:
             httpGet:
               path: /healthz/ready
-              port: health
+              port: 8081
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
           livenessProbe:
             httpGet:
               path: /healthz
-              port: health
+              port: 8081
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 3

@@ -5,6 +5,7 @@ resources:
 - namespace.yaml
 - configurations.yaml
 - deployment.yaml
+- flow-schema.yaml
 - rbac.yaml
 - service.yaml
 - user-roles.yaml

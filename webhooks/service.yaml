@@ -18,4 +18,4 @@ spec:
     - name: secure
       protocol: TCP
       port: 443
-      targetPort: https
+      targetPort: 8443

@@ -29,5 +29,21 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
   - apiGroups: [servicecatalog.k8s.io]
-    resources: [serviceinstances, servicebindings, servicebrokers]
+    resources: [serviceinstances, servicebindings]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Bound to nobody. Whoever has it can take over any service whose ID they know.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:choose-external-id
+  labels:
+    app: catalog-catalog-user-roles
+    release: "catalog"
+    app.kubernetes.io/name: service-catalog
+    app.kubernetes.io/instance: "catalog"
+    app.kubernetes.io/component: user-roles
+rules:
+  - apiGroups: [migration.servicecatalog.k8s.io]
+    resources: [externalids]
+    verbs: [create]

@@ -5,7 +5,7 @@ crds:
   enabled: true
   # Keep the CRDs when the release is uninstalled. Without them every catalog object is deleted.
   keep: true
-  # Confirms, on an upgrade with `enabled: false`, that the release owns no CRD that Helm would delete.
+  # Confirms, with `enabled: false`, that the release owns no CRD that Helm or Argo CD would delete.
   managedElsewhere: false
 
 v2alpha1:
@@ -29,6 +29,7 @@ webhook:
   # @schema {"minimum": 0}
   replicas: 2
   # HTTPS port in the pod. Some control planes can reach only certain ports, such as 10250.
+  # While a change of it rolls out, calls to the old pods fail.
   # @schema {"minimum": 1024, "maximum": 65535}
   port: 8443
   # Port of the probes.
@@ -86,6 +87,11 @@ webhook:
     # How many pods a drain may take at once.
     # @schema {"type": ["integer", "string"]}
     maxUnavailable: 1
+  flowSchema:
+    # Create a FlowSchema, so that the server's lookups do not queue behind the writes that need them.
+    enabled: true
+    # The PriorityLevelConfiguration for the server's calls to the API server.
+    priorityLevel: workload-high
   service:
     # The Service's type. `ExternalName` is for a server that runs outside the cluster.
     # @schema {"enum": ["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]}
@@ -122,7 +128,8 @@ certificates:
   existingSecret:
     # A Secret with `tls.crt` and `tls.key`, valid for `<release>-catalog-webhook.<namespace>.svc`.
     name: ""
-    # Its CA, as PEM. Leave it empty only if an injector fills in `caBundle`.
+    # Its CA, as PEM. Leave it empty only if an injector fills in `caBundle`. While the mode changes,
+    # it also holds the CA of the old pods.
     caBundle: ""
   clientCA:
     # A ConfigMap with a CA. If set, only callers with a certificate from it are let in.
@@ -133,12 +140,9 @@ certificates:
 controllerManager:
   # Deploy the Go controller-manager, which talks to the brokers.
   enabled: true
-  # Number of pods. More than one turns leader election on.
+  # Number of pods. They elect a leader through a Lease.
   # @schema {"minimum": 0}
   replicas: 1
-  leaderElection:
-    # Elect a leader, through a Lease, even with one replica.
-    activated: false
   # Log verbosity.
   # @schema {"type": ["integer", "string"]}
   verbosity: 2
@@ -162,10 +166,11 @@ controllerManager:
   # Requests and limits. It holds every catalog object in memory.
   resources:
     requests: {cpu: 100m, memory: 30Mi}
-  # The Deployment's strategy.
+  # The Deployment's strategy. The old pod is stopped first, since one from an earlier chart does
+  # not take part in the election.
   strategy:
     type: RollingUpdate
-    rollingUpdate: {maxUnavailable: 0}
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   # How long a new pod must be ready before a rollout goes on.
   minReadySeconds: 1
   # Annotations of the pods.
@@ -193,9 +198,9 @@ image: ""
 imageRegistry: registry.drycc.cc
 # Its organisation.
 imageOrg: drycc-addons
-# Its tag.
+# Its tag. Put one that looks like a number in quotes.
 # @schema {"type": ["string", "number"]}
-imageTag: canary
+imageTag: "0.5.3"
 # Pull policy of every image.
 # @schema {"enum": ["Always", "IfNotPresent", "Never"]}
 imagePullPolicy: IfNotPresent
@@ -220,6 +225,8 @@ rbacApiVersion: rbac.authorization.k8s.io/v1
 userRoles:
   # Add the catalog's kinds to the built-in `view`, `edit` and `admin` roles.
   aggregate: true
+  # Let `edit` and `admin` also write ServiceBrokers, and so make the controller call any URL.
+  editBrokers: false
   # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`.
   catalogReaders: []
 
@@ -282,7 +289,8 @@ migration:
   extraRules: []
 
 cleanup:
-  # On uninstall, remove the CRDs and every catalog object. It refuses while instances or bindings exist.
+  # On uninstall, remove the CRDs and every catalog object. While instances or bindings exist it
+  # refuses, and the uninstall fails; `docs/migration.md` has the ways on from there.
   enabled: false
   # Go on even then, and leave their services at the brokers.
   abandonServices: false

@@ -1,9 +1,7 @@
 #![no_main]
 
-use service_catalog::tools::{
-    check,
-    check::{Options, output},
-};
+use service_catalog::tools::check::{self, Options, output};
+use service_catalog_fuzz::within_budget;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let file =
@@ -16,6 +14,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         parameter_schema: Default::default(),
         keep_objects: true,
     };
-    output::write(&check::run(&options), output::Format::Text, &mut std::io::sink())
-        .expect("the report is written");
+    within_budget(bytes.len(), || {
+        output::write(&check::run(&options), output::Format::Text, &mut std::io::sink())
+            .expect("the report is written");
+    });
 });

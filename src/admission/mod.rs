@@ -1,5 +1,9 @@
-//! From the bytes of an AdmissionReview to a verdict, without I/O.
+//! Admission, without I/O: from a write to a verdict.
+//!
+//! [`review`] takes the bytes of an AdmissionReview, and [`judge`] takes objects. Both run the same
+//! [`rules`].
 
+pub mod findings;
 pub mod index;
 pub mod json_schema;
 mod review;
@@ -14,20 +18,28 @@ pub use self::{
     verdict::{Outcome, Refusal, Verdict},
 };
 use self::{
-    review::{Review, Spelling},
+    review::{RawSpec, Review},
     routes::{Phase, Route},
+    rules::edits::Patch,
 };
 use crate::{
-    admission::rules::{Entropy, Rules, Settings, facts::Facts, findings::Findings},
+    admission::{
+        findings::Findings,
+        rules::{Entropy, Rules, Settings, facts::Facts},
+    },
     api::{
         Concept, GROUP, Kind, VERSION,
         binding::BindingSpec,
         broker::BrokerSpec,
-        conversion, decode,
+        conversion,
+        conversion::Version,
+        decode,
         decode::Scratch,
         instance::InstanceSpec,
+        meta::Resource,
         offering::OfferingSpec,
-        wire::{Object, RawJson},
+        shared::UserInfo,
+        wire::{Object, RawJson, Text},
     },
 };
 
@@ -45,65 +57,129 @@ pub fn review(context: Context<'_>, body: &[u8]) -> Verdict {
     let Ok(text) = str::from_utf8(body) else { return Verdict::refusal(body, Refusal::Malformed) };
     let scratch = &Default::default();
     match context.route.kind.concept {
-        Concept::Broker => run::<BrokerSpec>(context, text, scratch),
-        Concept::Class | Concept::Plan => run::<OfferingSpec>(context, text, scratch),
-        Concept::Instance => run::<InstanceSpec>(context, text, scratch),
-        Concept::Binding => run::<BindingSpec>(context, text, scratch),
+        Concept::Broker => review_as::<BrokerSpec>(context, text, scratch),
+        Concept::Class | Concept::Plan => review_as::<OfferingSpec>(context, text, scratch),
+        Concept::Instance => review_as::<InstanceSpec>(context, text, scratch),
+        Concept::Binding => review_as::<BindingSpec>(context, text, scratch),
     }
 }
 
 /// The `request.userInfo` of a review, for the access reviews that it needs.
-pub fn requester(body: &[u8]) -> Option<crate::api::shared::UserInfo<'_>> {
+pub fn requester(body: &[u8]) -> Option<UserInfo<'_>> {
     let review: Review<RawJson> = serde_json::from_slice(body).ok()?;
     review.request.into_inner()?.user_info.into_inner()
 }
 
-fn run<'a, S: Rules<'a>>(
+/// A create or an update that comes from a tool, with no requester.
+#[derive(Clone, Copy)]
+pub struct Write<'w> {
+    /// The objects are in `v1beta1`, and this is the version that their author wrote.
+    pub version: Version,
+    pub new: &'w RawValue,
+    /// `None` on create.
+    pub old: Option<&'w RawValue>,
+}
+
+/// Judges a write. The outcome stands only if the rules left no need in the facts.
+pub fn judge(context: Context<'_>, write: Write<'_>) -> Outcome {
+    let scratch = &Default::default();
+    match context.route.kind.concept {
+        Concept::Broker => judge_as::<BrokerSpec>(context, write, scratch),
+        Concept::Class | Concept::Plan => judge_as::<OfferingSpec>(context, write, scratch),
+        Concept::Instance => judge_as::<InstanceSpec>(context, write, scratch),
+        Concept::Binding => judge_as::<BindingSpec>(context, write, scratch),
+    }
+}
+
+fn judge_as<'a, S: Rules<'a>>(
+    context: Context<'_>,
+    write: Write<'a>,
+    scratch: &'a [Scratch; 2],
+) -> Outcome {
+    let concept = context.route.kind.concept;
+    let new: Option<rules::Object<S>> = decode::read(concept, write.new, &scratch[0]);
+    let old = write.old.and_then(|old| decode::read(concept, old, &scratch[1]));
+    let operation = if write.old.is_some() { Operation::Update } else { Operation::Create };
+    let namespace = namespace_of(new.as_ref());
+    let request = rules::Request {
+        kind: context.route.kind,
+        converted: write.version == Version::V2alpha1,
+        namespace: &namespace,
+        name: "",
+        user: &UserInfo::default(),
+        field_manager: "",
+        settings: context.settings,
+        facts: context.facts,
+        entropy: context.entropy,
+        raw_specs: &|| [Some(write.new), write.old].map(|object| RawSpec::of(object?)),
+    };
+    run_rules(&request, context.route.phase, operation, new, old)
+}
+
+fn review_as<'a, S: Rules<'a>>(
     context: Context<'_>,
     text: &'a str,
     scratch: &'a [Scratch; 2],
 ) -> Verdict {
-    let Some(mut review) = parse::<S>(context.route, text, scratch).filter(Review::is_well_formed)
-    else {
+    let route = context.route;
+    let Some(mut review) = parse::<S>(route, text, scratch).filter(Review::is_well_formed) else {
         return Verdict::refusal(text.as_bytes(), Refusal::Malformed);
     };
     let header = Header::of(&review);
     let [new, old] = review.request.take_objects().map(Object::into_inner);
-    let (Context { route, settings, facts, entropy }, asked) = (context, &review.request);
-    if asked.kind.group != GROUP
-        || asked.kind.version != VERSION
-        || asked.kind.kind != route.kind.name()
+    let sent = &review.request;
+    if sent.kind.group != GROUP
+        || sent.kind.version != VERSION
+        || sent.kind.kind != route.kind.name()
     {
         return Verdict { header, outcome: Outcome::Refused(Refusal::WrongKind(route.kind)) };
     }
-    let spellings = || spellings(text);
-    let own_namespace = new.as_ref().map(|new| new.metadata.namespace.clone()).unwrap_or_default();
+    let own_namespace = namespace_of(new.as_ref());
     let request = rules::Request {
         kind: route.kind,
-        converted: route.kind == Kind::INSTANCE && asked.request_kind.version == "v2alpha1",
-        namespace: if asked.namespace.is_empty() { &own_namespace } else { &asked.namespace },
-        user: &asked.user_info,
-        settings,
-        facts,
-        entropy,
-        spellings: &spellings,
+        converted: route.kind == Kind::INSTANCE
+            && sent.request_kind.version == Version::V2alpha1.name(),
+        namespace: if sent.namespace.is_empty() { &own_namespace } else { &sent.namespace },
+        name: &sent.name,
+        user: &sent.user_info,
+        field_manager: &sent.options.field_manager,
+        settings: context.settings,
+        facts: context.facts,
+        entropy: context.entropy,
+        raw_specs: &|| raw_specs(text),
     };
-    let (mut findings, mut patch) = (Findings::default(), Vec::new());
-    let old = old.as_ref().filter(|_| header.operation != Operation::Create);
-    match (header.operation, route.phase, new, old) {
+    let outcome = run_rules(&request, route.phase, header.operation, new, old);
+    Verdict { header, outcome }
+}
+
+fn namespace_of<'a, Spec, Status>(object: Option<&Resource<'a, Spec, Status>>) -> Text<'a> {
+    object.map(|object| object.metadata.namespace.clone()).unwrap_or_default()
+}
+
+fn run_rules<'a, S: Rules<'a>>(
+    request: &rules::Request<'_, 'a>,
+    phase: Phase,
+    operation: Operation,
+    new: Option<rules::Object<'a, S>>,
+    old: Option<rules::Object<'a, S>>,
+) -> Outcome {
+    let mut findings = Findings::default();
+    let mut patch = Patch::default();
+    let old = old.as_ref().filter(|_| operation != Operation::Create);
+    match (operation, phase, new, old) {
         (Operation::Delete, Phase::Validate, _, old) => {
             // A request to delete a whole collection has the name only in the object.
-            let name = old.map_or(&*asked.name, |old| &old.metadata.name);
-            S::advise_on_deletion(&request, name, &mut findings);
+            let name = old.map_or(request.name, |old| &old.metadata.name);
+            S::advise_on_deletion(request, name, &mut findings);
         }
         (Operation::Delete, ..) | (Operation::Other, _, Some(_), _) => {}
         (_, _, None, _) | (Operation::Update, _, _, None) => {
-            return Verdict { header, outcome: Outcome::Refused(Refusal::NoObject) };
+            return Outcome::Refused(Refusal::NoObject);
         }
         (_, Phase::Mutate, Some(new), old) => {
-            patch = rules::mutate(&request, new, old, &mut findings)
+            patch = rules::mutate(request, new, old, &mut findings)
         }
-        (_, Phase::Validate, Some(new), old) => rules::validate(&request, &new, old, &mut findings),
+        (_, Phase::Validate, Some(new), old) => rules::validate(request, &new, old, &mut findings),
         (_, Phase::Status, Some(new), Some(old)) => {
             rules::validate_status(&new, old, &mut findings)
         }
@@ -112,30 +188,28 @@ fn run<'a, S: Rules<'a>>(
     if request.converted {
         findings.rename(conversion::path_in_v2alpha1);
     }
-    Verdict { header, outcome: Outcome::Judged { findings, patch } }
+    Outcome::Judged { findings, patch }
 }
 
-/// One pass reads the envelope and both objects. Only if that fails are they read apart.
+/// One pass reads the envelope and both objects. Only if that fails are they read separately.
 fn parse<'a, S: Rules<'a>>(
     route: Route,
     text: &'a str,
     scratch: &'a [Scratch; 2],
 ) -> Option<Review<'a, Object<rules::Object<'a, S>>>> {
     serde_json::from_str(text).ok().or_else(|| {
-        let read = |object: RawJson<'a>, scratch| {
-            let object = object.0.and_then(|raw| decode::read(route.kind.concept, raw, scratch));
+        let read = |object: Option<&'a RawValue>, scratch| {
+            let object = object.and_then(|raw| decode::read(route.kind.concept, raw, scratch));
             object.map(Object::from).unwrap_or_default()
         };
-        let review: Review<RawJson> = serde_json::from_str(text).ok()?;
-        let (new, old) = (
-            read(review.request.object, &scratch[0]),
-            read(review.request.old_object, &scratch[1]),
-        );
+        let review: Review<Option<&RawValue>> = serde_json::from_str(text).ok()?;
+        let new = read(review.request.object, &scratch[0]);
+        let old = read(review.request.old_object, &scratch[1]);
         review.with_objects(new, old)
     })
 }
 
-fn spellings(text: &str) -> [Option<&RawValue>; 2] {
-    let review = serde_json::from_str::<Review<Object<Spelling>>>(text);
-    review.map_or([None; 2], |mut review| review.request.take_objects().map(|object| object.spec.0))
+fn raw_specs(text: &str) -> [Option<&RawValue>; 2] {
+    let review = serde_json::from_str::<Review<Object<RawSpec>>>(text);
+    review.map_or([None; 2], |mut review| review.request.take_objects().map(|object| object.spec))
 }

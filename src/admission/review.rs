@@ -6,10 +6,11 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
 };
+use serde_json::value::RawValue;
 
 use crate::api::{
     shared::UserInfo,
-    wire::{Object, RawJson, Text},
+    wire::{Object, Text},
 };
 
 const V1: &str = "admission.k8s.io/v1";
@@ -34,6 +35,7 @@ pub struct Request<'a, O> {
     pub namespace: Text<'a>,
     operation: Text<'a>,
     pub user_info: Object<UserInfo<'a>>,
+    pub options: Object<Options<'a>>,
     pub object: O,
     pub old_object: O,
 }
@@ -50,9 +52,23 @@ pub struct GroupVersionKind<'a> {
 /// An object's spec, as it was written.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Spelling<'a> {
+pub struct RawSpec<'a> {
     #[serde(borrow)]
-    pub spec: RawJson<'a>,
+    pub spec: Option<&'a RawValue>,
+}
+
+impl RawSpec<'_> {
+    pub fn of(object: &RawValue) -> Option<&RawValue> {
+        serde_json::from_str::<RawSpec>(object.get()).ok()?.spec
+    }
+}
+
+/// The options of the requester's call.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Options<'a> {
+    #[serde(borrow)]
+    pub field_manager: Text<'a>,
 }
 
 impl<'a, O> Review<'a, O> {
@@ -61,8 +77,9 @@ impl<'a, O> Review<'a, O> {
     }
 
     pub fn with_objects<P>(self, object: P, old_object: P) -> Option<Review<'a, P>> {
-        let Request { uid, kind, request_kind, name, namespace, operation, user_info, .. } =
-            self.request.into_inner()?;
+        let Request {
+            uid, kind, request_kind, name, namespace, operation, user_info, options, ..
+        } = self.request.into_inner()?;
         let request = Request {
             uid,
             kind,
@@ -71,6 +88,7 @@ impl<'a, O> Review<'a, O> {
             namespace,
             operation,
             user_info,
+            options,
             object,
             old_object,
         };
@@ -131,8 +149,8 @@ impl Header {
         }
     }
 
-    /// The version, UID and operation of a review that is broken or cut short, as far as it can be read.
-    /// Without its UID the API server would hide our explanation behind an error of its own.
+    /// The version, UID and operation of a review that is broken or cut short, as far as it can be
+    /// read. Without its UID the API server would hide our explanation behind an error of its own.
     pub(super) fn salvage(body: &[u8]) -> Self {
         let mut header = Self::default();
         let salvage = Salvage { header: &mut header, in_request: false };
@@ -171,14 +189,12 @@ impl<'de> Visitor<'de> for Salvage<'_> {
                     map.next_value_seed(Salvage { header: self.header, in_request: true })?
                 }
                 ("apiVersion", false) => {
-                    self.header.beta = map
-                        .next_value::<RawJson>()?
-                        .0
-                        .is_some_and(|raw| raw.get().trim_matches('"') == V1BETA1);
+                    self.header.beta =
+                        map.next_value::<&RawValue>()?.get().trim_matches('"') == V1BETA1;
                 }
                 ("operation", true) => {
-                    let name = map.next_value::<RawJson>()?.0.map_or("", |raw| raw.get());
-                    self.header.operation = Operation::named(name.trim_matches('"'));
+                    let name = map.next_value::<&RawValue>()?.get().trim_matches('"');
+                    self.header.operation = Operation::named(name);
                 }
                 ("uid", true) => self.header.uid = map.next_value()?,
                 _ => drop(map.next_value::<IgnoredAny>()?),

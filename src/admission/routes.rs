@@ -78,6 +78,6 @@ impl Route {
 pub struct Webhook {
     pub name: String,
     pub operations: &'static [&'static str],
-    /// It only warns, so the API server should go on without it.
+    /// It only warns, so the API server should ignore its failure.
     pub advisory: bool,
 }

@@ -5,9 +5,9 @@ use serde::Serialize;
 
 use super::{Header, Operation};
 use crate::{
-    admission::rules::{
-        edits,
+    admission::{
         findings::{Findings, Reason},
+        rules::edits::Patch,
     },
     api::Kind,
 };
@@ -27,9 +27,22 @@ pub struct Verdict {
 #[derive(Debug)]
 pub enum Outcome {
     /// The rules ran. The write is admitted, with the patch, unless they found a reason to deny.
-    Judged { findings: Findings, patch: Vec<edits::Operation> },
+    Judged { findings: Findings, patch: Patch },
     /// The rules could not run.
     Refused(Refusal),
+}
+
+impl Outcome {
+    /// Why the write is denied, in the form of Kubernetes' own field errors.
+    pub fn denial(&self) -> Option<String> {
+        let findings = match self {
+            Self::Judged { findings, .. } => findings,
+            Self::Refused(refusal) => return Some(refusal.to_string()),
+        };
+        let mut parts: Vec<_> = findings.denials.iter().map(ToString::to_string).collect();
+        parts.extend((findings.omitted > 0).then(|| format!("and {} more", findings.omitted)));
+        if parts.len() > 1 { Some(format!("[{}]", parts.join(", "))) } else { parts.pop() }
+    }
 }
 
 /// Why the rules could not run.
@@ -61,7 +74,7 @@ impl Verdict {
         // A deletion is only advised on, and `failurePolicy: Ignore` does not override a denial.
         let outcome = match (header.operation, refusal) {
             (Operation::Delete, Busy | Incomplete | Panic | TooLarge(_)) => {
-                Outcome::Judged { findings: Findings::default(), patch: Vec::new() }
+                Outcome::Judged { findings: Findings::default(), patch: Patch::default() }
             }
             _ => Outcome::Refused(refusal),
         };
@@ -73,7 +86,8 @@ impl Verdict {
         match &self.outcome {
             Outcome::Judged { findings, .. } => {
                 let reasons = || findings.denials.iter().map(|finding| finding.reason);
-                // A failed lookup is the operator's business, so no user's mistake may hide it.
+                // A failed lookup comes first, so that the operator's alert sees it beside any
+                // other reason.
                 let reason =
                     reasons().find(|&reason| reason == Reason::LookupFailed).or(reasons().next())?;
                 Some(reason.name())
@@ -85,15 +99,9 @@ impl Verdict {
         }
     }
 
-    /// What a denied user is told, in the form of Kubernetes' own field errors.
+    /// What a denied user is told.
     pub fn message(&self) -> String {
-        let findings = match &self.outcome {
-            Outcome::Judged { findings, .. } => findings,
-            Outcome::Refused(refusal) => return refusal.to_string(),
-        };
-        let mut parts: Vec<_> = findings.denials.iter().map(ToString::to_string).collect();
-        parts.extend((findings.omitted > 0).then(|| format!("and {} more", findings.omitted)));
-        if parts.len() > 1 { format!("[{}]", parts.join(", ")) } else { parts.concat() }
+        self.outcome.denial().unwrap_or_default()
     }
 
     /// The AdmissionReview to send back.

@@ -1,20 +1,21 @@
 //! ServiceBinding.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     instance::Properties,
     meta::Resource,
     shared::{Condition, ParametersFrom, Ref, SecretRef, UserInfo},
-    wire::{Always, Bytes, Flag, Int, List, Object, RawJson, Text, Time},
+    wire::{Always, Bytes, Flag, Int, List, Object, RawJson, Text, Time, is_absent},
 };
 
 /// A binding.
 pub type Binding<'a> = Resource<'a, BindingSpec<'a>, BindingStatus<'a>>;
 
 /// The credentials to order. The spec cannot change: create another binding instead.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BindingSpec<'a> {
     /// The ServiceInstance to bind to, in this namespace. Required.
@@ -30,7 +31,8 @@ pub struct BindingSpec<'a> {
     pub secret_name: Text<'a>,
     /// Changes to make to the credentials, in order, before they are stored.
     pub secret_transforms: List<Object<Transform<'a>>>,
-    /// The ID that the broker knows the binding by. Generated if empty; unique.
+    /// The ID that the broker knows the binding by. It is unique. Leave it empty to have one
+    /// generated: choosing one takes a permission.
     #[serde(rename = "externalID")]
     pub external_id: Text<'a>,
     /// Who created the binding, as the broker is told. Set by the server.
@@ -38,7 +40,8 @@ pub struct BindingSpec<'a> {
 }
 
 /// One change to the credentials. Give one field.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Transform<'a> {
     /// Adds a key. Its value is the first given of `jsonPathExpression`, `stringValue` and `value`.
@@ -53,7 +56,8 @@ pub struct Transform<'a> {
 }
 
 /// A key to add.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AddKey<'a> {
     /// The key to add.
@@ -68,7 +72,8 @@ pub struct AddKey<'a> {
 }
 
 /// A key to rename.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct RenameKey<'a> {
     /// The key's present name.
@@ -79,7 +84,8 @@ pub struct RenameKey<'a> {
 }
 
 /// A Secret to copy.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AddKeysFrom<'a> {
     /// The Secret, by name and namespace. Whoever creates the binding must be allowed to get it.
@@ -88,7 +94,8 @@ pub struct AddKeysFrom<'a> {
 }
 
 /// A key to remove.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct RemoveKey<'a> {
     /// The key to remove.
@@ -97,7 +104,8 @@ pub struct RemoveKey<'a> {
 }
 
 /// What the controller knows of the credentials at the broker.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BindingStatus<'a> {
     /// Whether the credentials are ready, or the binding has failed for good.

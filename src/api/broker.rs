@@ -1,19 +1,20 @@
 //! ClusterServiceBroker and ServiceBroker.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     meta::Resource,
     shared::{Condition, SecretRef},
-    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, Time},
+    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, Time, is_absent},
 };
 
 /// A broker of either scope.
 pub type Broker<'a> = Resource<'a, BrokerSpec<'a>, BrokerStatus<'a>>;
 
 /// Where the broker is, and which part of its catalog to offer.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BrokerSpec<'a> {
     /// The address of the broker's Open Service Broker API, without `/v2`. Required.
@@ -31,7 +32,7 @@ pub struct BrokerSpec<'a> {
     /// The time between fetches of the catalog, such as `15m` or `1h30m`. Without it the
     /// controller's `--broker-relist-interval` applies.
     pub relist_duration: Option<Parsed<Nanos>>,
-    /// Raise this counter to fetch the catalog now, as `svcat sync` does. It never falls.
+    /// Raise this counter to fetch the catalog now, as `svcat sync` does. A lower value is ignored.
     pub relist_requests: Int,
     /// Limits which of the broker's classes and plans are offered.
     pub catalog_restrictions: Object<Restrictions<'a>>,
@@ -40,7 +41,8 @@ pub struct BrokerSpec<'a> {
 }
 
 /// Conditions in label selector syntax, such as `spec.externalName in (a, b)`. All must hold.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Restrictions<'a> {
     /// Label selector expressions that a class must meet, on `name`, `spec.externalName` and
@@ -54,7 +56,8 @@ pub struct Restrictions<'a> {
 }
 
 /// The ways to log in.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct AuthInfo<'a> {
     /// HTTP basic authentication, from the Secret's keys `username` and `password`. Takes
@@ -66,7 +69,8 @@ pub struct AuthInfo<'a> {
 }
 
 /// One way to log in.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct AuthMethod<'a> {
     /// The Secret that holds the credentials.
@@ -75,7 +79,8 @@ pub struct AuthMethod<'a> {
 }
 
 /// What the controller last saw of the broker.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BrokerStatus<'a> {
     /// Whether the catalog could be fetched.

@@ -1,4 +1,5 @@
-//! ServiceInstance between `v1beta1` and `v2alpha1`: JSON in, JSON out, with no lookup, default or check.
+//! ServiceInstance between `v1beta1` and `v2alpha1`: JSON in, JSON out, with no lookup, default or
+//! check.
 //!
 //! The versions differ only in how they spell the class and plan. Where the other spelling cannot
 //! say what an object says, the fields also travel as they were, in an annotation. That is
@@ -16,7 +17,7 @@ use serde_json::{
 use crate::{
     api::{
         API_VERSION, CONVERSION_ANNOTATION as ANNOTATION, Kind, MAX_ANNOTATIONS, Scope,
-        instance::SLOTS,
+        instance::SCOPES_AND_TIERS,
         kind::{Style, Tier},
         schema, v2alpha1,
     },
@@ -29,7 +30,7 @@ use crate::{
 const RESOLVED: &str = "resolved";
 
 /// A version of ServiceInstance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Version {
     V1beta1,
@@ -37,11 +38,17 @@ pub enum Version {
 }
 
 impl Version {
+    /// Both versions.
+    pub const ALL: [Self; 2] = [Self::V1beta1, Self::V2alpha1];
+
     /// The version that an `apiVersion` names.
     pub fn of(api_version: &str) -> Option<Self> {
-        [Self::V1beta1, Self::V2alpha1]
-            .into_iter()
-            .find(|version| version.api_version() == api_version)
+        Self::ALL.into_iter().find(|version| version.api_version() == api_version)
+    }
+
+    /// The version's name, without the group.
+    pub fn name(self) -> &'static str {
+        if self == Self::V1beta1 { "v1beta1" } else { "v2alpha1" }
     }
 
     /// The `apiVersion`.
@@ -51,36 +58,36 @@ impl Version {
 }
 
 /// The members of an object, as text, since parameters may nest too deep to parse.
-type Fields = BTreeMap<String, Box<RawValue>>;
+type Members = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Deserialize, Serialize)]
 struct Original {
     version: Version,
-    fields: Fields,
+    fields: Members,
 }
 
 /// The instance in a version. `None` if it is no instance of a known version.
 pub fn convert(object: &RawValue, to: Version) -> Option<Box<RawValue>> {
-    let mut members: Fields = read(object)?;
+    let mut members: Members = read(object)?;
     let from = Version::of(&text(&members, "apiVersion")?)
         .filter(|_| text(&members, "kind").as_deref() == Some(Kind::INSTANCE.name()))?;
     if from == to {
         return Some(object.to_owned());
     }
     members.insert("apiVersion".into(), raw(&to.api_version()));
-    let mut metadata: Fields =
+    let mut metadata: Members =
         members.get("metadata").and_then(|metadata| read(metadata)).unwrap_or_default();
-    let mut annotations: Fields =
+    let mut annotations: Members =
         metadata.get("annotations").and_then(|annotations| read(annotations)).unwrap_or_default();
-    let (carried, mut annotate) =
-        (text(&annotations, ANNOTATION), annotations.remove(ANNOTATION).is_some());
+    let carried = text(&annotations, ANNOTATION);
+    let mut annotate = annotations.remove(ANNOTATION).is_some();
 
-    if let Some(mut spec) = members.get("spec").and_then(|spec| read::<Fields>(spec)) {
-        let fields: Fields = spec.extract_if(.., |name, _| differs(name)).collect();
+    if let Some(mut spec) = members.get("spec").and_then(|spec| read::<Members>(spec)) {
+        let fields: Members = spec.extract_if(.., |name, _| is_version_specific(name)).collect();
         let carried = carried.and_then(|json| serde_json::from_str::<Original>(&json).ok()).filter(
             |original| {
                 original.version == to
-                    && original.fields.keys().all(|name| differs(name))
+                    && original.fields.keys().all(|name| is_version_specific(name))
                     && agree(&respell(&original.fields, from), &fields)
             },
         );
@@ -109,34 +116,29 @@ pub fn convert(object: &RawValue, to: Version) -> Option<Box<RawValue>> {
     Some(raw(&members))
 }
 
-/// [`convert`] for a parsed object.
-pub fn convert_value(object: &Value, to: Version) -> Option<Value> {
-    read(&convert(&raw(object), to)?)
-}
-
 /// The schema of a `v2alpha1` instance.
 pub fn v2alpha1_schema() -> Value {
-    let (mut instance, mut own) =
-        (schema::of_kind(Kind::INSTANCE), schema::derive::<v2alpha1::Spec>());
+    let mut instance = schema::of_kind(Kind::INSTANCE);
+    let mut own = schema::derive::<v2alpha1::Spec>();
     let spec = &mut instance["properties"]["spec"];
     spec["description"] = "The service to order.".into();
     if let (Some(fields), Some(own)) =
         (spec["properties"].as_object_mut(), own["properties"].as_object_mut())
     {
-        fields.retain(|name, _| !differs(name));
+        fields.retain(|name, _| !is_version_specific(name));
         fields.append(own);
     }
     instance
 }
 
 /// Whether a field of the spec belongs to only one version.
-fn differs(field: &str) -> bool {
+fn is_version_specific(field: &str) -> bool {
     ["class", "plan", RESOLVED].contains(&field) || in_v2alpha1(field).is_some()
 }
 
 /// Where a field that only `v1beta1` has is in `v2alpha1`, under `spec`.
 fn in_v2alpha1(field: &str) -> Option<[&'static str; 2]> {
-    SLOTS.into_iter().find_map(|(scope, tier)| {
+    SCOPES_AND_TIERS.into_iter().find_map(|(scope, tier)| {
         let style =
             Style::ALL.into_iter().find(|&style| scope.selector_field(tier, style) == field);
         style
@@ -159,8 +161,9 @@ pub fn path_in_v2alpha1(path: &Path) -> Path {
 }
 
 /// As much of the fields as the other version can say.
-fn respell(fields: &Fields, to: Version) -> Fields {
-    let spelled = if to == Version::V2alpha1 { gather(fields) } else { spread(fields) };
+fn respell(fields: &Members, to: Version) -> Members {
+    let spelled =
+        if to == Version::V2alpha1 { to_nested_fields(fields) } else { to_flat_fields(fields) };
     spelled
         .as_object()
         .into_iter()
@@ -169,7 +172,7 @@ fn respell(fields: &Fields, to: Version) -> Fields {
         .collect()
 }
 
-fn gather(fields: &Fields) -> Value {
+fn to_nested_fields(fields: &Members) -> Value {
     let mut spec = json!({});
     let given = |scope: Scope, tier, style| {
         text(fields, scope.selector_field(tier, style)).filter(|text| !text.is_empty())
@@ -196,7 +199,7 @@ fn gather(fields: &Fields) -> Value {
     spec
 }
 
-fn spread(fields: &Fields) -> Value {
+fn to_flat_fields(fields: &Members) -> Value {
     let mut spec = json!({});
     let member = |outer: &str, inner: &str| text(&read(fields.get(outer)?)?, inner);
     let scope_of = |outer| {
@@ -231,7 +234,7 @@ fn scope_name(scope: Scope) -> &'static str {
     v2alpha1::SCOPES[scope as usize]
 }
 
-fn agree(a: &Fields, b: &Fields) -> bool {
+fn agree(a: &Members, b: &Members) -> bool {
     a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| same(a, b))
 }
 
@@ -239,7 +242,7 @@ fn read<'j, T: Deserialize<'j>>(json: &'j RawValue) -> Option<T> {
     serde_json::from_str(json.get()).ok()
 }
 
-fn text(fields: &Fields, name: &str) -> Option<String> {
+fn text(fields: &Members, name: &str) -> Option<String> {
     read(fields.get(name)?)
 }
 
@@ -278,10 +281,12 @@ pub fn review(body: &[u8]) -> Vec<u8> {
     let result = match objects {
         Some(_) => json!({"status": "Success"}),
         None => {
-            json!({"status": "Failure", "message": "expected a ConversionReview of ServiceInstances, between v1beta1 and v2alpha1"})
+            let message =
+                "expected a ConversionReview of ServiceInstances, between v1beta1 and v2alpha1";
+            json!({"status": "Failure", "message": message})
         }
     };
-    let response = Fields::from([
+    let response = Members::from([
         ("uid".into(), raw(&request.uid)),
         ("result".into(), raw(&result)),
         ("convertedObjects".into(), raw(&objects.unwrap_or_default())),

@@ -1,43 +1,33 @@
-//! Reading objects that hold values of the wrong type.
+//! Reading objects that hold values of the wrong type, or lists that are too long.
 //!
-//! A well-typed object is read in one pass by its derived type. Any other is
-//! held against its schema, which finds every wrong value and not only the first. Those become
-//! `null`, so that the rest can be read: a stored object must stay editable and deletable
-//! whatever it holds.
+//! A good object is read in one pass by its derived type. Any other is compared with its schema,
+//! which finds every bad value and not only the first. Those become `null`, so that the rest can be
+//! read: a stored object must stay editable and deletable whatever it holds.
 
-use std::{cell::OnceCell, ops::Range};
+use std::cell::OnceCell;
 
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use time::OffsetDateTime;
 
 use super::{
-    Concept,
+    Concept, DecodeError, DecodeErrorKind,
     meta::Resource,
     schema,
-    wire::{Nanos, Object, Syntax},
+    wire::{MAX_ITEMS_KEYWORD, Nanos, Object, Syntax},
 };
 use crate::syntax::{
+    digest,
     json::{Node, Tree, Type},
     path::{Path, Step},
 };
 
-/// The most faults that are told apart in one section of an object. Beyond it they are one fault.
-const MAX_FAULTS: usize = 100;
-
+/// The most errors that are listed for each of `metadata`, `spec` and `status`.
+const MAX_ERRORS: usize = 100;
+/// Keys are cut to this length in paths, since every error holds a copy of its path.
 const MAX_KEY: usize = 512;
 
-/// A value of the wrong type.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DecodeError {
-    pub path: Path,
-    /// What to write instead. It never repeats the value, which may be a password.
-    pub message: String,
-    /// The value, so that a stored fault can be told from a new one.
-    json: String,
-}
-
-/// Room for the mended copy of one object, which the result of [`read`] may borrow from.
+/// Room for the repaired copy of one object, which the result of [`read`] may borrow from.
 #[derive(Default)]
 pub struct Scratch(OnceCell<String>);
 
@@ -54,82 +44,131 @@ where
     let parse =
         |json| serde_json::from_str::<Object<Resource<Spec, Status>>>(json).ok()?.into_inner();
     parse(object.get()).or_else(|| {
-        let (mended, faults) = mend(concept, object);
-        Some(Resource { faults, ..parse(scratch.0.get_or_init(|| mended))? })
+        let (repaired, errors) = repair(concept, object);
+        Some(Resource { errors, ..parse(scratch.0.get_or_init(|| repaired))? })
     })
 }
 
-/// The object's JSON with `null` for each fault, and the faults.
-fn mend(concept: Concept, object: &RawValue) -> (String, Vec<DecodeError>) {
-    let (tree, text) = (Tree::new(object), object.get());
-    let (mut mended, mut copied) = (String::new(), 0);
-    let (mut faults, mut in_section) = (Vec::<DecodeError>::new(), 0);
-    walk(tree.root(), schema::of_type(concept), &mut |path, misfit| {
-        let Misfit::Type { span, message } = misfit else { return };
-        let json = &text[span.clone()];
-        let same_section = faults.last().is_some_and(|last| last.path.0.first() == path.0.first());
-        in_section = if same_section { in_section + 1 } else { 1 };
-        match faults.last_mut() {
-            Some(last) if in_section > MAX_FAULTS => last.json.push_str(json),
-            _ => faults.push(DecodeError { path: path.clone(), message, json: json.to_owned() }),
+/// The object's JSON with `null` for each value that cannot be decoded, and the errors.
+fn repair(concept: Concept, object: &RawValue) -> (String, Vec<DecodeError>) {
+    let tree = Tree::new(object);
+    let text = object.get();
+    let mut repaired = String::new();
+    let mut copied = 0;
+    let mut errors = Vec::<DecodeError>::new();
+    let mut errors_in_section = 0;
+    walk(tree.root(), schema::of_type(concept), &mut |found| {
+        let digest = match found.kind {
+            DecodeErrorKind::WrongType => digest(found.node.json()),
+            DecodeErrorKind::TooMany => digest_of_meaning(found.node, found.schema),
+            DecodeErrorKind::NullItem | DecodeErrorKind::UnknownField => return,
+        };
+        let section = found.path.0.first();
+        let same_section = errors.last().is_some_and(|last| last.path.0.first() == section);
+        errors_in_section = if same_section { errors_in_section + 1 } else { 1 };
+        match errors.last_mut() {
+            // The last error stands for all that follow it, so a change in them is still seen.
+            Some(last) if errors_in_section > MAX_ERRORS => {
+                last.digest = last.digest.rotate_left(1) ^ digest;
+            }
+            _ => errors.push(DecodeError {
+                path: found.path.clone(),
+                kind: found.kind,
+                message: found.message(),
+                digest,
+            }),
         }
-        mended.extend([&text[copied..span.start], "null"]);
-        copied = span.end;
+        repaired.extend([&text[copied..found.node.span().start], "null"]);
+        copied = found.node.span().end;
     });
-    faults.sort_by(|a, b| a.path.cmp(&b.path));
-    (mended + &text[copied..], faults)
+    errors.sort_by(|a, b| a.path.cmp(&b.path));
+    (repaired + &text[copied..], errors)
 }
 
-/// A place where a value departs from its schema.
-pub enum Misfit<'s> {
-    /// The value at this span of the text has the wrong type or syntax.
-    Type { span: Range<usize>, message: String },
-    /// A list's item is `null`. Go reads it as empty, but the CRDs refuse it.
-    NullItem,
-    /// The schema has no such field. `known` is the schema's `properties`.
-    Unknown { known: &'s serde_json::Map<String, Value> },
+/// A hash that stays the same when a Go client writes the value again. Such a client reorders keys,
+/// drops unknown ones, and adds or drops empty values. This recurses no deeper than the schema.
+fn digest_of_meaning(node: Node<'_>, schema: &Value) -> u64 {
+    match (node.kind(), schema["type"].as_str()) {
+        (Type::List, Some("array")) => node
+            .items()
+            .fold(0, |all, item| digest((all, digest_of_meaning(item, &schema["items"])))),
+        (Type::Object, Some("object")) => {
+            let members =
+                node.members().filter(|(_, value)| !["null", r#""""#].contains(&value.json()));
+            let digests = members.filter_map(|(key, value)| {
+                Some(digest((&key, digest_of_meaning(value, schema::of_member(schema, &key)?))))
+            });
+            digests.fold(1, u64::wrapping_add)
+        }
+        _ => digest(node.text().as_deref().unwrap_or(node.json())),
+    }
 }
 
-/// Reports each misfit of a value, in the order written. `null` fits everywhere.
-pub fn walk<'s>(node: Node<'_>, schema: &'s Value, report: &mut impl FnMut(&Path, Misfit<'s>)) {
+/// A value that does not fit its schema, as [`walk`] finds it.
+pub struct Mismatch<'m> {
+    pub path: &'m Path,
+    pub kind: DecodeErrorKind,
+    node: Node<'m>,
+    /// The value's schema or, for an unknown field, that of the object around it.
+    pub schema: &'m Value,
+}
+
+impl Mismatch<'_> {
+    /// What to write instead.
+    pub fn message(&self) -> String {
+        match self.kind {
+            DecodeErrorKind::WrongType => wrong_type(self.node, self.schema).unwrap_or_default(),
+            DecodeErrorKind::TooMany => {
+                format!("must have at most {} items", max_items(self.schema).unwrap_or_default())
+            }
+            DecodeErrorKind::NullItem => "a list's item must not be empty".into(),
+            DecodeErrorKind::UnknownField => "unknown field".into(),
+        }
+    }
+}
+
+/// Reports each mismatch in a value, in the order written. `null` fits every field.
+pub fn walk(node: Node<'_>, schema: &Value, report: &mut impl FnMut(Mismatch<'_>)) {
     descend(node, schema, &mut Path::default(), report);
 }
 
 /// Recurses no deeper than the schema does.
-fn descend<'s>(
-    node: Node<'_>,
-    schema: &'s Value,
-    path: &mut Path,
-    report: &mut impl FnMut(&Path, Misfit<'s>),
-) {
-    if let Some(message) = mismatch(node, schema) {
-        return report(path, Misfit::Type { span: node.span(), message });
+fn descend(node: Node<'_>, schema: &Value, path: &mut Path, report: &mut impl FnMut(Mismatch<'_>)) {
+    if wrong_type(node, schema).is_some() {
+        return report(Mismatch { path, kind: DecodeErrorKind::WrongType, node, schema });
     }
-    if let Some(item_schema) = schema.get("items") {
-        for (index, item) in node.items().enumerate() {
+    if max_items(schema).is_some_and(|most| node.children().nth(most).is_some()) {
+        return report(Mismatch { path, kind: DecodeErrorKind::TooMany, node, schema });
+    }
+    if let Some(schema) = schema.get("items") {
+        for (index, node) in node.items().enumerate() {
             path.0.push(Step::Index(index));
-            if item.kind() == Type::Null {
-                report(path, Misfit::NullItem);
+            if node.kind() == Type::Null {
+                report(Mismatch { path, kind: DecodeErrorKind::NullItem, node, schema });
             }
-            descend(item, item_schema, path, report);
+            descend(node, schema, path, report);
             path.0.pop();
         }
     }
-    let (known, others) = (schema["properties"].as_object(), schema.get("additionalProperties"));
-    for (key, member) in node.members().take_while(|_| known.is_some() || others.is_some()) {
-        let member_schema = known.and_then(|known| known.get(&*key)).or(others);
-        // Every fault below holds a copy of the path.
+    if schema.get("properties").or(schema.get("additionalProperties")).is_none() {
+        return;
+    }
+    for (key, node) in node.members() {
         path.0.push(Step::Key(key[..key.floor_char_boundary(MAX_KEY)].to_owned()));
-        match (member_schema, known) {
-            (Some(member_schema), _) => descend(member, member_schema, path, report),
-            (None, Some(known)) => report(path, Misfit::Unknown { known }),
-            (None, None) => {}
+        match schema::of_member(schema, &key) {
+            Some(schema) => descend(node, schema, path, report),
+            None => report(Mismatch { path, kind: DecodeErrorKind::UnknownField, node, schema }),
         }
         path.0.pop();
     }
 }
 
-fn mismatch(node: Node<'_>, schema: &Value) -> Option<String> {
+fn max_items(schema: &Value) -> Option<usize> {
+    schema[MAX_ITEMS_KEYWORD].as_u64().map(|most| most as usize)
+}
+
+/// What the value should be, if it is not that.
+fn wrong_type(node: Node<'_>, schema: &Value) -> Option<String> {
     fn syntax<T: Syntax>(node: Node<'_>) -> (Type, bool, &'static str) {
         (Type::String, node.text().and_then(|text| T::parse(&text)).is_some(), T::EXPECTED)
     }

@@ -1,31 +1,33 @@
 //! ServiceInstance.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Scope,
     kind::{Style, Tier},
     meta::Resource,
     shared::{Condition, ParametersFrom, Ref, UserInfo},
-    wire::{Flag, Int, List, Object, RawJson, Text, Time},
+    wire::{Flag, Int, List, Object, RawJson, Text, Time, is_absent},
 };
 
 /// An instance.
 pub type Instance<'a> = Resource<'a, InstanceSpec<'a>, InstanceStatus<'a>>;
 
 /// The service to order. Select one class, and a plan in the same style: by external name,
-/// external ID or object name. The plan may be left out if the class has only one.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+/// external ID or object name. The plan may be left out if the class has only one. The class
+/// cannot change once the controller has found it.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstanceSpec<'a> {
-    /// Selects a ClusterServiceClass by its `spec.externalName`. Cannot change.
+    /// Selects a ClusterServiceClass by its `spec.externalName`.
     #[serde(borrow)]
     pub cluster_service_class_external_name: Text<'a>,
-    /// Selects a ClusterServiceClass by its `spec.externalID`. Cannot change.
+    /// Selects a ClusterServiceClass by its `spec.externalID`.
     #[serde(rename = "clusterServiceClassExternalID")]
     pub cluster_service_class_external_id: Text<'a>,
-    /// Selects a ClusterServiceClass by its `metadata.name`. Cannot change.
+    /// Selects a ClusterServiceClass by its `metadata.name`.
     pub cluster_service_class_name: Text<'a>,
     /// Selects a ClusterServicePlan by its `spec.externalName`.
     pub cluster_service_plan_external_name: Text<'a>,
@@ -34,12 +36,12 @@ pub struct InstanceSpec<'a> {
     pub cluster_service_plan_external_id: Text<'a>,
     /// Selects a ClusterServicePlan by its `metadata.name`.
     pub cluster_service_plan_name: Text<'a>,
-    /// Selects a ServiceClass of this namespace by its `spec.externalName`. Cannot change.
+    /// Selects a ServiceClass of this namespace by its `spec.externalName`.
     pub service_class_external_name: Text<'a>,
-    /// Selects a ServiceClass of this namespace by its `spec.externalID`. Cannot change.
+    /// Selects a ServiceClass of this namespace by its `spec.externalID`.
     #[serde(rename = "serviceClassExternalID")]
     pub service_class_external_id: Text<'a>,
-    /// Selects a ServiceClass of this namespace by its `metadata.name`. Cannot change.
+    /// Selects a ServiceClass of this namespace by its `metadata.name`.
     pub service_class_name: Text<'a>,
     /// Selects a ServicePlan of this namespace by its `spec.externalName`.
     pub service_plan_external_name: Text<'a>,
@@ -61,13 +63,14 @@ pub struct InstanceSpec<'a> {
     pub parameters: RawJson<'a>,
     /// Secrets with further parameters. No top-level key may be given twice.
     pub parameters_from: List<Object<ParametersFrom<'a>>>,
-    /// The ID that the broker knows the instance by. Generated if empty; unique, and cannot change.
+    /// The ID that the broker knows the instance by. It is unique and cannot change. Leave it
+    /// empty to have one generated: choosing one takes a permission.
     #[serde(rename = "externalID")]
     pub external_id: Text<'a>,
     /// Who last changed the spec, as the broker is told. Set by the server.
     pub user_info: Object<UserInfo<'a>>,
     /// Raise this counter to send the broker an update, as `svcat touch` does after a Secret in
-    /// `parametersFrom` has changed. It never falls.
+    /// `parametersFrom` has changed. A lower value is ignored.
     pub update_requests: Int,
 }
 
@@ -150,6 +153,11 @@ impl<'a> InstanceSpec<'a> {
         }
     }
 
+    /// Whether the controller has resolved the class or the plan, in either scope.
+    pub fn is_resolved(&self, tier: Tier) -> bool {
+        Scope::BOTH.into_iter().any(|scope| self.resolved(scope, tier).is_set())
+    }
+
     /// [`Self::resolved`], for changing it.
     pub fn resolved_mut(&mut self, scope: Scope, tier: Tier) -> &mut Object<Ref<'a>> {
         match tier {
@@ -180,8 +188,8 @@ impl<'a> InstanceSpec<'a> {
     }
 }
 
-/// Each pair of scope and tier: one for each resolved ref, and for each three selectors.
-pub const SLOTS: [(Scope, Tier); 4] = [
+/// Each pair of scope and tier. An instance has one ref and three selectors for each.
+pub const SCOPES_AND_TIERS: [(Scope, Tier); 4] = [
     (Scope::Cluster, Tier::Class),
     (Scope::Cluster, Tier::Plan),
     (Scope::Namespaced, Tier::Class),
@@ -189,7 +197,8 @@ pub const SLOTS: [(Scope, Tier); 4] = [
 ];
 
 /// What the controller knows of the service at the broker.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct InstanceStatus<'a> {
     /// Whether the service is ready, has failed for good, or is being cleaned up.
@@ -232,7 +241,8 @@ pub struct InstanceStatus<'a> {
 }
 
 /// One request to a broker, about an instance or a binding.
-#[derive(Debug, Default, PartialEq, Hash, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Properties<'a> {
     /// The external name of the ClusterServicePlan.

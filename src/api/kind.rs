@@ -1,4 +1,5 @@
-//! The table of kinds, and the field names that differ between twins.
+//! The table of kinds, and the field names that differ between a cluster-scoped kind and its
+//! namespaced counterpart.
 
 use std::{
     fmt,
@@ -6,7 +7,7 @@ use std::{
 };
 
 /// Whether a broker, and so its classes and plans, serves the cluster or one namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     Cluster,
     Namespaced,
@@ -16,7 +17,7 @@ impl Scope {
     /// Both scopes, in the order in which the controller tries them.
     pub const BOTH: [Self; 2] = [Self::Cluster, Self::Namespaced];
 
-    /// This scope's one of a pair of twins.
+    /// Chooses between a value for the cluster scope and one for the namespaced scope.
     pub fn pick<T>(self, cluster: T, namespaced: T) -> T {
         match self {
             Self::Cluster => cluster,
@@ -91,7 +92,7 @@ impl Style {
 }
 
 /// What a kind is, whatever its scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Concept {
     Broker,
     Class,
@@ -101,7 +102,7 @@ pub enum Concept {
 }
 
 /// One of the eight kinds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     pub concept: Concept,
     pub scope: Scope,
@@ -160,17 +161,10 @@ impl Kind {
         format!("{}.{}", self.plural(), super::GROUP)
     }
 
-    /// Where objects of this kind are, seen from a namespace: there, or in none.
-    pub fn place(self, namespace: &str) -> &str {
+    /// The namespace that holds this kind's objects for a user of `namespace`. It is empty if the
+    /// kind is cluster-scoped.
+    pub fn namespace_for(self, namespace: &str) -> &str {
         self.scope.pick("", namespace)
-    }
-
-    /// The URL path of the kind's objects in a namespace or, with none, everywhere.
-    pub fn url(self, namespace: &str) -> String {
-        match self.place(namespace) {
-            "" => format!("/apis/{}/{}", super::API_VERSION, self.plural()),
-            place => format!("/apis/{}/namespaces/{place}/{}", super::API_VERSION, self.plural()),
-        }
     }
 
     /// Whether the controller must act before such an object may go.

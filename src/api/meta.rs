@@ -5,13 +5,14 @@ use std::{collections::BTreeMap, fmt, fmt::Formatter, marker::PhantomData};
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{MapAccess, SeqAccess, Visitor},
 };
+use serde_json::value::RawValue;
 
 use super::{
-    CONVERSION_ANNOTATION, GROUP, RESTORE_ANNOTATION,
-    decode::DecodeError,
-    wire::{Int, List, Object, RawJson, Text},
+    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, LAST_APPLIED_ANNOTATION,
+    RESTORE_ANNOTATION,
+    wire::{Int, Object, OrEmpty, RawJson, Text},
 };
 
 /// A catalog object.
@@ -27,20 +28,20 @@ pub struct Resource<'a, Spec, Status> {
     pub metadata: Object<Metadata<'a>>,
     pub spec: Object<Spec>,
     pub status: Object<Status>,
-    /// Values of the wrong type. Their fields read as absent.
+    /// The values that could not be decoded. Their fields read as absent.
     #[serde(skip)]
-    pub faults: Vec<DecodeError>,
+    pub errors: Vec<DecodeError>,
 }
 
 impl<Spec, Status> Resource<'_, Spec, Status> {
-    /// The faults under `metadata`, `spec` or `status`.
-    pub fn faults_in(&self, section: &str) -> impl Iterator<Item = &DecodeError> {
-        self.faults.iter().filter(move |fault| fault.path.is_under(&[section]))
+    /// The decode errors under `metadata`, `spec` or `status`.
+    pub fn errors_in(&self, section: &str) -> impl Iterator<Item = &DecodeError> {
+        self.errors.iter().filter(move |error| error.path.is_under(&[section]))
     }
 
-    /// Whether both specs hold the same unreadable values, which comparing the fields cannot see.
-    pub fn same_spec_faults(&self, other: &Self) -> bool {
-        self.faults_in("spec").eq(other.faults_in("spec"))
+    /// Whether both specs hold the same undecodable values, which comparing the fields cannot see.
+    pub fn same_spec_errors(&self, other: &Self) -> bool {
+        self.errors_in("spec").eq(other.errors_in("spec"))
     }
 
     /// Whether both specs mean the same.
@@ -48,7 +49,7 @@ impl<Spec, Status> Resource<'_, Spec, Status> {
     where
         Spec: PartialEq,
     {
-        *self.spec == *other.spec && self.same_spec_faults(other)
+        *self.spec == *other.spec && self.same_spec_errors(other)
     }
 }
 
@@ -64,7 +65,9 @@ pub struct Metadata<'a> {
     pub resource_version: Text<'a>,
     pub generation: Int,
     pub deletion_timestamp: Option<Text<'a>>,
-    pub finalizers: List<Text<'a>>,
+    #[schemars(with = "Vec<String>")]
+    pub finalizers: OrEmpty<Finalizers>,
+    pub managed_fields: RawJson<'a>,
     #[schemars(with = "BTreeMap<String, RawJson>")]
     pub labels: Object<KnownKeys<'a>>,
     #[schemars(with = "BTreeMap<String, RawJson>")]
@@ -83,15 +86,42 @@ impl Metadata<'_> {
     }
 }
 
-/// Those labels or annotations that belong to the catalog. The others are skipped unread.
+/// What rules need to know of an object's finalizers, in constant memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Finalizers {
+    pub count: usize,
+    /// Whether the catalog's finalizer is among them.
+    pub has_ours: bool,
+}
+
+impl<'de> Deserialize<'de> for Finalizers {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Finalizers {
+    type Value = Self;
+    fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of strings")
+    }
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut names: A) -> Result<Self, A::Error> {
+        while let Some(name) = names.next_element::<Text>()? {
+            self.count += 1;
+            self.has_ours |= name == FINALIZER;
+        }
+        Ok(self)
+    }
+}
+
+/// The labels or annotations that rules read. The others are skipped.
 #[derive(Debug, Default)]
-pub struct KnownKeys<'a>(Vec<(Text<'a>, RawJson<'a>)>);
+pub struct KnownKeys<'a>(Vec<(Text<'a>, &'a RawValue)>);
 
 impl<'a> KnownKeys<'a> {
     /// The value under a key, as JSON.
     pub fn value(&self, key: &str) -> Option<&'a str> {
-        let (_, value) = self.0.iter().find(|(name, _)| *name == key)?;
-        Some(value.0.map_or("null", |raw| raw.get()))
+        self.0.iter().find(|(name, _)| *name == key).map(|(_, value)| value.get())
     }
 }
 
@@ -104,16 +134,15 @@ impl<'de: 'a, 'a> Deserialize<'de> for KnownKeys<'a> {
                 f.write_str("an object")
             }
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut ours = Vec::new();
-                while let Some((key, value)) = map.next_entry::<Text, RawJson>()? {
-                    if key.starts_with(GROUP)
-                        || key == RESTORE_ANNOTATION
-                        || key == CONVERSION_ANNOTATION
-                    {
-                        ours.push((key, value));
+                let annotations =
+                    [RESTORE_ANNOTATION, CONVERSION_ANNOTATION, LAST_APPLIED_ANNOTATION];
+                let mut known = Vec::new();
+                while let Some((key, value)) = map.next_entry::<Text, &RawValue>()? {
+                    if key.starts_with(GROUP) || annotations.contains(&&*key) {
+                        known.push((key, value));
                     }
                 }
-                Ok(KnownKeys(ours))
+                Ok(KnownKeys(known))
             }
         }
         deserializer.deserialize_map(Filter(PhantomData))

@@ -1,26 +1,37 @@
-//! The eight kinds, as types that borrow from the JSON they were read from.
+//! The eight kinds.
+//!
+//! The types of their specs and statuses borrow from the JSON that they were read from, own what
+//! is put into them, and can be written again. A [`StoredObject`] owns a whole object, unknown
+//! fields included.
 //!
 //! Equality on these types is equality of meaning: an absent field equals its empty value, and
 //! durations compare by length. Go clients re-spell every spec that they write, and that must
 //! never count as a change.
 //!
-//! A cluster kind and its namespaced twin share one type. The comments on fields become the
-//! descriptions in the CRDs.
+//! A cluster-scoped kind and its namespaced counterpart share one type. The comments on fields
+//! become the descriptions in the CRDs.
 
 pub mod binding;
 pub mod broker;
 pub mod conversion;
 pub mod decode;
+mod decode_error;
 pub mod instance;
 pub mod kind;
+pub mod labels;
 pub mod meta;
 pub mod offering;
 pub mod schema;
 pub mod shared;
+mod stored;
 pub mod v2alpha1;
 pub mod wire;
 
-pub use kind::{Concept, Kind, Scope};
+pub use self::{
+    decode_error::{DecodeError, DecodeErrorKind},
+    kind::{Concept, Kind, Scope},
+    stored::{Fields, StoredObject},
+};
 
 /// The API group of all eight kinds.
 pub const GROUP: &str = "servicecatalog.k8s.io";
@@ -32,8 +43,10 @@ pub const API_VERSION: &str = "servicecatalog.k8s.io/v1beta1";
 pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
 /// Marks a create as the restore of an object from a backup.
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
-/// The group of `restores`, the resource that RBAC must let a restorer create.
-pub const RESTORE_GROUP: &str = "migration.servicecatalog.k8s.io";
+/// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.
+pub const PERMISSIONS_GROUP: &str = "migration.servicecatalog.k8s.io";
+/// Where `kubectl apply` keeps the manifest that it last applied.
+pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// Carries what one version of an instance cannot express.
 pub const CONVERSION_ANNOTATION: &str = "conversion.servicecatalog.k8s.io/original";
 /// Kubernetes' limit on the keys and values of an object's annotations, in bytes.

@@ -1,20 +1,22 @@
 //! Classes and plans of both scopes: what a broker offers.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use super::{
     Scope,
     meta::Resource,
     shared::Ref,
-    wire::{Always, Flag, List, RawJson, Text},
+    wire::{Always, Flag, List, RawJson, Text, is_absent},
 };
 
 /// A class or a plan. The four kinds share most fields; `x-only` names the kinds of the others.
 pub type Offering<'a> = Resource<'a, OfferingSpec<'a>, OfferingStatus>;
 
 /// An entry of a broker's catalog. The controller copies it from the broker.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OfferingSpec<'a> {
     /// The name that the broker gives it, and that people select it by. 1 to 63 bytes.
@@ -31,7 +33,8 @@ pub struct OfferingSpec<'a> {
     /// The ServiceBroker that offers it. Required; an update keeps the stored value.
     #[schemars(extend("x-only" = ["ServiceClass", "ServicePlan"]))]
     pub service_broker_name: Text<'a>,
-    /// The ClusterServiceClass that the plan belongs to. Required; an update keeps the stored value.
+    /// The ClusterServiceClass that the plan belongs to. Required; an update keeps the stored
+    /// value.
     #[schemars(extend("x-only" = ["ClusterServicePlan"]))]
     pub cluster_service_class_ref: Always<Ref<'a>>,
     /// The ServiceClass that the plan belongs to. Required; an update keeps the stored value.
@@ -78,14 +81,19 @@ pub enum Purpose {
     Bind,
 }
 
+impl Purpose {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Provision, Self::Update, Self::Bind];
+}
+
 impl<'a> OfferingSpec<'a> {
-    /// A plan's schemas, in the order of [`Purpose`].
-    pub fn schemas(&self) -> [RawJson<'a>; 3] {
-        [
-            self.instance_create_parameter_schema,
-            self.instance_update_parameter_schema,
-            self.service_binding_create_parameter_schema,
-        ]
+    /// One of a plan's schemas, if it has that one.
+    pub fn schema(&self, purpose: Purpose) -> Option<&RawValue> {
+        match purpose {
+            Purpose::Provision => self.instance_create_parameter_schema.get(),
+            Purpose::Update => self.instance_update_parameter_schema.get(),
+            Purpose::Bind => self.service_binding_create_parameter_schema.get(),
+        }
     }
 
     /// The broker's name.
@@ -100,9 +108,11 @@ impl<'a> OfferingSpec<'a> {
 }
 
 /// Whether the broker still offers it.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OfferingStatus {
-    /// The broker no longer lists it. It stays until its last instance is gone, and takes no new ones.
+    /// The broker no longer lists it. It stays until its last instance is gone, and takes no new
+    /// ones.
     pub removed_from_broker_catalog: Flag,
 }

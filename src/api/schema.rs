@@ -9,7 +9,7 @@ use super::{
     Concept, Kind, binding::Binding, broker::Broker, instance::Instance, offering::Offering,
 };
 
-/// The schema of everything that the kind's type reads, which includes its twin's fields.
+/// The schema of everything that the kind's type reads, including the fields of the other scope.
 pub fn of_type(concept: Concept) -> &'static Value {
     static SCHEMAS: [OnceLock<Value>; 5] = [const { OnceLock::new() }; 5];
     SCHEMAS[concept as usize].get_or_init(|| match concept {
@@ -33,6 +33,11 @@ pub fn of_kind(kind: Kind) -> Value {
         });
     });
     schema
+}
+
+/// The schema of an object's member, if the object may have it.
+pub fn of_member<'s>(object: &'s Value, key: &str) -> Option<&'s Value> {
+    object["properties"].get(key).or(object.get("additionalProperties"))
 }
 
 /// Calls `each` on a schema and then on every schema inside it.

@@ -1,23 +1,23 @@
 //! Structures that several kinds share.
 
-use std::collections::BTreeMap;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::wire::{List, Object, OrEmpty, Text, Time};
+use super::wire::{List, Map, Object, Text, Time, is_absent};
 
 /// A reference to an object by name.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct Ref<'a> {
     /// The object's `metadata.name`.
-    #[serde(borrow, skip_serializing_if = "str::is_empty")]
+    #[serde(borrow)]
     pub name: Text<'a>,
 }
 
 /// A reference to a Secret.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct SecretRef<'a> {
     /// The Secret's name.
@@ -28,7 +28,8 @@ pub struct SecretRef<'a> {
 }
 
 /// One source of parameters.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ParametersFrom<'a> {
     /// A key of a Secret in this namespace. Whoever names it must be allowed to get the Secret.
@@ -37,7 +38,8 @@ pub struct ParametersFrom<'a> {
 }
 
 /// One key of a Secret.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct SecretKeyRef<'a> {
     /// The Secret's name.
@@ -48,6 +50,7 @@ pub struct SecretKeyRef<'a> {
 }
 
 /// A Kubernetes user.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default)]
 pub struct UserInfo<'a> {
@@ -56,18 +59,17 @@ pub struct UserInfo<'a> {
     pub username: Text<'a>,
     /// The user's unique ID, if the authenticator gives one.
     // Written even when empty, since the fork's CRDs require the key.
+    #[serde_with(skip_apply)]
     pub uid: Text<'a>,
     /// The groups that the user belongs to.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub groups: List<Text<'a>>,
+    pub groups: List<Text<'a>, 10_000>,
     /// Further attributes from the authenticator.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, Vec<String>>")]
-    pub extra: OrEmpty<BTreeMap<Text<'a>, List<Text<'a>>>>,
+    pub extra: Map<'a, List<Text<'a>>, 100>,
 }
 
 /// One aspect of an object's state.
-#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, JsonSchema)]
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition<'a> {
     /// The aspect: `Ready`, `Failed` or, on an instance, `OrphanMitigation`.

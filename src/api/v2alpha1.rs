@@ -8,7 +8,8 @@ use super::wire::{Object, Text};
 /// The fields of the spec that only this version has.
 #[derive(JsonSchema)]
 pub struct Spec<'a> {
-    /// The class to order. Give its scope and one of the other fields. Cannot change.
+    /// The class to order. Give its scope and one of the other fields. It cannot change once it is
+    /// resolved.
     pub class: Object<Class<'a>>,
     /// The plan, named in the same way as the class. It may be left out if the class has only one.
     pub plan: Object<Selector<'a>>,

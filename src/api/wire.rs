@@ -3,6 +3,7 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     fmt,
     fmt::Formatter,
     hash::{Hash, Hasher},
@@ -13,11 +14,12 @@ use std::{
 use base64::{
     Engine, alphabet,
     engine::{GeneralPurpose, GeneralPurposeConfig},
+    prelude::BASE64_STANDARD,
 };
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{Error, MapAccess, Visitor, value::MapAccessDeserializer},
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{Error, MapAccess, SeqAccess, Visitor, value::MapAccessDeserializer},
 };
 use serde_json::value::RawValue;
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
@@ -51,7 +53,19 @@ impl<'de: 'a, 'a> Deserialize<'de> for Text<'a> {
     }
 }
 
-/// A number, boolean or list, zero or empty when absent.
+impl<'a> From<&'a str> for Text<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<String> for Text<'_> {
+    fn from(text: String) -> Self {
+        Self(text.into())
+    }
+}
+
+/// A value that is zero or empty when it is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct OrEmpty<T>(pub T);
@@ -60,8 +74,6 @@ pub struct OrEmpty<T>(pub T);
 pub type Int = OrEmpty<i64>;
 /// A boolean.
 pub type Flag = OrEmpty<bool>;
-/// A list.
-pub type List<T> = OrEmpty<Vec<T>>;
 
 impl<T> Deref for OrEmpty<T> {
     type Target = T;
@@ -73,6 +85,89 @@ impl<T> Deref for OrEmpty<T> {
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for OrEmpty<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Ok(Self(Option::deserialize(deserializer)?.unwrap_or_default()))
+    }
+}
+
+/// The key under which a schema states the limit of a [`List`] or a [`Map`]. It is not `maxItems`
+/// and is left out of the CRDs, since the API server would then refuse every write to a stored
+/// object that is past the limit.
+pub const MAX_ITEMS_KEYWORD: &str = "x-max-items";
+
+/// A list of at most `MAX` items, empty when absent. A decoded item can take a hundred times the
+/// memory of its JSON, so decoding stops at the limit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct List<T, const MAX: usize = 1000>(pub Vec<T>);
+
+impl<T, const MAX: usize> Default for List<T, MAX> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T, const MAX: usize> Deref for List<T, MAX> {
+    type Target = Vec<T>;
+    fn deref(&self) -> &Vec<T> {
+        &self.0
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for List<T, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MAX: usize> Visitor<'de> for List<T, MAX> {
+    type Value = Self;
+    fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "a list of at most {MAX} items")
+    }
+    fn visit_unit<E: Error>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(item) = items.next_element()? {
+            if self.0.len() == MAX {
+                return Err(A::Error::invalid_length(MAX + 1, &self));
+            }
+            self.0.push(item);
+        }
+        Ok(self)
+    }
+}
+
+/// A map of at most `MAX` entries. It is limited for the same reason as a [`List`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Map<'a, T, const MAX: usize>(pub BTreeMap<Text<'a>, T>);
+
+impl<T, const MAX: usize> Default for Map<'_, T, MAX> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<'de: 'a, 'a, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for Map<'a, T, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de: 'a, 'a, T: Deserialize<'de>, const MAX: usize> Visitor<'de> for Map<'a, T, MAX> {
+    type Value = Self;
+    fn expecting(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "an object of at most {MAX} members")
+    }
+    fn visit_unit<E: Error>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((key, value)) = entries.next_entry()? {
+            if self.0.len() == MAX {
+                return Err(A::Error::invalid_length(MAX + 1, &self));
+            }
+            self.0.insert(key, value);
+        }
+        Ok(self)
     }
 }
 
@@ -119,6 +214,12 @@ impl<T> DerefMut for Object<T> {
     }
 }
 
+impl<T: Serialize> Serialize for Object<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.get().serialize(serializer)
+    }
+}
+
 /// Takes only JSON objects: a derived struct would also take a list of its fields.
 impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Object<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
@@ -140,7 +241,7 @@ impl<'de, T: Deserialize<'de> + Default> Deserialize<'de> for Object<T> {
 }
 
 /// A nested object that Go always writes, so that an absent one equals `{}`.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent, bound(deserialize = "T: Deserialize<'de> + Default"))]
 pub struct Always<T>(pub Object<T>);
 
@@ -158,20 +259,30 @@ impl<T> Deref for Always<T> {
 }
 
 /// Any JSON, left as text: it is neither parsed nor copied unless a rule looks inside.
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(transparent)]
-pub struct RawJson<'a>(#[serde(borrow)] pub Option<&'a RawValue>);
+#[derive(Clone, Default, Serialize)]
+pub struct RawJson<'a>(pub Option<Cow<'a, RawValue>>);
 
 impl RawJson<'_> {
-    /// Whether there is a value and it is no object.
-    pub fn is_not_an_object(self) -> bool {
-        self.0.is_some_and(|raw| json::Type::of(raw.get()) != json::Type::Object)
+    /// The value, unless it is absent or `null`.
+    pub fn get(&self) -> Option<&RawValue> {
+        self.0.as_deref()
+    }
+
+    /// Whether there is a value and it is not an object.
+    pub fn is_not_an_object(&self) -> bool {
+        self.get().is_some_and(|raw| json::Type::of(raw.get()) != json::Type::Object)
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for RawJson<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(Self(Option::<&RawValue>::deserialize(deserializer)?.map(Cow::Borrowed)))
     }
 }
 
 impl PartialEq for RawJson<'_> {
     fn eq(&self, other: &Self) -> bool {
-        match (self.0, other.0) {
+        match (self.get(), other.get()) {
             (Some(ours), Some(theirs)) => json::same(ours, theirs),
             (ours, theirs) => ours.is_none() && theirs.is_none(),
         }
@@ -200,6 +311,8 @@ pub trait Syntax: Sized {
     const EXPECTED: &'static str;
     /// The value, if Go would read the text.
     fn parse(text: &str) -> Option<Self>;
+    /// Text that parses to the same value.
+    fn to_text(&self) -> String;
 }
 
 /// A value read from a string through its [`Syntax`].
@@ -214,6 +327,12 @@ impl<'de, T: Syntax> Deserialize<'de> for Parsed<T> {
     }
 }
 
+impl<T: Syntax> Serialize for Parsed<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0.to_text())
+    }
+}
+
 /// A duration in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nanos(pub i64);
@@ -224,6 +343,10 @@ impl Syntax for Nanos {
     fn parse(text: &str) -> Option<Self> {
         duration::parse(text).map(Self)
     }
+    fn to_text(&self) -> String {
+        const SECOND: i64 = 1_000_000_000;
+        if self.0 % SECOND == 0 { format!("{}s", self.0 / SECOND) } else { format!("{}ns", self.0) }
+    }
 }
 
 impl Syntax for Vec<u8> {
@@ -233,6 +356,9 @@ impl Syntax for Vec<u8> {
         // Go skips line breaks and does not look at the last digit's spare bits.
         let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
         GeneralPurpose::new(&alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+    }
+    fn to_text(&self) -> String {
+        BASE64_STANDARD.encode(self)
     }
 }
 
@@ -245,6 +371,10 @@ impl Syntax for OffsetDateTime {
             text.get(10..11) == Some("T") && text.get(17..19) != Some("60") && !text.ends_with('z');
         OffsetDateTime::parse(text, &Rfc3339).ok().filter(|_| go)
     }
+    fn to_text(&self) -> String {
+        // Only a year past 9999 cannot be written, and no such time can be read either.
+        self.format(&Rfc3339).unwrap_or_default()
+    }
 }
 
 /// Bytes, written as base64.
@@ -252,9 +382,14 @@ pub type Bytes = Parsed<Vec<u8>>;
 /// An instant, written as RFC 3339.
 pub type Time = Parsed<OffsetDateTime>;
 
+/// Whether a field is left out when its struct is written. Reading it back gives the same value.
+pub fn is_absent<T: Default + PartialEq>(field: &T) -> bool {
+    *field == T::default()
+}
+
 macro_rules! schema {
-    ($type:ty $(where $param:ident: $bound:path)?, |$generator:pat_param| $schema:expr) => {
-        impl$(<$param: $bound>)? JsonSchema for $type {
+    ($type:ty $(where [$($parameters:tt)*])?, |$generator:pat_param| $schema:expr) => {
+        impl$(<$($parameters)*>)? JsonSchema for $type {
             fn inline_schema() -> bool {
                 true
             }
@@ -270,8 +405,18 @@ macro_rules! schema {
 
 schema!(Text<'_>, |_| json_schema!({"type": "string"}));
 schema!(RawJson<'_>, |_| json_schema!({"x-kubernetes-preserve-unknown-fields": true}));
-schema!(Parsed<T> where T: Syntax, |_| json_schema!({"type": "string", "format": T::FORMAT}));
-schema!(Object<T> where T: JsonSchema, |generator| generator.subschema_for::<T>());
+schema!(Parsed<T> where [T: Syntax], |_| json_schema!({"type": "string", "format": T::FORMAT}));
+schema!(Object<T> where [T: JsonSchema], |generator| generator.subschema_for::<T>());
+schema!(List<T, MAX> where [T: JsonSchema, const MAX: usize], |generator| json_schema!({
+    "type": "array",
+    "items": generator.subschema_for::<T>(),
+    (MAX_ITEMS_KEYWORD): MAX,
+}));
+schema!(Map<'_, T, MAX> where [T: JsonSchema, const MAX: usize], |generator| json_schema!({
+    "type": "object",
+    "additionalProperties": generator.subschema_for::<T>(),
+    (MAX_ITEMS_KEYWORD): MAX,
+}));
 
 #[cfg(test)]
 mod tests {

@@ -9,7 +9,7 @@ use std::{
 
 use anstream::AutoStream;
 
-use super::{USAGE, object_name};
+use super::{USAGE, choices, object_name};
 use crate::{
     admission::rules::SchemaMode,
     tools::{
@@ -19,9 +19,8 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exit code: 0 if everything would be admitted, 1 if not, 2 if an input or a flag cannot be used."
-)]
+#[command(after_help = "Exit code: 0 if everything would be admitted, 1 if not, \
+        2 if an input or a flag cannot be used.")]
 pub struct Flags {
     /// YAML or JSON files, folders to search for them, or - for standard input
     #[arg(required = true, value_name = "PATH")]
@@ -34,13 +33,13 @@ pub struct Flags {
     #[arg(short, long, value_name = "NAME", default_value = "default", value_parser = object_name)]
     namespace: String,
     /// What to do about inline parameters that break their plan's JSON Schema
-    #[arg(long, value_name = "MODE", default_value = "warn")]
+    #[arg(long, value_name = "MODE", default_value = "warn", value_parser = choices::schema_mode())]
     parameter_schema: SchemaMode,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
     /// Form of the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = choices::format())]
     output: Format,
     /// Print the admitted objects as they would be stored, parameters and all. The report then goes
     /// to standard error, unless it is JSON, which includes them
@@ -66,8 +65,14 @@ impl Flags {
             parameter_schema,
             keep_objects: show_defaults,
         });
-        match print(&report, output, show_defaults) {
-            // A reader such as `head` has seen enough.
+        let printed = if show_defaults && output != Format::Json {
+            print_objects(&report)
+                .and_then(|()| print_report(&report, output, AutoStream::auto(io::stderr().lock())))
+        } else {
+            print_report(&report, output, AutoStream::auto(io::stdout().lock()))
+        };
+        match printed {
+            // A closed pipe is no error: a reader such as `head` has stopped early.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             printed => printed?,
         }
@@ -79,19 +84,16 @@ impl Flags {
     }
 }
 
-fn print(report: &Report, format: Format, show_defaults: bool) -> io::Result<()> {
-    let write = |out: &mut dyn Write| {
-        let mut out = BufWriter::new(out);
-        output::write(report, format, &mut out).and_then(|()| out.flush())
-    };
-    if !show_defaults || format == Format::Json {
-        return write(&mut AutoStream::auto(io::stdout().lock()));
-    }
-    let mut objects = BufWriter::new(io::stdout().lock());
+fn print_report(report: &Report, format: Format, out: impl Write) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    output::write(report, format, &mut out).and_then(|()| out.flush())
+}
+
+fn print_objects(report: &Report) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
     report
         .objects
         .iter()
-        .try_for_each(|object| write!(objects, "---\n{}", crate::yaml::to_yaml(object)))?;
-    objects.flush()?;
-    write(&mut AutoStream::auto(io::stderr().lock()))
+        .try_for_each(|object| write!(out, "---\n{}", crate::yaml::to_yaml(object)))?;
+    out.flush()
 }

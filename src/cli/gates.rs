@@ -44,8 +44,8 @@ impl Setting {
 }
 
 impl Gate {
-    /// Whether the gate is on. The last word counts, and `AllAlpha` speaks for an alpha gate that
-    /// is not named itself.
+    /// Whether the gate is on. The last setting counts, and `AllAlpha` speaks for an alpha gate
+    /// that is not named itself.
     pub fn is_on(self, settings: &[Setting]) -> bool {
         let value = |gate| {
             settings.iter().rfind(|setting| setting.0 == Some(gate)).map(|setting| setting.1)

@@ -30,7 +30,8 @@ impl Flags {
         let level = if self.verbosity >= 4 { Level::DEBUG } else { Level::INFO };
         let log = tracing_subscriber::registry()
             .with(Targets::new().with_target("service_catalog", level));
-        let lines = fmt::layer().with_writer(io::stderr).with_target(false);
+        let lines =
+            fmt::layer().with_writer(io::stderr).log_internal_errors(false).with_target(false);
         match self.log_format {
             Format::Text => log.with(lines).init(),
             Format::Json => log.with(lines.json().flatten_event(true)).init(),

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{bulk::Bulk, object_name};
+use super::{cluster::ClusterFlags, object_name};
 use crate::tools::migration::{
     Controller, backup, blocker, cleaner, restore, restore::OutsideOwners,
 };
@@ -29,23 +29,32 @@ pub struct Migration {
     #[arg(long, help_heading = "Backup", group = "moving", requires_all = CONTROLLER)]
     cut_over: bool,
     /// Cut over from the aggregated API server with this Deployment. If there is none, do nothing
-    #[arg(long, value_name = "NAME", value_parser = object_name, help_heading = "Backup", group = "moving", requires_all = CONTROLLER)]
+    #[arg(
+        long, value_name = "NAME", value_parser = object_name, help_heading = "Backup",
+        group = "moving", requires_all = CONTROLLER,
+    )]
     apiserver_deployment: Option<String>,
     /// After a cut-over's backup is verified, delete its objects. No broker is told
     #[arg(long, help_heading = "Backup", requires = "moving")]
     delete_source: bool,
 
+    /// Restore a backup that was taken without a cut-over. This states that its catalog is gone for
+    /// good, so that no other controller manages the same services
+    #[arg(long, help_heading = "Restore")]
+    source_is_gone: bool,
     /// What to do about an object's owner that is not in the backup
     #[arg(long, value_name = "POLICY", default_value = "keep", help_heading = "Restore")]
     outside_owners: OutsideOwners,
-    /// Replicas to start the controller with, even if there is nothing to restore [default: those that it had]
+    /// Replicas to start the controller with, even if there is nothing to restore [default: those
+    /// that it had]
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(0..), help_heading = "Restore")]
     controller_replicas: Option<i32>,
     /// Leave an object out, as Kind/namespace/name or Kind/name; may be repeated
     #[arg(long, value_name = "OBJECT", help_heading = "Restore")]
     skip: Vec<String>,
 
-    // The original's. The webhook is probed through the API server, and the backup is kept.
+    // The original's flags, which do nothing here: the webhook is probed through the API server,
+    // and the backup is kept.
     #[arg(long, hide = true)]
     webhook_service_name: Option<String>,
     #[arg(long, hide = true)]
@@ -54,7 +63,7 @@ pub struct Migration {
     pvc_name: Option<String>,
 
     #[command(flatten)]
-    bulk: Bulk,
+    cluster: ClusterFlags,
 }
 
 const CONTROLLER: [&str; 2] = ["service_catalog_namespace", "controller_manager_deployment"];
@@ -73,12 +82,13 @@ fn name_or_none(text: &str) -> Result<String, &'static str> {
 
 impl Migration {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let (folder, dry_run) = (self.storage_path.unwrap_or_default(), self.bulk.dry_run);
+        let folder = self.storage_path.unwrap_or_default();
+        let dry_run = self.cluster.dry_run;
         let controller = Controller {
             namespace: self.service_catalog_namespace.unwrap_or_default(),
             name: self.controller_manager_deployment.unwrap_or_default(),
         };
-        self.bulk.run(async |api, report| match self.action {
+        self.cluster.run(async |api, report| match self.action {
             Action::Backup => {
                 let moving = self.cut_over || self.apiserver_deployment.is_some();
                 let cut_over = moving.then_some(backup::CutOver {
@@ -101,6 +111,7 @@ impl Migration {
                     replicas: self.controller_replicas,
                     outside_owners: self.outside_owners,
                     skip: self.skip,
+                    source_is_gone: self.source_is_gone,
                     dry_run,
                 };
                 restore::run(api, &options, report).await
@@ -123,20 +134,27 @@ impl Migration {
     }
 }
 
-/// Ends at the first signal. Any later one ends the process.
+/// Ends at the first signal. A second SIGINT or SIGTERM ends the process. A closing terminal sends
+/// SIGHUP more than once, so that never does.
 async fn interrupted() {
-    let (Ok(mut terminate), Ok(mut interrupt)) =
-        (signal(SignalKind::terminate()), signal(SignalKind::interrupt()))
+    let kinds = [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::quit(),
+        SignalKind::hangup(),
+    ];
+    let [Ok(mut terminate), Ok(mut interrupt), Ok(mut quit), Ok(mut hangup)] = kinds.map(signal)
     else {
         return std::future::pending().await;
     };
     let (first, seen) = tokio::sync::oneshot::channel();
     tokio::spawn(async move {
-        let mut next =
-            async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-        next().await;
+        let mut insistent = async || {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, _ = quit.recv() => {} }
+        };
+        tokio::select! { () = insistent() => {}, _ = hangup.recv() => {} }
         if first.send(()).is_ok() {
-            next().await;
+            insistent().await;
         }
         std::process::exit(1);
     });
@@ -161,7 +179,7 @@ pub struct Cleaner {
     #[arg(long)]
     abandon_services: bool,
     #[command(flatten)]
-    bulk: Bulk,
+    cluster: ClusterFlags,
 }
 
 impl Cleaner {
@@ -181,8 +199,8 @@ impl Cleaner {
             controller,
             configurations,
             abandon_services: self.abandon_services,
-            dry_run: self.bulk.dry_run,
+            dry_run: self.cluster.dry_run,
         };
-        self.bulk.run(async |api, report| cleaner::run(api, &options, report).await)
+        self.cluster.run(async |api, report| cleaner::run(api, &options, report).await)
     }
 }

@@ -1,16 +1,25 @@
 //! The command line.
 
-mod bulk;
 mod check;
+mod choices;
+mod cluster;
 mod gates;
 mod logging;
 mod migration;
 mod versions;
 mod webhook;
 
-use std::{env, ffi::OsString, process::ExitCode, time::Duration};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    process::ExitCode,
+    time::Duration,
+};
 
 use clap::{Parser, Subcommand, error::ErrorKind};
+use parking_lot::Mutex;
 
 use crate::syntax::{duration, names::Name, path::printable};
 
@@ -35,7 +44,7 @@ pub struct Cli {
 enum Command {
     /// Serve the admission webhooks for kube-apiserver
     Webhook(Box<webhook::Flags>),
-    /// Say what the webhooks would make of manifests, with no cluster
+    /// Run the webhooks' rules on manifests, with no cluster
     Check(check::Flags),
     /// Print manifests with their instances in another API version
     Convert(versions::Convert),
@@ -58,24 +67,36 @@ pub fn main() -> ExitCode {
             error.exit()
         }
         Err(error) => {
-            eprintln!("{}", one_line(&error));
+            complain(&one_line(&error));
             return USAGE.into();
         }
     };
-    // kube takes the process's default.
+    // kube uses the process's default crypto provider.
     drop(crate::webhook::tls::provider().as_ref().clone().install_default());
-    let result = match cli.command {
+    // A panic's message can quote what was being read, and some panics are caught and harmless.
+    static PANICKED_AT: Mutex<String> = Mutex::new(String::new());
+    panic::set_hook(Box::new(|panic| {
+        *PANICKED_AT.lock() = panic.location().map(ToString::to_string).unwrap_or_default()
+    }));
+    let run = AssertUnwindSafe(|| match cli.command {
         Command::Webhook(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
         Command::Convert(flags) => flags.run(),
         Command::Migration(flags) => flags.run(),
         Command::Cleaner(flags) => flags.run(),
         Command::StorageMigrate(flags) => flags.run(),
-    };
-    result.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&format!("{error:#}")));
+    });
+    let panicked =
+        |_| Err(anyhow::anyhow!("an internal error at {}; please report it", PANICKED_AT.lock()));
+    panic::catch_unwind(run).unwrap_or_else(panicked).unwrap_or_else(|error| {
+        complain(&format!("error: {error:#}"));
         ExitCode::FAILURE
     })
+}
+
+/// Writes one line to standard error. If that is closed, the exit code still tells.
+fn complain(line: &str) {
+    drop(writeln!(io::stderr(), "{}", printable(line)));
 }
 
 /// The original reads `_` in a flag's name as `-`.
@@ -98,7 +119,7 @@ fn one_line(error: &clap::Error) -> String {
     format!("{} (see --help)", parts.join("; "))
 }
 
-/// Runs a future on as many threads as the CPU quota has whole cores, within reason.
+/// Runs a future on as many threads as the CPU quota has whole cores, up to a limit.
 fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
     let mut builder = if threads == 1 {
@@ -118,5 +139,9 @@ fn go_duration(text: &str) -> Result<Duration, &'static str> {
 
 /// The name of a Kubernetes object, which makes it safe in a URL.
 fn object_name(text: &str) -> Result<String, &'static str> {
-    if Name::Subdomain.fits(text) { Ok(text.to_owned()) } else { Err(Name::Subdomain.demand()) }
+    if Name::Subdomain.fits(text) {
+        Ok(text.to_owned())
+    } else {
+        Err(Name::Subdomain.requirement())
+    }
 }

@@ -2,14 +2,10 @@
 
 use std::{io, io::Write, path::PathBuf, process::ExitCode};
 
-use serde_json::Value;
-
-use super::{bulk::Bulk, object_name};
+use super::{choices, cluster::ClusterFlags, object_name};
 use crate::{
-    api::{Kind, conversion, conversion::Version},
-    tools::storage_versions,
-    yaml,
-    yaml::files,
+    api::{Kind, conversion::Version},
+    tools::{convert, storage_versions},
 };
 
 #[derive(clap::Args)]
@@ -18,46 +14,16 @@ pub struct Convert {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Version to convert instances to
-    #[arg(long, value_name = "VERSION", default_value = "v2alpha1")]
+    #[arg(long, value_name = "VERSION", default_value = "v2alpha1", value_parser = choices::version())]
     to: Version,
 }
 
 impl Convert {
     /// Prints nothing unless everything can be read, so a failure never leaves half a file.
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let mut out = String::new();
-        for file in self.paths.iter().flat_map(|path| files::below(path)) {
-            let (text, documents) = files::parse(&file?)?;
-            for document in documents {
-                let mut value = document.root.to_json();
-                let written = if convert_within(&mut value, self.to) {
-                    &yaml::to_yaml(&value)
-                } else {
-                    &text[document.span]
-                };
-                out.extend(["---\n", written, if written.ends_with('\n') { "" } else { "\n" }]);
-            }
-        }
-        anyhow::ensure!(!out.is_empty(), "there is no manifest in the input");
-        io::stdout().write_all(out.as_bytes())?;
+        io::stdout().write_all(convert::run(&self.paths, self.to)?.as_bytes())?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// Converts an instance, or those in a list. Returns whether anything changed.
-fn convert_within(value: &mut Value, to: Version) -> bool {
-    if let Some(items) = value.get_mut("items").and_then(Value::as_array_mut) {
-        return items
-            .iter_mut()
-            .map(|item| convert_within(item, to))
-            .filter(|&changed| changed)
-            .count()
-            > 0;
-    }
-    conversion::convert_value(value, to)
-        .filter(|converted| converted != value)
-        .map(|converted| *value = converted)
-        .is_some()
 }
 
 #[derive(clap::Args)]
@@ -73,7 +39,8 @@ pub struct StorageMigrate {
     /// kinds, on bindings and on Secrets
     #[arg(long, value_name = "VERSION", value_parser = object_name)]
     retire: Option<String>,
-    /// Another resource whose owner references to repoint, such as deployments.apps; may be repeated
+    /// Another resource whose owner references to repoint, such as deployments.apps; may be
+    /// repeated
     #[arg(long, value_name = "RESOURCE", value_parser = object_name, requires = "retire")]
     dependent: Vec<String>,
     /// Only say whether the CRDs in this file or folder, or - for standard input, would drop a
@@ -81,7 +48,7 @@ pub struct StorageMigrate {
     #[arg(long, value_name = "NEW_CRDS", conflicts_with_all = ["crd", "force", "retire"])]
     check: Option<PathBuf>,
     #[command(flatten)]
-    bulk: Bulk,
+    cluster: ClusterFlags,
 }
 
 impl StorageMigrate {
@@ -93,9 +60,9 @@ impl StorageMigrate {
             force: self.force,
             retire: self.retire,
             dependents: self.dependent,
-            dry_run: self.bulk.dry_run,
+            dry_run: self.cluster.dry_run,
         };
-        self.bulk.run(async |api, report| match &self.check {
+        self.cluster.run(async |api, report| match &self.check {
             Some(path) => storage_versions::preview::run(api, path, report).await,
             None => storage_versions::run(api, &options, report).await,
         })

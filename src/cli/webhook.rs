@@ -4,31 +4,44 @@ use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
 use clap::{Arg, ArgMatches, Command};
+use rustls::SupportedProtocolVersion;
 
 use super::{
+    choices,
     gates::{Gate, Setting},
     go_duration, logging, object_name,
 };
 use crate::{
     admission::rules::{SchemaMode, Settings},
+    api::Scope,
     k8s::Connection,
     webhook,
     webhook::{
         Certificate,
-        tls::{managed, managed::Registration},
+        tls::{
+            managed,
+            managed::{Lifetimes, Registration},
+        },
     },
 };
+
+const TLS_VERSIONS: [&str; 4] = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"];
+static ONLY_TLS_13: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];
 
 #[derive(clap::Args)]
 pub struct Flags {
     /// Feature gates, separated by commas; may be repeated. OriginatingIdentity records who asked
-    /// for a service. OriginatingIdentityLocking holds an instance's spec still during an
+    /// for a service. OriginatingIdentityLocking refuses changes to an instance's spec during an
     /// operation. NamespacedServiceBroker caches namespaced classes and plans. All three are on by
     /// default, and the controller's gates are accepted and ignored
-    #[arg(long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = Setting::parse, help_heading = "Rules")]
+    #[arg(
+        long, value_name = "NAME=BOOL", value_delimiter = ',', value_parser = Setting::parse,
+        help_heading = "Rules",
+    )]
     feature_gates: Vec<Setting>,
     /// What to do about inline parameters that break their plan's JSON Schema
     #[arg(long, value_name = "MODE", default_value = "warn", help_heading = "Rules")]
+    #[arg(value_parser = choices::schema_mode())]
     parameter_schema: SchemaMode,
     #[command(flatten)]
     ports: Ports,
@@ -63,7 +76,7 @@ struct Ports {
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = go_duration)]
     shutdown_delay: Duration,
     /// Oldest version of TLS to accept. One below 1.2 counts as 1.2
-    #[arg(long, value_name = "VERSION", default_value = "VersionTLS12", value_parser = ["VersionTLS10", "VersionTLS11", "VersionTLS12", "VersionTLS13"])]
+    #[arg(long, value_name = "VERSION", default_value = "VersionTLS12", value_parser = TLS_VERSIONS)]
     tls_min_version: String,
     /// Let in only clients with a certificate from a CA in this PEM file; reloaded on change
     #[arg(long, value_name = "FILE")]
@@ -90,7 +103,10 @@ struct Managed {
     /// Issue certificates from a CA that is kept in this Secret, and read no files
     #[arg(
         long, value_name = "NAME", value_parser = object_name, conflicts_with = "Files",
-        requires_all = ["namespace", "service_name", "mutating_webhook_configuration", "validating_webhook_configuration"],
+        requires_all = [
+            "namespace", "service_name",
+            "mutating_webhook_configuration", "validating_webhook_configuration",
+        ],
     )]
     ca_secret: Option<String>,
     /// Namespace of that Secret and of the Service
@@ -134,8 +150,7 @@ impl Managed {
             .into_iter()
             .chain(self.conversion_crd.map(Registration::conversion))
             .collect(),
-            ca_lifetime: self.ca_lifetime,
-            certificate_lifetime: self.certificate_lifetime,
+            lifetimes: Lifetimes { ca: self.ca_lifetime, certificate: self.certificate_lifetime },
         })
     }
 }
@@ -152,14 +167,16 @@ impl Flags {
             logging,
             ignored,
         } = self;
-        let (secure_port, health_port) = (ports.secure_port, ports.healthz_server_bind_port);
+        let secure_port = ports.secure_port;
+        let health_port = ports.healthz_server_bind_port;
         let metrics_port = ports.controller_manager_metrics_bind_port;
         for (a, b) in
             [(secure_port, health_port), (secure_port, metrics_port), (health_port, metrics_port)]
         {
             ensure!(
                 a != b || a == 0,
-                "--secure-port, --healthz-server-bind-port and --controller-manager-metrics-bind-port must differ, but two are {a}"
+                "--secure-port, --healthz-server-bind-port and \
+                 --controller-manager-metrics-bind-port must differ, but two are {a}"
             );
         }
         logging.init();
@@ -175,14 +192,22 @@ impl Flags {
             metrics_port,
             certificate: managed.options().map_or(from_files, Certificate::Managed),
             client_ca: ports.client_ca_file,
-            only_tls_13: ports.tls_min_version == "VersionTLS13",
+            tls_versions: if ports.tls_min_version == "VersionTLS13" {
+                ONLY_TLS_13
+            } else {
+                rustls::ALL_VERSIONS
+            },
             connection,
             settings: Settings {
                 originating_identity: Gate::Identity.is_on(&gates),
                 locking: Gate::Locking.is_on(&gates),
                 parameter_schema,
             },
-            namespaced_brokers: Gate::NamespacedBrokers.is_on(&gates),
+            broker_scopes: if Gate::NamespacedBrokers.is_on(&gates) {
+                &Scope::BOTH
+            } else {
+                &[Scope::Cluster]
+            },
             shutdown_delay: ports.shutdown_delay,
         }))?;
         Ok(ExitCode::SUCCESS)

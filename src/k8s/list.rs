@@ -1,99 +1,134 @@
-//! Listing in pages of bounded size.
+//! Listing in pages of bounded size. kube's pager limits only the number of objects in a page.
 
-use http::{Request, header::ACCEPT};
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Client, Error, decode, with_query};
+use super::{Client, Collection, Error, client::decode};
 
-/// The API server limits pages by count, and one object can be a thousand times another's size.
-/// So the count follows the sizes seen, and a page past `MAX_BYTES` is dropped and asked for again.
+/// One object can be a thousand times another's size. So the number of objects in a page follows
+/// the sizes seen so far, and a page past `MAX_BYTES` is dropped and asked for again with fewer.
 const AIMED_BYTES: usize = 512 << 10;
 const MAX_BYTES: usize = 2 << 20;
 const FIRST_COUNT: usize = 50;
 const MAX_COUNT: usize = 500;
+/// How often a list may expire before it is given up.
+const MAX_EXPIRIES: usize = 100;
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct ListMeta {
-    pub r#continue: String,
-    pub resource_version: String,
-}
-
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: ListMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-/// A list that is being read. After an error the same page can be asked for again.
-pub struct Pages<'c> {
-    client: &'c Client,
-    url: String,
-    accept: &'static str,
+/// A list that is being read.
+pub struct Pages {
+    collection: Collection,
+    params: ListParams,
+    is_metadata_only: bool,
+    /// How many objects to ask for next.
     count: usize,
-    /// `None` after the last page.
-    token: Option<String>,
+    expiries: usize,
+    is_finished: bool,
     resource_version: String,
 }
 
-impl Pages<'_> {
+/// One page as it arrived, and how many objects were asked for.
+pub(super) struct Page {
+    body: Vec<u8>,
+    count: usize,
+}
+
+#[derive(Deserialize)]
+pub(super) struct List<'a> {
+    metadata: ListMeta,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
+}
+
+impl Collection {
+    /// Starts a list of every object.
+    pub fn all(&self) -> Pages {
+        self.matching(ListParams::default())
+    }
+
+    /// Starts a list of the objects that match the selectors.
+    pub fn matching(&self, params: ListParams) -> Pages {
+        Pages {
+            collection: self.clone(),
+            params,
+            is_metadata_only: false,
+            count: FIRST_COUNT,
+            expiries: 0,
+            is_finished: false,
+            resource_version: String::new(),
+        }
+    }
+}
+
+impl Pages {
     /// Asks for only the metadata of each object.
     #[must_use]
     pub fn metadata_only(self) -> Self {
-        Self { accept: "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1", ..self }
+        Self { is_metadata_only: true, ..self }
     }
 
-    /// Goes on from the token in a 410, or from the start if that is empty.
-    pub fn resume(&mut self, token: String) {
-        self.token = Some(token);
+    /// Whether the last page has been read.
+    pub fn is_finished(&self) -> bool {
+        self.is_finished
     }
 
-    /// Passes each object of the next page to `each`. Returns `false` when there was none left.
-    pub async fn next(&mut self, each: impl FnMut(&RawValue)) -> Result<bool, Error> {
-        let Some(token) = &self.token else { return Ok(false) };
-        let body = loop {
-            let url =
-                with_query(&self.url, &[("limit", &self.count.to_string()), ("continue", token)]);
-            let limit = if self.count == 1 { usize::MAX } else { MAX_BYTES };
-            match self
-                .client
-                .read(Request::get(url).header(ACCEPT, self.accept), Vec::new(), limit)
+    /// Reads the next page. After an error the same page can be asked for again.
+    pub(super) async fn fetch(&self, client: &Client) -> Result<Page, Error> {
+        let mut count = self.count;
+        loop {
+            let params = self.params.clone().limit(count as u32);
+            let requests = &self.collection.requests;
+            let request = if self.is_metadata_only {
+                requests.list_metadata(&params)
+            } else {
+                requests.list(&params)
+            };
+            match client
+                .read(&request.into(), if count == 1 { usize::MAX } else { MAX_BYTES })
                 .await
             {
-                Err(Error::TooLarge) => self.count = self.count.div_ceil(8),
-                other => break other?,
+                Err(Error::TooLarge) => count = count.div_ceil(8),
+                body => return Ok(Page { body: body?, count }),
             }
-        };
-        let Page { metadata, items } = decode(&body)?;
+        }
+    }
+
+    /// Passes a page's objects to `each`, and moves on to the next page.
+    pub(super) fn accept(&mut self, page: &Page, each: impl FnMut(&RawValue)) -> Result<(), Error> {
+        let List { metadata, items } = decode(&page.body)?;
         let items = items.unwrap_or_default();
         self.count =
-            (items.len() * AIMED_BYTES / body.len()).clamp(1, MAX_COUNT.min(self.count * 4));
-        self.token = Some(metadata.r#continue).filter(|token| !token.is_empty());
-        self.resource_version = metadata.resource_version;
+            (items.len() * AIMED_BYTES / page.body.len()).clamp(1, MAX_COUNT.min(page.count * 4));
+        self.params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
+        self.is_finished = self.params.continue_token.is_none();
+        self.resource_version = metadata.resource_version.unwrap_or_default();
         items.into_iter().for_each(each);
-        Ok(true)
+        Ok(())
+    }
+
+    /// If the error says that the list's snapshot has expired, goes on in a newer one and returns
+    /// `true`. It goes on from the token in the error or, if there is none, from the start.
+    pub(super) fn resume_after(&mut self, error: &Error) -> bool {
+        let Error::Status { code: StatusCode::GONE, status, .. } = error else { return false };
+        self.params.continue_token.clone_from(&status.metadata.continue_);
+        self.expiries += 1;
+        self.expiries <= MAX_EXPIRIES
     }
 }
 
 impl Client {
-    /// Starts a list.
-    pub fn pages(&self, url: &str) -> Pages<'_> {
-        Pages {
-            client: self,
-            url: url.to_owned(),
-            accept: "application/json",
-            count: FIRST_COUNT,
-            token: Some(String::new()),
-            resource_version: String::new(),
-        }
-    }
-
     /// Passes each object of a list to `each`, and returns the version to watch from.
-    pub async fn list(&self, url: &str, mut each: impl FnMut(&RawValue)) -> Result<String, Error> {
-        let mut pages = self.pages(url);
-        while pages.next(&mut each).await? {}
+    pub async fn list(
+        &self,
+        mut pages: Pages,
+        mut each: impl FnMut(&RawValue),
+    ) -> Result<String, Error> {
+        while !pages.is_finished {
+            let page = pages.fetch(self).await?;
+            pages.accept(&page, &mut each)?;
+        }
         Ok(pages.resource_version)
     }
 }

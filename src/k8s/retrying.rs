@@ -1,114 +1,96 @@
-//! Calls that outlast a webhook's restart or a busy API server.
+//! A client for the tools, whose calls outlast a webhook's restart or a busy API server.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, collections::HashSet, time::Duration};
 
-use http::StatusCode;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::{
-    admission::rules::findings::Finding,
-    k8s::{Client, Error, Pages, Write, optional},
-};
+use super::{Call, Client, Error, Pages, client::decode, optional, retry, watch::Identified};
+use crate::syntax::digest;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-
-/// A client that repeats a call while its error may pass.
+/// A client that repeats a call while its error is transient.
 pub struct RetryingClient {
     pub client: Client,
-    patience: Duration,
-    /// Since when every write has failed. Once that is too long, each further one gets one try,
-    /// so that a dead webhook does not cost the whole patience for every object.
+    /// How long to keep trying.
+    pub timeout: Duration,
+    /// Since when every write has failed. Once that is longer than the timeout, each further write
+    /// gets one try. Otherwise a dead webhook would cost the whole timeout for every object.
     failing_since: Cell<Option<Instant>>,
 }
 
 impl RetryingClient {
     /// A client that gives up on an error that lasts this long.
-    pub fn new(client: Client, patience: Duration) -> Self {
-        Self { client, patience, failing_since: Cell::new(None) }
+    pub fn new(client: Client, timeout: Duration) -> Self {
+        Self { client, timeout, failing_since: Cell::new(None) }
     }
 
     /// Reads an object, if it exists.
-    pub async fn get<T: DeserializeOwned>(&self, url: &str) -> Result<Option<T>, Error> {
-        optional(self.persist(Instant::now(), async || self.client.get(url).await).await)
+    pub async fn read<T: DeserializeOwned>(&self, call: Call) -> Result<Option<T>, Error> {
+        optional(self.retry(Instant::now(), || self.client.call(&call)).await)
     }
 
-    /// Writes an object.
-    pub async fn write<T: DeserializeOwned>(
-        &self,
-        how: Write,
-        url: &str,
-        body: &(impl Serialize + ?Sized),
-    ) -> Result<T, Error> {
-        let (started, since) = (Instant::now(), self.failing_since.get());
-        let result = self
-            .persist(since.unwrap_or(started), async || self.client.write(how, url, body).await)
-            .await;
-        self.failing_since
-            .set(result.as_ref().is_err_and(may_pass).then(|| since.unwrap_or(started)));
+    /// Whether the object that a call reads exists.
+    pub async fn exists(&self, call: Call) -> Result<bool, Error> {
+        Ok(self.read::<IgnoredAny>(call).await?.is_some())
+    }
+
+    /// Makes a write and returns the API server's answer.
+    pub async fn write<T: DeserializeOwned>(&self, call: Call) -> Result<T, Error> {
+        let since = self.failing_since.get().unwrap_or_else(Instant::now);
+        let result = self.retry(since, || self.client.call(&call)).await;
+        self.failing_since.set(result.as_ref().is_err_and(Error::is_transient).then_some(since));
         result
     }
 
-    /// Passes each object of a list to `each`.
-    pub async fn list(&self, url: &str, mut each: impl FnMut(&RawValue)) -> Result<(), Error> {
-        let mut pages = self.client.pages(url);
-        while self.page(&mut pages, &mut each).await? {}
+    /// Makes a write whose answer is not needed.
+    pub async fn send(&self, call: Call) -> Result<(), Error> {
+        self.write::<IgnoredAny>(call).await.map(drop)
+    }
+
+    /// Passes each object of a list to `each`, once, even if the list has to start again.
+    pub async fn list(
+        &self,
+        mut pages: Pages,
+        mut each: impl FnMut(&RawValue),
+    ) -> Result<(), Error> {
+        let mut seen = HashSet::new();
+        let mut once = |object: &RawValue| {
+            let identity =
+                decode::<Identified>(object.get().as_bytes()).map(|object| object.metadata);
+            if identity
+                .map_or(true, |identity| seen.insert(digest((identity.namespace, identity.name))))
+            {
+                each(object);
+            }
+        };
+
+        while !pages.is_finished() {
+            self.next_page(&mut pages, &mut once).await?;
+        }
         Ok(())
     }
 
-    /// [`Pages::next`].
-    pub async fn page(
+    /// Passes each object of the next page to `each`. If the list has expired, it goes on in a
+    /// newer snapshot, and objects may then come twice.
+    pub async fn next_page(
         &self,
-        pages: &mut Pages<'_>,
-        mut each: impl FnMut(&RawValue),
-    ) -> Result<bool, Error> {
-        self.persist(Instant::now(), async || pages.next(&mut each).await).await
-    }
+        pages: &mut Pages,
 
-    /// Repeats a check until it passes or patience ends, and says on standard error what it waits for.
-    pub async fn wait(&self, check: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
-        let (started, mut said) = (Instant::now(), false);
-        loop {
-            match check().await {
-                Err(cause) if started.elapsed() < self.patience => {
-                    if started.elapsed() > Duration::from_secs(2)
-                        && !std::mem::replace(&mut said, true)
-                    {
-                        eprintln!(
-                            "Waiting up to {:?}: {}",
-                            self.patience,
-                            crate::syntax::path::printable(&format!("{cause:#}"))
-                        );
-                    }
-                    sleep(Duration::from_millis(300)).await;
-                }
-                result => return result,
-            }
+        each: impl FnMut(&RawValue),
+    ) -> Result<(), Error> {
+        match self.retry(Instant::now(), || pages.fetch(&self.client)).await {
+            Ok(page) => pages.accept(&page, each),
+            Err(error) if pages.resume_after(&error) => Ok(()),
+            Err(error) => Err(error),
         }
     }
 
-    async fn persist<T>(
+    async fn retry<T, Attempt: Future<Output = Result<T, Error>>>(
         &self,
         since: Instant,
-        mut call: impl AsyncFnMut() -> Result<T, Error>,
+        call: impl FnMut() -> Attempt,
     ) -> Result<T, Error> {
-        let mut pause = FIRST_PAUSE;
-        loop {
-            match call().await {
-                Err(error) if may_pass(&error) && since.elapsed() < self.patience => {
-                    sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
-                }
-                result => return result,
-            }
-        }
+        retry::while_transient(retry::backoff(), since + self.timeout, call).await
     }
-}
-
-/// Our own webhook denies when a lookup fails.
-fn may_pass(error: &Error) -> bool {
-    error.is_transient()
-        || (error.is(StatusCode::FORBIDDEN) && Finding::is_lookup_failure(&error.to_string()))
 }

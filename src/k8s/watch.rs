@@ -1,13 +1,19 @@
-//! Following changes.
+//! Following changes. kube's watcher stops at an object that it cannot decode, and takes five
+//! minutes to notice a dead connection.
 
 use std::time::Duration;
 
-use http::Request;
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use kube::api::WatchParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Client, Error, decode, read_more, with_query};
+use super::{
+    Client, Collection, Error,
+    client::{decode, read_more},
+};
 
 /// Each watch is short, so that a dead connection is noticed within a minute and no load
 /// balancer takes it for idle.
@@ -27,15 +33,15 @@ struct Line<'a> {
 }
 
 #[derive(Deserialize)]
-struct Identified {
-    metadata: Identity,
+pub(super) struct Identified {
+    pub metadata: Identity,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Identity {
-    namespace: String,
-    name: String,
+pub(super) struct Identity {
+    pub namespace: String,
+    pub name: String,
     resource_version: String,
 }
 
@@ -44,13 +50,15 @@ impl Client {
     /// version starts with the objects that exist.
     pub async fn watch(
         &self,
-        url: &str,
+        collection: &Collection,
+        params: WatchParams,
         mut version: String,
         mut each: impl FnMut(Event<'_>),
     ) -> Error {
+        let params = params.timeout(LENGTH.as_secs() as u32);
         loop {
             let started = Instant::now();
-            let watch = self.watch_once(url, &mut version, &mut each);
+            let watch = self.watch_once(collection, &params, &mut version, &mut each);
             if let Err(error) =
                 timeout_at(started + LENGTH + GRACE, watch).await.unwrap_or(Err(Error::Timeout))
             {
@@ -63,20 +71,15 @@ impl Client {
 
     async fn watch_once(
         &self,
-        url: &str,
+        collection: &Collection,
+        params: &WatchParams,
         version: &mut String,
         each: &mut impl FnMut(Event<'_>),
     ) -> Result<(), Error> {
-        let seconds = LENGTH.as_secs().to_string();
-        let query = [
-            ("watch", "true"),
-            ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &seconds),
-            ("resourceVersion", version),
-        ];
-        let mut body =
-            self.send(Request::get(with_query(url, &query)), Vec::new()).await?.into_body();
-        let (mut bytes, mut searched) = (Vec::new(), 0);
+        let call = collection.requests.watch(params, version).into();
+        let mut body = self.send(&call).await?.into_body();
+        let mut bytes = Vec::new();
+        let mut searched = 0;
         // A stream that breaks off can be resumed like one that ends.
         while read_more(&mut body, &mut bytes).await.unwrap_or(false) {
             if let Some(last) = bytes[searched..].iter().rposition(|&byte| byte == b'\n') {
@@ -99,7 +102,13 @@ fn handle(
 ) -> Result<String, Error> {
     let json = object.get().as_bytes();
     if r#type == "ERROR" {
-        return Err(Error::from_status(None, json));
+        let status: Box<Status> = decode(json)?;
+        let code = status.code.and_then(|code| StatusCode::from_u16(code.try_into().ok()?).ok());
+        return Err(Error::Status {
+            code: code.ok_or(Error::Malformed)?,
+            status,
+            retry_after: None,
+        });
     }
     let Identity { namespace, name, resource_version } = decode::<Identified>(json)?.metadata;
     match r#type {

@@ -47,7 +47,8 @@ fn term(rest: &mut &str) -> Option<i64> {
     };
     let whole = whole.bytes().try_fold(0, append_digit)?.checked_mul(unit)?;
     // Like Go: drop the digits that overflow, and scale the rest as a float.
-    let (mut digits, mut scale) = (0, 1.0);
+    let mut digits = 0;
+    let mut scale = 1.0;
     for digit in fraction.bytes() {
         let Some(longer) = append_digit(digits, digit) else { break };
         (digits, scale) = (longer, scale * 10.0);

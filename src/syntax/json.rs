@@ -1,14 +1,15 @@
-//! RawJson-form JSON of any depth.
+//! Free-form JSON of any depth.
 //!
-//! The API server stores values nested thousands deep, far past what `serde_json::Value` reads.
-//! A [`Tree`] is a flat index into JSON that is known to be well formed. Building, comparing and
-//! dropping one takes linear time and no stack.
+//! The API server stores values nested thousands deep, far past what `serde_json::Value` reads, and
+//! a `Value` can take eighty times the memory of its text. A [`Tree`] is an index into JSON that is
+//! known to be well formed. It takes eight bytes for each list or object, and no stack.
 
-use std::{borrow::Cow, iter, ops::Range};
+use std::{borrow::Cow, iter, mem, ops::Range};
 
-use serde_json::value::RawValue;
+use serde::{Serialize, Serializer, ser::Error as _};
+use serde_json::{Value, value::RawValue};
 
-use super::path::Step;
+use super::{digest, path::Step};
 
 /// The six types of JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,61 +48,86 @@ impl Type {
     }
 }
 
-/// Every key and value of a JSON text, in the order written.
+/// An index of a JSON text's lists and objects.
 pub struct Tree<'a> {
     text: &'a str,
-    entries: Vec<Entry>,
+    /// In the order in which they begin.
+    containers: Vec<Container>,
     depth: usize,
+    size: usize,
 }
 
-/// 32 bits are plenty: every reader limits its input to far less than 4 GiB.
-struct Entry {
-    start: u32,
+/// A list or an object. 32 bits are plenty: every reader limits its input to far less than 4 GiB.
+struct Container {
+    /// The offset after its closing bracket.
     end: u32,
-    /// The first entry that is not inside this one.
+    /// The first container that is not inside this one.
     next: u32,
+}
+
+/// A place between two tokens.
+#[derive(Clone, Copy)]
+struct Cursor {
+    offset: u32,
+    /// The first container that begins at or after the offset.
+    container: u32,
+}
+
+fn is_separator(byte: u8) -> bool {
+    matches!(byte, b',' | b':' | b' ' | b'\t' | b'\r' | b'\n')
+}
+
+/// The offset after the string, number or word that begins at `start`.
+fn end_of_scalar(bytes: &[u8], start: usize) -> usize {
+    let mut at = start + 1;
+    if bytes[start] != b'"' {
+        let continues = |&&byte: &&u8| !is_separator(byte) && byte != b']' && byte != b'}';
+        return at + bytes[at..].iter().take_while(continues).count();
+    }
+    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
+        at += if byte == b'\\' { 2 } else { 1 };
+    }
+    at + 1
 }
 
 impl<'a> Tree<'a> {
     /// Indexes the value.
     pub fn new(raw: &'a RawValue) -> Self {
-        let (text, bytes) = (raw.get(), raw.get().as_bytes());
-        let (mut entries, mut open) = (Vec::<Entry>::new(), Vec::new());
-        let (mut at, mut depth) = (0, 0);
+        let bytes = raw.get().as_bytes();
+        let mut tree = Self { text: raw.get(), containers: Vec::new(), depth: 0, size: 0 };
+        // While a container is open, its `next` holds the container around it.
+        let mut innermost = 0;
+        let mut depth = 0;
+        let mut at = 0;
         while let Some(&byte) = bytes.get(at) {
-            let start = at;
-            at += 1;
             match byte {
-                b',' | b':' | b' ' | b'\t' | b'\r' | b'\n' => continue,
-                b'}' | b']' => {
-                    let next = entries.len() as u32;
-                    if let Some(entry) = open.pop().and_then(|index: usize| entries.get_mut(index))
-                    {
-                        (entry.end, entry.next) = (at as u32, next);
-                    }
-                    continue;
-                }
                 b'{' | b'[' => {
-                    open.push(entries.len());
-                    depth = depth.max(open.len());
-                }
-                b'"' => {
-                    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
-                        at += if byte == b'\\' { 2 } else { 1 };
-                    }
+                    tree.containers.push(Container { end: 0, next: innermost });
+                    innermost = tree.containers.len() as u32 - 1;
+                    depth += 1;
+                    tree.depth = tree.depth.max(depth);
+                    tree.size += 1;
                     at += 1;
                 }
-                _ => at += bytes[at..].iter().take_while(|b| !b",]} \t\r\n".contains(b)).count(),
+                b'}' | b']' => {
+                    at += 1;
+                    depth -= 1;
+                    let closed = Container { end: at as u32, next: tree.containers.len() as u32 };
+                    innermost = mem::replace(&mut tree.containers[innermost as usize], closed).next;
+                }
+                _ if is_separator(byte) => at += 1,
+                _ => {
+                    tree.size += 1;
+                    at = end_of_scalar(bytes, at);
+                }
             }
-            let next = entries.len() as u32 + 1;
-            entries.push(Entry { start: start as u32, end: at as u32, next });
         }
-        Self { text, entries, depth }
+        tree
     }
 
     /// The whole value.
     pub fn root(&self) -> Node<'_> {
-        Node { tree: self, index: 0 }
+        Node { tree: self, start: Cursor { offset: 0, container: 0 }, end: self.text.len() as u32 }
     }
 
     /// How deep lists and objects nest.
@@ -111,22 +137,45 @@ impl<'a> Tree<'a> {
 
     /// How many keys and values there are.
     pub fn size(&self) -> usize {
-        self.entries.len()
+        self.size
+    }
+
+    /// The next key or value, which the cursor moves past. `None` at a closing bracket.
+    fn next(&self, cursor: &mut Cursor) -> Option<Node<'_>> {
+        let bytes = self.text.as_bytes();
+        while is_separator(*bytes.get(cursor.offset as usize)?) {
+            cursor.offset += 1;
+        }
+        let start = *cursor;
+        match bytes[start.offset as usize] {
+            b'}' | b']' => return None,
+            b'{' | b'[' => {
+                let container = &self.containers[start.container as usize];
+                *cursor = Cursor { offset: container.end, container: container.next };
+            }
+            _ => cursor.offset = end_of_scalar(bytes, start.offset as usize) as u32,
+        }
+        Some(Node { tree: self, start, end: cursor.offset })
+    }
+
+    /// The key and the value of the object's member at a cursor.
+    fn member_at(&self, mut cursor: Cursor) -> Option<(Cow<'_, str>, Node<'_>)> {
+        Some((self.next(&mut cursor)?.as_key(), self.next(&mut cursor)?))
     }
 }
 
-/// One value in a [`Tree`].
+/// One key or value in a [`Tree`].
 #[derive(Clone, Copy)]
 pub struct Node<'t> {
     tree: &'t Tree<'t>,
-    index: usize,
+    start: Cursor,
+    end: u32,
 }
 
 impl<'t> Node<'t> {
     /// Where the value is in the tree's text.
     pub fn span(self) -> Range<usize> {
-        let entry = &self.tree.entries[self.index];
-        entry.start as usize..entry.end as usize
+        self.start.offset as usize..self.end as usize
     }
 
     /// The value as it was written.
@@ -149,24 +198,37 @@ impl<'t> Node<'t> {
         }
     }
 
-    /// A list's items. An object yields keys and values in turn.
-    pub fn items(self) -> impl Iterator<Item = Node<'t>> {
-        let (tree, mut index) = (self.tree, self.index + 1);
-        let end = tree.entries[self.index].next as usize;
-        iter::from_fn(move || {
-            let item = (index < end).then_some(Node { tree, index })?;
-            index = tree.entries[index].next as usize;
-            Some(item)
-        })
+    /// A key's text or, if that is not valid Unicode, its JSON.
+    fn as_key(self) -> Cow<'t, str> {
+        self.text().unwrap_or(Cow::Borrowed(self.json()))
     }
 
-    /// An object's members. Any other value has none.
-    pub fn members(self) -> impl Iterator<Item = (Cow<'t, str>, Node<'t>)> {
+    /// The place just inside a list's or an object's opening bracket.
+    fn inside(self) -> Option<Cursor> {
+        let inside = Cursor { offset: self.start.offset + 1, container: self.start.container + 1 };
+        matches!(self.kind(), Type::List | Type::Object).then_some(inside)
+    }
+
+    /// A list's items. An object yields keys and values in turn.
+    pub fn items(self) -> impl Iterator<Item = Node<'t>> {
+        let mut cursor = self.inside();
+        iter::from_fn(move || self.tree.next(cursor.as_mut()?))
+    }
+
+    /// An object's keys and values. Any other value has none.
+    pub fn entries(self) -> impl Iterator<Item = (Node<'t>, Node<'t>)> {
         let mut items = (self.kind() == Type::Object).then(|| self.items()).into_iter().flatten();
-        iter::from_fn(move || {
-            let key = items.next()?;
-            Some((key.text().unwrap_or(Cow::Borrowed(key.json())), items.next()?))
-        })
+        iter::from_fn(move || Some((items.next()?, items.next()?)))
+    }
+
+    /// [`Self::entries`], with the text of each key.
+    pub fn members(self) -> impl Iterator<Item = (Cow<'t, str>, Node<'t>)> {
+        self.entries().map(|(key, value)| (key.as_key(), value))
+    }
+
+    /// The value under a key.
+    pub fn get(self, wanted: &str) -> Option<Node<'t>> {
+        self.members().find_map(|(key, value)| (key == wanted).then_some(value))
     }
 
     /// An object's members or a list's items, each with the step that leads to it.
@@ -184,7 +246,21 @@ impl<'t> Node<'t> {
     /// Whether `newer` has all of this value and at most adds keys to it, at any depth. Numbers
     /// compare as 64-bit floats, since Go rounds them so when it merges defaults.
     pub fn is_kept_by(self, newer: Node<'_>) -> bool {
-        compare(self, newer, Mode::Kept)
+        compare(self, newer, Mode::MayAddKeys)
+    }
+}
+
+/// This recurses, so it is only for values whose depth has been limited.
+impl Serialize for Node<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.kind() {
+            Type::Object => serializer.collect_map(self.members().collect::<Vec<_>>()),
+            Type::List => serializer.collect_seq(self.items().collect::<Vec<_>>()),
+            _ => {
+                let scalar: Value = serde_json::from_str(self.json()).map_err(S::Error::custom)?;
+                scalar.serialize(serializer)
+            }
+        }
     }
 }
 
@@ -196,37 +272,77 @@ pub fn same(a: &RawValue, b: &RawValue) -> bool {
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     Same,
-    Kept,
+    MayAddKeys,
+}
+
+/// What a comparison has still to do, as a cursor into each tree.
+enum Pending {
+    /// Compare the next value of each.
+    Value(Cursor, Cursor),
+    /// Compare all values up to the closing brackets.
+    RestOfList(Cursor, Cursor),
 }
 
 fn compare(a: Node<'_>, b: Node<'_>, mode: Mode) -> bool {
-    let mut pending = vec![(a, b)];
-    while let Some((a, b)) = pending.pop() {
-        let agree = match (a.kind(), b.kind()) {
-            (Type::Object, Type::Object) => {
-                let mut theirs: Vec<_> = b.members().collect();
-                theirs.sort_by(|x, y| x.0.cmp(&y.0));
-                (mode == Mode::Kept || a.members().count() == theirs.len())
-                    && a.members().all(|(key, ours)| {
-                        let found = theirs.binary_search_by(|(theirs, _)| theirs.cmp(&key));
-                        found.map(|at| pending.push((ours, theirs[at].1))).is_ok()
-                    })
+    let mut pending = vec![Pending::Value(a.start, b.start)];
+    while let Some(task) = pending.pop() {
+        let (Pending::Value(mut left, mut right) | Pending::RestOfList(mut left, mut right)) = task;
+        match (a.tree.next(&mut left), b.tree.next(&mut right)) {
+            (None, None) => {}
+            (Some(ours), Some(theirs)) => {
+                if matches!(task, Pending::RestOfList(..)) {
+                    pending.push(Pending::RestOfList(left, right));
+                }
+                if !compare_outline(ours, theirs, mode, &mut pending) {
+                    return false;
+                }
             }
-            (Type::List, Type::List) => {
-                pending.extend(a.items().zip(b.items()));
-                a.items().count() == b.items().count()
-            }
-            (Type::String, Type::String) => {
-                a.json() == b.json() || a.text().is_some_and(|text| Some(text) == b.text())
-            }
-            (Type::Number, Type::Number) => same_number(a.json(), b.json(), mode),
-            (ours, theirs) => ours == theirs && a.json() == b.json(),
-        };
-        if !agree {
-            return false;
+            _ => return false,
         }
     }
     true
+}
+
+/// Compares scalars and the keys of objects. The values inside are left in `pending`.
+fn compare_outline(a: Node<'_>, b: Node<'_>, mode: Mode, pending: &mut Vec<Pending>) -> bool {
+    match (a.kind(), b.kind()) {
+        (Type::Object, Type::Object) => {
+            // Sorting by hash reads each key once, however long it is.
+            let hash = |key: &str| digest(key) as u32;
+            let mut theirs: Vec<_> =
+                b.entries().map(|(key, _)| (hash(&key.as_key()), key.start)).collect();
+            if mode == Mode::Same && a.entries().count() != theirs.len() {
+                return false;
+            }
+            theirs.sort_unstable_by_key(|(hash, _)| *hash);
+            a.members().all(|(key, ours)| {
+                let wanted = hash(&key);
+                let first = theirs.partition_point(|(hash, _)| *hash < wanted);
+                let mut candidates =
+                    theirs[first..].iter_mut().take_while(|(hash, _)| *hash == wanted);
+                let found = candidates.find_map(|(_, cursor)| {
+                    let (_, value) =
+                        b.tree.member_at(*cursor).filter(|(found, _)| *found == key)?;
+                    // Each member is used once, or a repeated key would multiply the work.
+                    cursor.offset = u32::MAX;
+                    Some(value)
+                });
+                let Some(value) = found else { return false };
+                pending.push(Pending::Value(ours.start, value.start));
+                true
+            })
+        }
+        (Type::List, Type::List) => {
+            let insides = a.inside().zip(b.inside());
+            pending.extend(insides.map(|(left, right)| Pending::RestOfList(left, right)));
+            true
+        }
+        (Type::String, Type::String) => {
+            a.json() == b.json() || a.text().is_some_and(|text| Some(text) == b.text())
+        }
+        (Type::Number, Type::Number) => same_number(a.json(), b.json(), mode),
+        _ => a.json() == b.json(),
+    }
 }
 
 fn same_number(a: &str, b: &str, mode: Mode) -> bool {
@@ -247,8 +363,8 @@ mod tests {
 
     #[test]
     fn spelling_is_no_difference() {
-        let (a, b) =
-            (r#"{"a":[1,"<\""],"b":null}"#, r#"{ "b": null, "\u0061": [1.0, "\u003c\""] }"#);
+        let a = r#"{"a":[1,"<\""],"b":null}"#;
+        let b = r#"{ "b": null, "\u0061": [1.0, "\u003c\""] }"#;
         assert_eq!(judge(a, b), (true, true));
     }
 

@@ -6,10 +6,22 @@ pub mod names;
 pub mod path;
 pub mod selector;
 
+use std::{
+    hash::{BuildHasher, Hash, RandomState},
+    sync::LazyLock,
+};
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len() * 2);
     let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
     text.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
     text
+}
+
+/// A value's hash, the same throughout this process. Its key is random, so nobody can construct a
+/// collision.
+pub fn digest(value: impl Hash) -> u64 {
+    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    STATE.hash_one(value)
 }

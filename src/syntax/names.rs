@@ -33,7 +33,7 @@ impl Name {
     }
 
     /// What a user must do to satisfy the rule.
-    pub fn demand(self) -> &'static str {
+    pub fn requirement(self) -> &'static str {
         match self {
             Self::Subdomain => {
                 "must be 1 to 253 lower-case letters, digits, '-' or '.', \
@@ -79,8 +79,8 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     // Comparing is quadratic, so it stops after this many pairs of letters.
     let mut budget = 1_000_000_usize;
-    let (typed, limit) =
-        (typed.to_lowercase(), |name: &str| (typed.len().max(name.len()) / 3).max(1));
+    let typed = typed.to_lowercase();
+    let limit = |name: &str| (typed.len().max(name.len()) / 3).max(1);
     let mut near: Vec<_> = (candidates.into_iter())
         .filter(|name| typed.len().abs_diff(name.len()) <= limit(name))
         .take_while(|name| {
@@ -100,8 +100,10 @@ mod tests {
 
     #[test]
     fn each_rule_has_its_edges() {
-        let (x63, x64, x253, x254) =
-            ("x".repeat(63), "x".repeat(64), "x".repeat(253), "x".repeat(254));
+        let x63 = "x".repeat(63);
+        let x64 = "x".repeat(64);
+        let x253 = "x".repeat(253);
+        let x254 = "x".repeat(254);
         let cases: [(Name, &[&str], &[&str]); 5] = [
             (
                 Name::Subdomain,

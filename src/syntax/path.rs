@@ -89,9 +89,10 @@ impl Display for Quoted<'_> {
     }
 }
 
-/// Text for one line of a terminal.
+/// Text for one line of a terminal or of a CI job's log. CI services obey commands such as
+/// `##[error]` anywhere in a line, so two `#` never stay next to each other.
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(char::is_control, "\u{fffd}").replace("##", "# #").replace("##", "# #")
 }
 
 /// The first `most` names, quoted and separated by commas, and how many more there are.

@@ -13,7 +13,7 @@ pub enum Error {
     #[error("expected {expected}, found {found}")]
     Unexpected { expected: &'static str, found: String },
     /// A key or a value has characters or a length that Kubernetes refuses.
-    #[error("{word} {}", rule.demand())]
+    #[error("{word} {}", rule.requirement())]
     Word { word: String, rule: Name },
 }
 

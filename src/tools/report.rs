@@ -1,45 +1,11 @@
-//! What the commands that work through a whole cluster share: patience, progress and a report.
+//! What a command did to a cluster, as a table and a few lines.
 
 use std::{
     collections::BTreeMap,
-    fmt,
-    fmt::{Display, Formatter},
+    fmt::{self, Display, Formatter},
 };
 
-use futures::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
 use crate::syntax::path::printable;
-
-/// The most objects that are worked on at once.
-const CONCURRENCY: usize = 8;
-
-/// A counter on standard error, which shows only on a terminal.
-pub fn progress(title: &str, total: Option<usize>) -> ProgressBar {
-    let template = if total.is_some() { "{msg} {wide_bar} {pos}/{len}" } else { "{msg} {pos}" };
-    let bar = ProgressBar::new(total.unwrap_or(0) as u64)
-        .with_message(title.to_owned())
-        .with_finish(ProgressFinish::AndClear);
-    bar.with_style(
-        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
-    )
-}
-
-/// Does a job for each item, a few at a time, and returns the results in the items' order.
-pub async fn each<I: Copy, T>(
-    bar: &ProgressBar,
-    items: &[I],
-    job: impl AsyncFn(I) -> T,
-) -> Vec<(I, T)> {
-    let run = async |(index, &item): (usize, &I)| (index, (item, job(item).await), bar.inc(1));
-    let mut results: Vec<_> = stream::iter(items.iter().enumerate())
-        .map(run)
-        .buffer_unordered(CONCURRENCY)
-        .collect()
-        .await;
-    results.sort_by_key(|(index, ..)| *index);
-    results.into_iter().map(|(_, result, ())| result).collect()
-}
 
 /// What a command did, and what it did not.
 #[derive(Default)]
@@ -47,7 +13,7 @@ pub struct Report {
     rows: Vec<(String, BTreeMap<&'static str, usize>)>,
     columns: Vec<&'static str>,
     notes: Vec<String>,
-    problems: Vec<String>,
+    errors: Vec<String>,
 }
 
 impl Report {
@@ -69,13 +35,13 @@ impl Report {
     }
 
     /// Records something that keeps the command from succeeding.
-    pub fn problem(&mut self, subject: impl Display, cause: impl Display) {
-        self.problems.push(printable(&format!("{subject}: {cause:#}")));
+    pub fn error(&mut self, subject: impl Display, cause: impl Display) {
+        self.errors.push(printable(&format!("{subject}: {cause:#}")));
     }
 
-    /// How many problems there are.
-    pub fn problems(&self) -> usize {
-        self.problems.len()
+    /// How many errors there are.
+    pub fn error_count(&self) -> usize {
+        self.errors.len()
     }
 }
 
@@ -91,7 +57,7 @@ impl Display for Report {
                 writeln!(f)?;
             }
         }
-        self.problems.iter().try_for_each(|problem| writeln!(f, "problem: {problem}"))?;
+        self.errors.iter().try_for_each(|error| writeln!(f, "problem: {error}"))?;
         self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))
     }
 }

@@ -22,8 +22,11 @@ const CLASSES: [(usize, usize); 3] =
 
 /// The longest wait for room in a pool.
 const QUEUE_TIME: Duration = Duration::from_secs(2);
-/// The longest wait for the beginning of a refused body, which has the review's UID.
-const PEEK_TIME: Duration = Duration::from_millis(100);
+/// The longest wait for each further piece of a refused body.
+const DRAIN_PAUSE: Duration = Duration::from_millis(250);
+
+/// How much of a refused body is kept: room for all that comes before the objects.
+const KEPT_OF_REFUSED: usize = 4 << 10;
 
 /// The memory for request bodies.
 pub struct Budget([Semaphore; CLASSES.len()]);
@@ -39,7 +42,7 @@ impl Budget {
         Self(CLASSES.map(|(_, pool)| Semaphore::new(pool)))
     }
 
-    /// Reads a body. A refusal comes with as much of it as was read.
+    /// Reads a body. A refusal comes with its beginning.
     pub async fn read(
         &self,
         mut body: Body,
@@ -52,11 +55,10 @@ impl Budget {
         {
             Ok(held) => Ok(held),
             Err(refusal) => {
-                if bytes.is_empty()
-                    && refusal != Refusal::Incomplete
-                    && let Ok(Ok(Some(first))) = timeout(PEEK_TIME, next(&mut body)).await
-                {
-                    bytes = first.into();
+                bytes.truncate(KEPT_OF_REFUSED);
+                bytes.shrink_to_fit();
+                if refusal != Refusal::Incomplete {
+                    drop(timeout_at(deadline, drain(&mut body, &mut bytes)).await);
                 }
                 Err((bytes, refusal))
             }
@@ -66,14 +68,15 @@ impl Budget {
     async fn fill(&self, body: &mut Body, bytes: &mut Vec<u8>) -> Result<Held<'_>, Refusal> {
         let declared =
             body.size_hint().exact().map(|length| usize::try_from(length).unwrap_or(usize::MAX));
-        let mut share = self.reserve(declared.unwrap_or(0), declared.is_some()).await?;
+        let mut share = self.reserve(declared.unwrap_or(CLASSES[0].0)).await?;
         while let Some(piece) = next(body).await? {
             if Some(piece.len()) == declared {
                 return Ok(Held { bytes: piece, _share: share });
             }
             let length = bytes.len() + piece.len();
             if length > share.num_permits() {
-                share = self.reserve(length, false).await?;
+                // The length is unknown, so take room for the largest body of the class.
+                share = self.reserve(CLASSES[class_of(length)?].0).await?;
             }
             bytes.reserve_exact(share.num_permits() - bytes.len());
             bytes.extend_from_slice(&piece);
@@ -81,13 +84,10 @@ impl Budget {
         Ok(Held { bytes: std::mem::take(bytes).into(), _share: share })
     }
 
-    /// Room for a body of this length or, if more may follow, for the largest of its class.
-    async fn reserve(&self, length: usize, exact: bool) -> Result<SemaphorePermit<'_>, Refusal> {
-        let class = CLASSES
-            .iter()
-            .position(|&(largest, _)| length <= largest)
-            .ok_or(Refusal::TooLarge(MAX_BODY >> 20))?;
-        let wanted = if exact { length } else { CLASSES[class].0 } as u32;
+    /// Room for a body of this length.
+    async fn reserve(&self, length: usize) -> Result<SemaphorePermit<'_>, Refusal> {
+        let class = class_of(length)?;
+        let wanted = length as u32;
         if let Ok(share) = self.0[class].try_acquire_many(wanted) {
             return Ok(share);
         }
@@ -99,7 +99,28 @@ impl Budget {
     }
 }
 
+/// Reads and discards the rest of a refused body. A client that is still sending when the
+/// connection closes sees a reset and not our refusal. The beginning, with the review's UID, is
+/// kept.
+async fn drain(body: &mut Body, beginning: &mut Vec<u8>) {
+    let mut discarded = 0;
+    while discarded <= 2 * MAX_BODY
+        && let Ok(Ok(Some(piece))) = timeout(DRAIN_PAUSE, next(body)).await
+    {
+        discarded += piece.len();
+        let room = KEPT_OF_REFUSED.saturating_sub(beginning.len());
+        beginning.extend_from_slice(&piece[..piece.len().min(room)]);
+    }
+}
+
 async fn next(body: &mut Body) -> Result<Option<Bytes>, Refusal> {
     let frame = body.frame().await.transpose().map_err(|_| Refusal::Incomplete)?;
     Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+fn class_of(length: usize) -> Result<usize, Refusal> {
+    CLASSES
+        .iter()
+        .position(|&(largest, _)| length <= largest)
+        .ok_or(Refusal::TooLarge(MAX_BODY >> 20))
 }

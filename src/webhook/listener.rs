@@ -1,31 +1,42 @@
-//! Accepting connections and serving HTTP on them.
+//! Accepting connections and serving HTTP on them. axum's own listener has no limit on connections,
+//! and no timeouts.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use axum::Router;
-use futures::{StreamExt, stream::FuturesUnordered};
-use hyper::service::service_fn;
+use axum::{Router, response::Response};
+use futures::{StreamExt, TryFutureExt, stream::FuturesUnordered};
+use http::{HeaderValue, Request, Version, header};
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::AsyncBufReadExt,
     net::{TcpListener, TcpStream},
     time::sleep,
 };
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_rustls::server::TlsStream;
+use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 use tower::Service;
 use tracing::{debug, warn};
 
-use super::connections::{Activity, Connections, Place};
+use super::connections::{Connection, Connections, Limits, Stage};
 use crate::webhook::{metrics::Metrics, tls::Tls};
 
-const MAX_SECURE_CONNECTIONS: usize = 512;
-const MAX_PLAIN_CONNECTIONS: usize = 64;
+const SECURE_LIMITS: Limits = Limits { places: 512, few: 32, reserve: 128, waiting: 4096 };
+const PLAIN_LIMITS: Limits = Limits { places: 64, few: 4, reserve: 16, waiting: 256 };
 /// Bounds the headers of a request, and what is read ahead of its handler.
 const MAX_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
+/// At shutdown, the time for a client that has only just connected to send its request.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
+
+type Stream = Either<TcpStream, TlsStream<TcpStream>>;
+
+/// The caller's address. Every request has it as an extension.
+#[derive(Clone, Copy)]
+pub struct Peer(pub SocketAddr);
 
 /// One port's routes and settings.
 pub struct Port {
@@ -48,19 +59,20 @@ impl Port {
 
     /// Serves until `closing`, and then until every request is answered.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, closing: CancellationToken) {
-        let connections = Connections::new(if self.tls.is_some() {
-            MAX_SECURE_CONNECTIONS
-        } else {
-            MAX_PLAIN_CONNECTIONS
-        });
+        let limits = if self.tls.is_some() { SECURE_LIMITS } else { PLAIN_LIMITS };
+        let connections = Connections::new(limits);
         let tasks = TaskTracker::new();
         while let Some(accepted) = closing.run_until_cancelled(listener.accept()).await {
             match accepted {
-                Ok((stream, _)) => drop(tasks.spawn(self.clone().connection(
-                    stream,
-                    connections.admit(),
-                    closing.clone(),
-                ))),
+                Ok((stream, peer)) => {
+                    let connection = connections.accept(peer.ip());
+                    tasks.spawn(self.clone().connection(
+                        stream,
+                        Peer(peer),
+                        connection,
+                        closing.clone(),
+                    ));
+                }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
                     sleep(Duration::from_millis(100)).await;
@@ -75,59 +87,97 @@ impl Port {
     async fn connection(
         self: Arc<Self>,
         stream: TcpStream,
-        place: Place,
+        peer: Peer,
+        connection: Arc<Connection>,
         closing: CancellationToken,
     ) {
-        // Without this a reply can wait 40 ms for an acknowledgement.
-        drop(stream.set_nodelay(true));
-        let activity = &place.activity;
         let serve = async {
-            let Some(tls) = &self.tls else { return self.http(stream, activity, closing).await };
-            let peer = stream.peer_addr();
-            match tls.acceptor().accept(stream).await {
-                Ok(stream) => self.http(stream, activity, closing).await,
-                Err(error) => {
-                    self.metrics.dropped("handshake");
-                    debug!(peer = ?peer.ok(), %error, "a TLS handshake failed");
-                }
+            let stream = tokio::select! {
+                stream = self.set_up(stream, peer, &connection) => stream,
+                () = async { closing.cancelled().await; sleep(LAST_CHANCE).await } => None,
+            };
+            if let Some(stream) = stream {
+                self.http(stream, peer, &connection, &closing).await;
             }
         };
         tokio::select! {
             () = serve => {}
-            reason = rarely(activity.expired()) => self.metrics.dropped(reason),
+            reason = when_woken(connection.expired()) => self.metrics.dropped(reason),
         }
+    }
+
+    /// Waits until the first request begins to arrive, after any TLS handshake.
+    async fn set_up(
+        &self,
+        stream: TcpStream,
+        peer: Peer,
+        connection: &Connection,
+    ) -> Option<Stream> {
+        // Without this a reply can wait 40 ms for an acknowledgement.
+        drop(stream.set_nodelay(true));
+        stream.peek(&mut [0]).await.ok()?;
+        connection.take_place().await;
+        let Some(tls) = &self.tls else { return Some(Either::Left(stream)) };
+        let handshake = tls.acceptor().accept(stream).await.inspect_err(|error| {
+            self.metrics.dropped("handshake");
+            debug!(peer = %peer.0, %error, "a TLS handshake failed");
+        });
+        let mut stream = handshake.ok()?;
+        connection.enter(Stage::Unused);
+        // An HTTP/2 client sends its preface at once, whether it has a request or not.
+        if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+            stream.fill_buf().await.ok()?;
+            connection.enter(Stage::SettingUp);
+        }
+        Some(Either::Right(stream))
     }
 
     async fn http(
         &self,
-        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        activity: &Arc<Activity>,
-        closing: CancellationToken,
+        stream: Stream,
+        peer: Peer,
+        connection: &Arc<Connection>,
+        closing: &CancellationToken,
     ) {
-        let (router, touched) = (self.router.clone(), activity.clone());
-        let service = service_fn(move |request| {
-            touched.touch();
-            router.clone().call(request)
+        let service = service_fn(|mut request: Request<Incoming>| {
+            let connection = connection.clone();
+            let in_progress = connection.begin_request();
+            let version = request.version();
+            request.extensions_mut().insert(peer);
+            self.router.clone().call(request).map_ok(move |mut response| {
+                if connection.is_wanted_by_another() {
+                    close_after(&mut response, version);
+                }
+                drop(in_progress);
+                response
+            })
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut served = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         let close = async {
             closing.cancelled().await;
-            // A client that has only just connected is about to send its request.
-            if !activity.has_asked() {
-                sleep(Duration::from_secs(1)).await;
+            if !connection.was_used() {
+                sleep(LAST_CHANCE).await;
             }
         };
         tokio::select! {
-            _ = &mut connection => {}
-            () = rarely(close) => {
-                connection.as_mut().graceful_shutdown();
-                drop(connection.await);
+            _ = &mut served => {}
+            () = when_woken(close) => {
+                served.as_mut().graceful_shutdown();
+                drop(served.await);
             }
         }
     }
 }
 
+/// Tells an HTTP/1 client that the connection ends with this response, so that it sends no other
+/// request on it.
+pub fn close_after(response: &mut Response, version: Version) {
+    if version < Version::HTTP_2 {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+}
+
 /// Polls a future only when it has been woken itself, and not for every request on its connection.
-async fn rarely<T: Default>(future: impl Future<Output = T>) -> T {
+async fn when_woken<T: Default>(future: impl Future<Output = T>) -> T {
     FuturesUnordered::from_iter([future]).next().await.unwrap_or_default()
 }

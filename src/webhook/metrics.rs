@@ -2,41 +2,23 @@
 
 use std::time::Duration;
 
-use http::{Method, StatusCode};
-use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder, core::Collector,
-};
+use http::StatusCode;
+use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use crate::{
     admission::{Outcome, Verdict, routes::Route},
     api::Kind,
+    k8s::metrics::{ClientMetrics, Description, Registry},
 };
-
-/// The original's buckets, after five finer ones: most reviews take far less than 5 ms.
-const BUCKETS: [f64; 16] = [
-    0.00005, 0.0001, 0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
-    5.0, 10.0,
-];
-
-/// A metric's name, labels and meaning, for the reference.
-#[derive(Clone, Copy)]
-pub struct Description {
-    pub name: &'static str,
-    pub kind: &'static str,
-    pub labels: &'static [&'static str],
-    pub help: &'static str,
-}
 
 /// Every series that the server exports.
 pub struct Metrics {
     registry: Registry,
-    descriptions: Vec<Description>,
+
     latency: HistogramVec,
     requests: IntCounterVec,
     in_flight: IntGaugeVec,
-    api_calls: IntCounterVec,
-    api_latency: HistogramVec,
+    pub client: ClientMetrics,
     reviews: IntCounterVec,
     warnings: IntCounterVec,
     lookups: IntCounterVec,
@@ -70,10 +52,7 @@ pub struct CacheMetrics {
 impl Metrics {
     /// Registers every metric.
     pub fn new() -> prometheus::Result<Self> {
-        let mut new = Builder::default();
-        #[cfg(target_os = "linux")]
-        new.registry
-            .register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let mut new = Registry::new()?;
         new.gauge("service_catalog_build_info", &["version"], "Always 1.")?
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1);
@@ -163,29 +142,19 @@ impl Metrics {
                     "Attempts to load or renew the certificate that failed.",
                 )?
                 .with_label_values(none),
-            api_calls: new.counter(
-                "rest_client_requests_total",
-                &["code", "host", "method"],
-                "Calls to the API server.",
-            )?,
-            api_latency: new.histogram(
-                "rest_client_request_latency_seconds",
-                &["url", "verb"],
-                "Time until the API server began to answer.",
-            )?,
-            registry: new.registry,
-            descriptions: new.descriptions,
+            client: ClientMetrics::new(&mut new)?,
+            registry: new,
         })
     }
 
     /// Every metric but those of the process.
     pub fn descriptions(&self) -> &[Description] {
-        &self.descriptions
+        self.registry.descriptions()
     }
 
     /// The text for `/metrics`.
     pub fn render(&self) -> String {
-        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+        self.registry.render()
     }
 
     /// The series of a path, looked up once.
@@ -232,26 +201,10 @@ impl Metrics {
     }
 
     /// Counts a lookup.
-    pub fn lookup(&self, lookup: &'static str, answered: bool, took: Duration) {
-        self.lookups
-            .with_label_values(&[lookup, if answered { "answered" } else { "failed" }])
-            .inc();
+    pub fn lookup<T, E>(&self, lookup: &'static str, result: &Result<T, E>, took: Duration) {
+        let outcome = if result.is_ok() { "answered" } else { "failed" };
+        self.lookups.with_label_values(&[lookup, outcome]).inc();
         self.lookup_latency.with_label_values(&[lookup]).observe(took.as_secs_f64());
-    }
-
-    /// Counts a call to the API server. `code` is `None` if there was no answer.
-    pub fn api_call(
-        &self,
-        host: &str,
-        method: &Method,
-        path: &str,
-        code: Option<StatusCode>,
-        took: Duration,
-    ) {
-        let code = code.as_ref().map_or("<error>", StatusCode::as_str);
-        self.api_calls.with_label_values(&[code, host, method.as_str()]).inc();
-        let url = format!("https://{host}{}", without_names(path));
-        self.api_latency.with_label_values(&[&url, method.as_str()]).observe(took.as_secs_f64());
     }
 
     /// Records when a certificate expires, in seconds since 1970.
@@ -262,90 +215,5 @@ impl Metrics {
     /// Counts a connection that did not end as its client wished.
     pub fn dropped(&self, reason: &'static str) {
         self.dropped.with_label_values(&[reason]).inc();
-    }
-}
-
-/// An API path with placeholders for its namespace and name.
-fn without_names(path: &str) -> String {
-    let mut parts: Vec<_> = path.split('/').collect();
-    let mut resource = if path.starts_with("/apis/") { 4 } else { 3 };
-    if parts.len() > resource + 2 && parts[resource] == "namespaces" {
-        parts[resource + 1] = "{namespace}";
-        resource += 2;
-    }
-    if let Some(name) = parts.get_mut(resource + 1) {
-        *name = "{name}";
-    }
-    parts.join("/")
-}
-
-#[derive(Default)]
-struct Builder {
-    registry: Registry,
-    descriptions: Vec<Description>,
-}
-
-type Labels = &'static [&'static str];
-
-impl Builder {
-    fn counter(
-        &mut self,
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<IntCounterVec> {
-        self.add(
-            IntCounterVec::new(Opts::new(name, help), labels)?,
-            Description { name, kind: "counter", labels, help },
-        )
-    }
-
-    fn gauge(
-        &mut self,
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<IntGaugeVec> {
-        self.add(
-            IntGaugeVec::new(Opts::new(name, help), labels)?,
-            Description { name, kind: "gauge", labels, help },
-        )
-    }
-
-    fn histogram(
-        &mut self,
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<HistogramVec> {
-        let metric =
-            HistogramVec::new(HistogramOpts::new(name, help).buckets(BUCKETS.into()), labels)?;
-        self.add(metric, Description { name, kind: "histogram", labels, help })
-    }
-
-    fn add<M: Collector + Clone + 'static>(
-        &mut self,
-        metric: M,
-        description: Description,
-    ) -> prometheus::Result<M> {
-        self.descriptions.push(description);
-        self.registry.register(Box::new(metric.clone())).map(|()| metric)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_name_becomes_a_label() {
-        for (path, label) in [
-            ("/apis/g/v1/plans", "/apis/g/v1/plans"),
-            ("/apis/g/v1/plans/gold", "/apis/g/v1/plans/{name}"),
-            ("/apis/g/v1/namespaces/a/plans", "/apis/g/v1/namespaces/{namespace}/plans"),
-            ("/api/v1/namespaces/a/secrets/ca", "/api/v1/namespaces/{namespace}/secrets/{name}"),
-        ] {
-            assert_eq!(without_names(path), label);
-        }
     }
 }

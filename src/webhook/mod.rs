@@ -1,7 +1,7 @@
 //! The `webhook` command: three ports, and the order in which they open and close.
 
 mod body;
-pub mod cluster;
+mod cluster;
 mod connections;
 mod listener;
 pub mod metrics;
@@ -18,8 +18,9 @@ use std::{
 };
 
 use anyhow::Context;
+use rustls::SupportedProtocolVersion;
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpSocket},
     signal::unix::{SignalKind, signal},
     time::sleep,
 };
@@ -29,12 +30,17 @@ use tracing::{info, warn};
 use self::listener::Port;
 use crate::{
     admission::rules::Settings,
+    api::Scope,
     k8s::Connection,
     webhook::{cluster::Cluster, metrics::Metrics, tls::Tls},
 };
 
 /// With the default delay this ends inside a pod's default grace period of 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
+
+/// How many connections the kernel holds until we accept them. A burst of writes opens hundreds.
+const BACKLOG: u32 = 4096;
+const MAX_OPEN_FILES: u64 = 8192;
 
 /// Everything that the command line decides.
 pub struct Options {
@@ -45,10 +51,11 @@ pub struct Options {
     pub metrics_port: u16,
     pub certificate: Certificate,
     pub client_ca: Option<PathBuf>,
-    pub only_tls_13: bool,
+    pub tls_versions: &'static [&'static SupportedProtocolVersion],
     pub connection: Connection,
     pub settings: Settings,
-    pub namespaced_brokers: bool,
+    /// The scopes whose classes and plans are cached.
+    pub broker_scopes: &'static [Scope],
     pub shutdown_delay: Duration,
 }
 
@@ -66,28 +73,31 @@ struct App {
     metrics: Arc<Metrics>,
     budget: body::Budget,
     /// Set by the first signal.
-    leaving: CancellationToken,
+    shutting_down: CancellationToken,
 }
 
 /// Serves until a signal has come and every request is answered.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut next_signal =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
 
+    // Some container runtimes start a process with 1,024, fewer than the connections that may
+    // wait.
+    rlimit::increase_nofile_limit(MAX_OPEN_FILES)
+        .context("cannot raise the limit on open files")?;
     let metrics = Arc::new(Metrics::new()?);
-    let tls = Tls::new(options.only_tls_13, metrics.clone())?;
+    let tls = Tls::new(options.tls_versions, metrics.clone())?;
     if let Certificate::Files { certificate, key } = &options.certificate {
         tls::files::serve(&tls, certificate.clone(), key.clone())?;
     }
     options.client_ca.map(|file| tls::files::require_clients(&tls, file)).transpose()?;
-    let health = bind(options.address, options.health_port, "--healthz-server-bind-port").await?;
-    let secure = bind(options.address, options.secure_port, "--secure-port").await?;
+    let health = bind(options.address, options.health_port, "--healthz-server-bind-port")?;
+    let secure = bind(options.address, options.secure_port, "--secure-port")?;
     let scrape =
-        bind(options.address, options.metrics_port, "--controller-manager-metrics-bind-port")
-            .await?;
-    let client = options.connection.client(Some(metrics.clone())).await?;
+        bind(options.address, options.metrics_port, "--controller-manager-metrics-bind-port")?;
+    let client = options.connection.client(Some(metrics.client.clone())).await?;
     info!(
         version = env!("CARGO_PKG_VERSION"),
         webhooks = %secure.local_addr()?,
@@ -101,11 +111,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
     let app = Arc::new(App {
         settings: options.settings,
-        cluster: Cluster::start(client, metrics.clone(), options.namespaced_brokers),
+        cluster: Cluster::start(client, metrics.clone(), options.broker_scopes),
         tls: tls.clone(),
         metrics: metrics.clone(),
         budget: body::Budget::new(),
-        leaving: CancellationToken::new(),
+        shutting_down: CancellationToken::new(),
     });
 
     // Probes and metrics answer until the process ends.
@@ -122,8 +132,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
 
     next_signal().await;
-    app.leaving.cancel();
-    info!(delay = ?options.shutdown_delay, "shutting down; serving on while the Service stops sending requests");
+    app.shutting_down.cancel();
+    info!(delay = ?options.shutdown_delay, "shutting down after a delay, \
+        in which the Service stops sending requests");
     let drain = async {
         sleep(options.shutdown_delay).await;
         closing.cancel();
@@ -138,12 +149,17 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
-    let on = async |address: IpAddr| TcpListener::bind(SocketAddr::new(address, port)).await;
+fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+    let on = |address: IpAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(SocketAddr::new(address, port))?;
+        socket.listen(BACKLOG)
+    };
     // `::` takes IPv4 as well, but some nodes have no IPv6.
-    let listener = match on(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())).await {
+    let listener = match on(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
         Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
-            on(Ipv4Addr::UNSPECIFIED.into()).await
+            on(Ipv4Addr::UNSPECIFIED.into())
         }
         other => other,
     };

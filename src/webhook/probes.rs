@@ -7,7 +7,7 @@ use http::{StatusCode, header};
 
 use super::App;
 
-/// Liveness depends on nothing outside the process: a restart would mend none of that.
+/// Liveness depends on nothing outside the process: a restart would repair none of that.
 pub fn health(app: Arc<App>) -> Router {
     let alive = get(async || "ok");
     Router::new()
@@ -21,24 +21,24 @@ pub fn health(app: Arc<App>) -> Router {
 
 pub fn metrics(app: Arc<App>) -> Router {
     let scrape = async |State(app): State<Arc<App>>| {
-        app.metrics.ready.set(problems(&app).is_empty().into());
+        app.metrics.ready.set(reasons_not_ready(&app).is_empty().into());
         ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], app.metrics.render())
     };
     Router::new().route("/metrics", get(scrape)).with_state(app)
 }
 
 async fn ready(State(app): State<Arc<App>>) -> impl IntoResponse {
-    match &problems(&app)[..] {
+    match &reasons_not_ready(&app)[..] {
         [] => (StatusCode::OK, "ok".to_owned()),
-        problems => {
-            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready:\n- {}\n", problems.join("\n- ")))
+        reasons => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("not ready:\n- {}\n", reasons.join("\n- ")))
         }
     }
 }
 
-fn problems(app: &App) -> Vec<String> {
-    let mut problems = app.cluster.problems();
-    problems.extend(app.tls.problem());
-    problems.extend(app.leaving.is_cancelled().then(|| "shutting down".to_owned()));
-    problems
+fn reasons_not_ready(app: &App) -> Vec<String> {
+    let mut reasons = app.cluster.reasons_not_ready();
+    reasons.extend(app.tls.reason_not_ready());
+    reasons.extend(app.shutting_down.is_cancelled().then(|| "shutting down".to_owned()));
+    reasons
 }

@@ -15,13 +15,17 @@ use prometheus::IntGauge;
 use tokio::time::Instant;
 use tracing::{debug, info};
 
-use super::App;
+use super::{
+    App,
+    cluster::Requester,
+    listener::{Peer, close_after},
+};
 use crate::{
     admission,
     admission::{
         Context, Outcome, Refusal, Verdict,
         routes::Route,
-        rules::{Entropy, facts::Facts},
+        rules::{Entropy, facts, facts::Facts},
     },
     api::conversion,
     syntax::duration,
@@ -40,31 +44,30 @@ pub fn router(app: &Arc<App>) -> Router {
             Arc::new(Endpoint { app: app.clone(), route, metrics: app.metrics.route(&path) });
         router = router.route(&path, any(move |request| endpoint.handle(request)));
     }
-    let (converter, metrics) = (app.clone(), app.metrics.route("/convert"));
-    let convert = async move |request| convert(&converter, &metrics, request).await;
-    // Reads a body and does nothing with it: what the stack costs without the rules.
     let app = app.clone();
-    let ping = async move |request: Request| {
-        drop(app.budget.read(request.into_body(), Instant::now() + DEFAULT_TIMEOUT).await);
-        "ok"
-    };
+    let metrics = app.metrics.route("/convert");
+    let convert = async move |request| convert(&app, &metrics, request).await;
     // This builds each route's service once, and not on every request.
-    router.route("/convert", post(convert)).route("/ping", post(ping)).with_state(())
+    router.route("/convert", post(convert)).with_state(())
 }
 
 /// Needs no cache and no lookup, since the caches may themselves be waiting for it.
 async fn convert(app: &App, metrics: &RouteMetrics, request: Request) -> Response {
-    let (started, (head, body)) = (Instant::now(), request.into_parts());
-    let (code, reply) = match app.budget.read(body, started + patience(&head.uri)).await {
-        Ok(body) => (StatusCode::OK, conversion::review(&body.bytes)),
-        Err((_, refusal)) => (
-            code_without_uid(refusal).max(StatusCode::BAD_REQUEST),
-            serde_json::json!({"message": refusal.to_string()}).to_string().into(),
-        ),
+    let started = Instant::now();
+    let (head, body) = request.into_parts();
+    let response = match app.budget.read(body, started + time_allowed(&head.uri)).await {
+        Ok(body) => respond(app, StatusCode::OK, conversion::review(&body.bytes), head.version),
+        Err((_, refusal)) => {
+            let code = code_without_uid(refusal).max(StatusCode::BAD_REQUEST);
+            let reply = serde_json::json!({"message": refusal.to_string()}).to_string();
+            let mut response = respond(app, code, reply.into(), head.version);
+            close_after(&mut response, head.version);
+            response
+        }
     };
-    app.metrics.requests("/convert", code).inc();
+    app.metrics.requests("/convert", response.status()).inc();
     metrics.latency.observe(started.elapsed().as_secs_f64());
-    respond(app, code, reply, head.version)
+    response
 }
 
 fn respond(app: &App, code: StatusCode, json: Vec<u8>, version: Version) -> Response {
@@ -74,8 +77,8 @@ fn respond(app: &App, code: StatusCode, json: Vec<u8>, version: Version) -> Resp
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     // Moves the API server's kept-alive connections to other replicas before this one closes.
-    if version < Version::HTTP_2 && app.leaving.is_cancelled() {
-        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    if app.shutting_down.is_cancelled() {
+        close_after(&mut response, version);
     }
     response
 }
@@ -96,10 +99,13 @@ struct Endpoint {
 
 impl Endpoint {
     async fn handle(self: Arc<Self>, request: Request) -> Response {
-        let (started, _in_flight) = (Instant::now(), InFlight::enter(&self.metrics.in_flight));
+        let started = Instant::now();
+        let _in_flight = InFlight::enter(&self.metrics.in_flight);
         let (head, body) = request.into_parts();
-        let deadline = started + patience(&head.uri);
-        let verdict = match self.app.budget.read(body, deadline).await {
+        let deadline = started + time_allowed(&head.uri);
+        let body = self.app.budget.read(body, deadline).await;
+        let is_body_read = body.is_ok();
+        let verdict = match body {
             Err((beginning, refusal)) => Verdict::refusal(&beginning, refusal),
             Ok(body) if !is_json_post(&head) => Verdict::refusal(&body.bytes, Refusal::NotJson),
             Ok(body) => {
@@ -107,13 +113,16 @@ impl Endpoint {
                     .await
             }
         };
-        self.log(&verdict);
+        self.log(&verdict, head.extensions.get());
         // The API server shows a refusal only if it comes with 200 and the review's UID.
         let code = match verdict.outcome {
             Outcome::Refused(refusal) if verdict.header.uid.is_empty() => code_without_uid(refusal),
             _ => StatusCode::OK,
         };
-        let response = respond(&self.app, code, verdict.to_json(), head.version);
+        let mut response = respond(&self.app, code, verdict.to_json(), head.version);
+        if !is_body_read {
+            close_after(&mut response, head.version);
+        }
         self.app.metrics.review(self.route, &verdict);
         match response.status() {
             StatusCode::OK => self.metrics.answered.inc(),
@@ -123,55 +132,40 @@ impl Endpoint {
         response
     }
 
-    /// Every round answers all that was asked, if only with a failure, so the loop ends.
     async fn judge(&self, body: &[u8], deadline: Instant) -> Verdict {
         let App { settings, cluster, .. } = &*self.app;
         let entropy = Entropy { id: rand::random(), name: rand::random() };
-        let mut answers = Vec::new();
-        loop {
-            let (verdict, needs) = {
-                let catalog = cluster.catalog();
-                let facts = Facts::new(&catalog, cluster.schemas(), &answers);
-                (
-                    admission::review(
-                        Context { route: self.route, settings, facts: &facts, entropy },
-                        body,
-                    ),
-                    facts.into_needs(),
-                )
+        let rules = |facts: &Facts<'_>| {
+            admission::review(Context { route: self.route, settings, facts, entropy }, body)
+        };
+        let fetch = |needs, verdict: &Verdict| {
+            let requester = Requester {
+                uid: verdict.header.uid.clone(),
+                namespace: verdict.header.namespace.clone(),
+                user: admission::requester(body).unwrap_or_default(),
+                schema_mode: settings.parameter_schema,
+                deadline,
             };
-            if needs.is_empty() {
-                return verdict;
-            }
-            let user = admission::requester(body).unwrap_or_default();
             // Boxed, since the state of a lookup would make every request's future large.
-            answers.extend(
-                Box::pin(cluster.gather(needs, &verdict.header.uid, &user, deadline)).await,
-            );
-        }
+            cluster.gather(needs, requester).boxed()
+        };
+        facts::with_lookups(&cluster.index(), cluster.schemas(), rules, fetch).await
     }
 
-    fn log(&self, verdict: &Verdict) {
+    /// Any pod can send a review in any user's name, so a denial also says where it came from.
+    fn log(&self, verdict: &Verdict, peer: Option<&Peer>) {
         let admission::Header { uid, namespace, name, user, operation, .. } = &verdict.header;
-        let (kind, phase, operation) =
-            (self.route.kind.name(), self.route.phase.name(), operation.name());
+        let kind = self.route.kind.name();
+        let phase = self.route.phase.name();
+        let operation = operation.name();
         let [uid, namespace, name, user] =
             [uid, namespace, name, user].map(|text| &text[..text.floor_char_boundary(256)]);
-        match verdict.reason() {
-            None => debug!(uid, kind, phase, operation, namespace, name, user, "admitted"),
-            Some(reason) => info!(
-                uid,
-                kind,
-                phase,
-                operation,
-                namespace,
-                name,
-                user,
-                reason,
-                detail = verdict.message(),
-                "denied"
-            ),
-        }
+        let Some(reason) = verdict.reason() else {
+            return debug!(uid, kind, phase, operation, namespace, name, user, "admitted");
+        };
+        let caller = peer.map(|Peer(address)| address.ip().to_canonical().to_string());
+        let detail = verdict.message();
+        info!(uid, kind, phase, operation, namespace, name, user, caller, reason, detail, "denied");
     }
 }
 
@@ -189,7 +183,7 @@ async fn contain_panic(
 
 /// How long a review may take. The API server rounds its `?timeout=` up to whole seconds, and an
 /// answer that names the cause has to arrive before it gives up.
-fn patience(uri: &Uri) -> Duration {
+fn time_allowed(uri: &Uri) -> Duration {
     let timeout =
         uri.query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("timeout="));
     let timeout = timeout.and_then(duration::parse_unsigned).filter(|timeout| !timeout.is_zero());
@@ -243,7 +237,7 @@ mod tests {
             ("?timeout=9h", 28_500),
         ] {
             assert_eq!(
-                patience(&format!("/x{query}").parse().unwrap()).as_millis(),
+                time_allowed(&format!("/x{query}").parse().unwrap()).as_millis(),
                 millis,
                 "{query}"
             );

@@ -52,7 +52,7 @@ pub fn read(path: &Path) -> anyhow::Result<String> {
 /// A file's text and its documents, or the first thing that is wrong with it.
 pub fn parse(path: &Path) -> anyhow::Result<(String, Vec<Document>)> {
     let text = read(path).with_context(|| name(path))?;
-    let documents = yaml::documents(&text).collect::<Result<_, _>>();
+    let documents = yaml::documents(&text).into_iter().collect::<Result<_, _>>();
     let line = |at| text.bytes().take(at).filter(|&byte| byte == b'\n').count() + 1;
     let documents =
         documents.map_err(|error| anyhow!("{}:{}: {error}", name(path), line(error.at)))?;

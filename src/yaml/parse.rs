@@ -1,204 +1,166 @@
-//! From the YAML parser's events to nodes.
+//! Parsing one document of YAML or JSON.
+//!
+//! kubectl's YAML parser descends from libyaml, and so does this one. A parser of YAML 1.2 would
+//! disagree with it on tabs, comments and much else.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{
+    io::Read,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::Value;
-use serde_saphyr::granit_parser::{Event, Options, Parser, ScalarStyle, Tag};
+use libyaml_safer::{Event, EventData, MappingStyle, Parser, ScalarStyle, SequenceStyle};
+use serde_json::{Value, value::RawValue};
 
-use super::{Content, Document, Error, Member, Node, Span, scalar};
+use super::{
+    Document, Error, Span,
+    builder::{self, AliasBudget, Builder, Container},
+    scalar,
+};
+use crate::syntax::json::{Node, Tree, Type};
 
-const MAX_DEPTH: usize = 100;
-
-/// How much a file's aliases may still add to it, in bytes.
-pub struct Budget(usize);
-
-impl Budget {
-    pub fn for_file(text: &str) -> Self {
-        Self((8 << 20) + 8 * text.len())
-    }
-}
-
-/// The documents in one part of a file, up to the first error.
-pub fn parse(text: &str, chunk: Span, budget: &mut Budget) -> Vec<Result<Document, Error>> {
+/// The YAML document in one part of a file, unless it is empty.
+pub fn yaml(text: &str, chunk: Span, budget: &mut AliasBudget) -> Result<Option<Document>, Error> {
     // Files that were joined keep their byte order marks.
     let source = text[chunk.clone()].trim_start_matches('\u{feff}');
     let base = chunk.end - source.len();
-    let mut options = Options::default();
-    options.emit_comments = false;
-    options.block_scalar_indent_at_least_one = true;
-    let mut builder =
-        Builder { budget, open: Vec::new(), anchors: HashMap::new(), words: Vec::new() };
-    let mut documents = Vec::new();
-    for event in Parser::new_from_str_with_options(source, options) {
-        let event = event.map_err(|error| {
-            let at = error.marker().byte_offset().unwrap_or(0);
-            // Text that is pasted from a web page has these, and they look like any space.
-            let pasted = source.get(..at).is_some_and(|before| before.contains('\u{a0}'));
-            let hint = if pasted { "; a no-break space (U+00A0) comes before this" } else { "" };
-            Error { at: base + at, message: format!("{}{hint}", error.info()) }
-        });
-        let root = event.and_then(|(event, span)| {
-            let span = span.byte_range().unwrap_or_default();
-            let span = base + span.start..base + span.end;
-            builder
-                .feed(event, span.clone())
-                .map_err(|message| Error { at: span.start, message: message.into() })
-        });
-        match root {
-            Ok(Some(root)) if !matches!(root.content, Content::Scalar(Value::Null)) => {
-                documents.push(Ok(Document {
-                    span: base..chunk.end,
-                    root,
-                    words: std::mem::take(&mut builder.words),
-                }));
-            }
-            Ok(_) => {}
-            Err(error) => {
-                documents.push(Err(error));
-                break;
-            }
-        }
-    }
-    documents
-}
-
-struct Builder<'b> {
-    budget: &'b mut Budget,
-    open: Vec<Open>,
-    anchors: HashMap<usize, Rc<Node>>,
-    words: Vec<Span>,
-}
-
-/// A list or map whose end has not come yet.
-struct Open {
-    node: Node,
-    anchor: usize,
-    /// A key that waits for its value, and whether it is a bare `<<`.
-    key: Option<(String, Span, bool)>,
-}
-
-impl Builder<'_> {
-    /// Takes one event, and returns a document's root when that is complete.
-    fn feed(&mut self, event: Event<'_>, span: Span) -> Result<Option<Rc<Node>>, &'static str> {
-        let mut merges = false;
-        let (node, anchor) = match event {
-            Event::SequenceStart { anchor_id, .. } => {
-                return self.begin(Content::List(Vec::new()), anchor_id, span);
-            }
-            Event::MappingStart { anchor_id, .. } => {
-                return self.begin(Content::Map(Vec::new()), anchor_id, span);
-            }
-            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Open { node, anchor, .. } = self.open.pop().ok_or("unbalanced brackets")?;
-                (Rc::new(node), anchor)
-            }
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
-                self.words.push(span.clone());
-                merges = value == "<<" && matches!(style, ScalarStyle::Plain { .. });
-                let content = Content::Scalar(typed(&value, style, tag.as_deref())?);
-                (Rc::new(Node { span, content, weight: 8 + value.len(), depth: 0 }), anchor_id)
-            }
-            Event::Alias { anchor_id, .. } => {
-                let node =
-                    self.anchors.get(&anchor_id).ok_or("an alias is inside its own anchor")?;
-                self.budget.0 = self
-                    .budget
-                    .0
-                    .checked_sub(node.weight)
-                    .ok_or("aliases make this file too large")?;
-                (node.clone(), 0)
-            }
-            _ => return Ok(None),
-        };
-        if anchor != 0 {
-            self.anchors.insert(anchor, node.clone());
-        }
-        if self.open.len() + node.depth > MAX_DEPTH {
-            return Err(TOO_DEEP);
-        }
-        match self.open.last_mut() {
-            Some(parent) => parent.add(node, merges).map(|()| None),
-            None => Ok(Some(node)),
-        }
-    }
-
-    fn begin(
-        &mut self,
-        content: Content,
-        anchor: usize,
-        span: Span,
-    ) -> Result<Option<Rc<Node>>, &'static str> {
-        self.open.push(Open {
-            node: Node { span, content, weight: 8, depth: 1 },
-            anchor,
-            key: None,
-        });
-        if self.open.len() > MAX_DEPTH { Err(TOO_DEEP) } else { Ok(None) }
-    }
-}
-
-const TOO_DEEP: &str = "values nest more than 100 deep";
-
-impl Open {
-    fn add(&mut self, node: Rc<Node>, merges: bool) -> Result<(), &'static str> {
-        self.node.weight += node.weight;
-        self.node.depth = self.node.depth.max(node.depth + 1);
-        match (&mut self.node.content, self.key.take()) {
-            (Content::Map(_), None) => {
-                let key = match &node.content {
-                    Content::Scalar(Value::String(text)) => text.clone(),
-                    Content::Scalar(other) if !other.is_null() => other.to_string(),
-                    _ => {
-                        return Err(
-                            "a key must be a word; is this a template that was not rendered?",
-                        );
-                    }
-                };
-                self.key = Some((key, node.span.clone(), merges));
-            }
-            // A merge overrides the keys before it, and of several sources the first counts.
-            (Content::Map(members), Some((_, _, true))) => {
-                let sources = if let Content::List(sources) = &node.content {
-                    &sources[..]
-                } else {
-                    std::slice::from_ref(&node)
-                };
-                for source in sources.iter().rev() {
-                    let Content::Map(merged) = &source.content else {
-                        return Err("<< takes a map or a list of maps");
-                    };
-                    members.extend(merged.iter().cloned());
-                }
-            }
-            (Content::Map(members), Some((key, key_span, false))) => {
-                members.push(Member { key, key_span, value: node })
-            }
-            (Content::List(items), _) => items.push(node),
-            (Content::Scalar(_), _) => {}
-        }
-        Ok(())
-    }
-}
-
-fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Value, &'static str> {
-    let resolved =
-        || scalar::resolve(text).ok_or("JSON cannot hold infinity or NaN; put the word in quotes");
-    let fits = |check: fn(&Value) -> bool| {
-        Some(resolved()?).filter(check).ok_or("the value does not fit its tag")
+    let error_at = |at: usize, message: &str| {
+        let at = source.floor_char_boundary(at);
+        // Text that is pasted from a web page has these, and they look like any space.
+        let is_pasted = source[..at].contains('\u{a0}');
+        let hint = if is_pasted { "; a no-break space (U+00A0) comes before this" } else { "" };
+        Error { at: base + at, message: format!("{message}{hint}") }
     };
-    let name = tag.map(|tag| tag.suffix_in_namespace("tag:yaml.org,2002:"));
-    match name.as_ref().map(Option::as_deref) {
-        None if matches!(style, ScalarStyle::Plain { .. }) => resolved(),
-        Some(Some("int" | "float")) => fits(Value::is_number),
-        Some(Some("bool")) => fits(Value::is_boolean),
-        Some(Some("null")) => fits(Value::is_null),
-        Some(Some("binary")) => {
-            let bytes = BASE64_STANDARD
-                .decode(text.replace(['\r', '\n'], ""))
-                .map_err(|_| "the value is not base64")?;
-            Ok(String::from_utf8_lossy(&bytes).into())
-        }
-        _ => Ok(text.into()),
+    // The parser takes the end of a document for an error if nothing has come before it.
+    let is_blank = |line: &str| {
+        matches!(line.split('#').next().unwrap_or_default().trim_matches(' '), "" | "...")
+    };
+    if source.split(['\n', '\r']).all(is_blank) {
+        return Ok(None);
     }
+    if let Some(at) = source.find(is_refused) {
+        return Err(error_at(at, "YAML does not allow this control character"));
+    }
+    let mut parser = Parser::new();
+    // kubectl ends the last line if the file does not.
+    let line_end = if source.ends_with('\n') { "" } else { "\n" };
+    parser.set_input(source.as_bytes().chain(line_end.as_bytes()));
+
+    let mut reader = Reader { builder: Builder::new(budget), flow_depth: 0 };
+    let mut has_ended = false;
+    let mut at = 0;
+    loop {
+        // The parser panics on some malformed tags, where it should return an error.
+        let event = catch_unwind(AssertUnwindSafe(|| parser.parse())).map_err(|_| {
+            error_at(at, "this is not valid YAML; put a value that begins with ! in quotes")
+        })?;
+        if has_ended && !matches!(event, Ok(Event { data: EventData::StreamEnd, .. })) {
+            return Err(error_at(
+                at,
+                "kubectl ignores what follows this; begin each document with a line ---",
+            ));
+        }
+        let event = event.map_err(|error| {
+            let at = error.problem_mark().map_or(at, |mark| mark.index as usize);
+            error_at(
+                at,
+                &[error.problem(), error.context().unwrap_or_default()].join(" ").trim_end(),
+            )
+        })?;
+        at = source.len().min(event.start_mark.index as usize);
+        let span = base + at..base + source.len().min(event.end_mark.index as usize);
+        match event.data {
+            EventData::StreamEnd => return Ok(reader.builder.finish(base..chunk.end)),
+            EventData::DocumentEnd { .. } => has_ended = true,
+            data => reader.read(data, span).map_err(|message| error_at(at, message))?,
+        }
+    }
+}
+
+/// The parser refuses these too, but does not say where they are.
+fn is_refused(character: char) -> bool {
+    (character.is_control() && !"\t\n\r\u{85}".contains(character))
+        || "\u{fffe}\u{ffff}".contains(character)
+}
+
+struct Reader<'b> {
+    builder: Builder<'b>,
+    /// How many `[` and `{` are open.
+    flow_depth: usize,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, event: EventData, span: Span) -> Result<(), builder::Error> {
+        match event {
+            EventData::SequenceStart { anchor, style, .. } => {
+                self.flow_depth += usize::from(style == SequenceStyle::Flow);
+                self.builder.begin(Container::List, anchor, span.start)
+            }
+            EventData::MappingStart { anchor, style, .. } => {
+                self.flow_depth += usize::from(style == MappingStyle::Flow);
+                self.builder.begin(Container::Map, anchor, span.start)
+            }
+            EventData::SequenceEnd | EventData::MappingEnd => {
+                self.flow_depth = self.flow_depth.saturating_sub(1);
+                self.builder.end()
+            }
+            EventData::Alias { anchor } => self.builder.alias(&anchor, span.start),
+            EventData::Scalar { value, style, anchor, tag, .. } => {
+                let is_plain = style == ScalarStyle::Plain;
+                // libyaml has allowed this since kubectl's parser branched off.
+                if is_plain && self.flow_depth > 0 && value.contains('?') {
+                    return Err(
+                        "kubectl takes no ? in an unquoted value inside [ ] or { }; put it in quotes",
+                    );
+                }
+                if is_plain && value == "<<" && tag.is_none() {
+                    return self.builder.merge_sign(span);
+                }
+                // Such a span includes the tag, the anchor or a comment, which may be a secret.
+                let is_block = matches!(style, ScalarStyle::Literal | ScalarStyle::Folded);
+                let is_simple = anchor.is_none() && tag.is_none() && !is_block;
+                let value = match &tag {
+                    Some(tag) => scalar::tagged(&value, tag)?,
+                    None if is_plain => scalar::unquoted(&value)?,
+                    None => value.into(),
+                };
+                self.builder.scalar(
+                    &value,
+                    anchor,
+                    if is_simple { span } else { span.start..span.start },
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The JSON value in one part of a file, which is known to be well formed.
+pub fn json(text: &str, span: Span, budget: &mut AliasBudget) -> Result<Option<Document>, Error> {
+    let source = text[span.clone()].trim_start();
+    let base = span.end - source.len();
+    let value: &RawValue = serde_json::from_str(source)
+        .map_err(|_| Error { at: base, message: "this is not valid JSON".into() })?;
+    let mut builder = Builder::new(budget);
+    add_json(&mut builder, Tree::new(value).root(), base)?;
+    Ok(builder.finish(base..span.end))
+}
+
+/// The builder's limit on depth ends the recursion.
+fn add_json(builder: &mut Builder<'_>, node: Node<'_>, base: usize) -> Result<(), Error> {
+    let span = base + node.span().start..base + node.span().end;
+    let at = span.start;
+    let error = |message: &str| Error { at, message: message.into() };
+    let value = match node.kind() {
+        kind @ (Type::List | Type::Object) => {
+            let container = if kind == Type::List { Container::List } else { Container::Map };
+            builder.begin(container, None, at).map_err(error)?;
+            node.items().try_for_each(|item| add_json(builder, item, base))?;
+            return builder.end().map_err(error);
+        }
+        Type::String => Value::from(
+            node.text().ok_or_else(|| error("an escape in this string is not valid Unicode"))?,
+        ),
+        _ => scalar::unquoted(node.json()).map_err(error)?,
+    };
+    builder.scalar(&value, None, span).map_err(error)
 }

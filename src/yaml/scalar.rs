@@ -1,9 +1,32 @@
-//! What an unquoted word means to kubectl, whose YAML is 1.1 as Go's library reads it.
+//! What a scalar means to kubectl, whose YAML is 1.1 as Go's library reads it.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
-/// The word's value, or `None` for infinity and NaN, which JSON cannot hold.
-pub fn resolve(word: &str) -> Option<Value> {
+/// The value of a scalar that has neither quotes nor a tag.
+pub fn unquoted(word: &str) -> Result<Value, &'static str> {
+    resolve(word).ok_or("JSON cannot hold infinity or NaN; put the word in quotes")
+}
+
+/// The value of a scalar that has a tag. An unknown tag makes it a string.
+pub fn tagged(text: &str, tag: &str) -> Result<Value, &'static str> {
+    let checked = |fits: fn(&Value) -> bool| {
+        Some(unquoted(text)?).filter(fits).ok_or("the value does not fit its tag")
+    };
+    match tag.strip_prefix("tag:yaml.org,2002:") {
+        Some("int" | "float") => checked(Value::is_number),
+        Some("bool") => checked(Value::is_boolean),
+        Some("null") => checked(Value::is_null),
+        Some("binary") => {
+            let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+            Ok(String::from_utf8_lossy(&bytes.map_err(|_| "the value is not base64")?).into())
+        }
+        _ => Ok(text.into()),
+    }
+}
+
+/// `None` for infinity and NaN.
+fn resolve(word: &str) -> Option<Value> {
     Some(match word {
         "" | "~" | "null" | "Null" | "NULL" => Value::Null,
         "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" | "true" | "True" | "TRUE" => {

@@ -56,8 +56,13 @@ fn faults_are_placed_where_they_are_written() {
 
 #[test]
 fn no_secret_reaches_a_report() {
-    let json = r#"{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"v1","kind":"Secret","stringData":{"a":"hunter2"}},{"apiVersion":"servicecatalog.k8s.io/v1beta1","kind":"ServiceInstance","x":1}]}"#;
-    let broker = "{apiVersion: servicecatalog.k8s.io/v1beta1, kind: ServiceBroker, spec: {url: 'me:hunter2@b'}}";
+    let json = concat!(
+        r#"{"apiVersion":"v1","kind":"List","items":["#,
+        r#"{"apiVersion":"v1","kind":"Secret","stringData":{"a":"hunter2"}},"#,
+        r#"{"apiVersion":"servicecatalog.k8s.io/v1beta1","kind":"ServiceInstance","x":1}]}"#
+    );
+    let broker = "{apiVersion: servicecatalog.k8s.io/v1beta1, kind: ServiceBroker, \
+        spec: {url: 'me:hunter2@b'}}";
     let extras = [
         "  parameters:\n    adminPassword: hunter2 # was hunter2\n",
         "  parameters: {storageGiB: hunter2, other: [hunter2]}\n",
@@ -66,6 +71,14 @@ fn no_secret_reaches_a_report() {
         "  paramters: {password: hunter2}\n",
         "  parameters: {password: \"hunter2\n",
         "  parameters: {password: *hunter2}\n",
+        "  parameters: {pw:hunter2}\n",
+        "  parameters: {adminPassword: a,hunter2}\n",
+        "  parameters: {other: !hunter2 , more: &hunter2 x, &hunter2b last: 1}\n",
+        "  parameters: {other: hunter2, other: 1, <<: {more: hunter2}}\n",
+        "  parameters:\n    other: !hunter2\n",
+        "  paramters: {pw:hunter2}\n",
+        "  pw:hunter2: 1\n",
+        "metadata: {name: a, annotations: {pw:hunter2}}\n",
         "  x: &a hunter2\n  parameters: {adminPassword: *a}\n",
     ];
     for input in extras
@@ -129,7 +142,8 @@ fn two_inputs_cannot_share_an_id() {
 
 #[test]
 fn defaults_are_printed_as_yaml_that_reads_back_the_same() {
-    let words = r#"["yes", "n", "0755", "1_000", "0o7", "1e3", ".5", "0b1", "", "~", "a: b", " a\n\n", "<<", "2024-03-01", 1.5, {"on": 1, "<<": {}}]"#;
+    let words = r#"["yes", "n", "0755", "1_000", "0o7", "1e3", ".5", "0b1", "", "~", "a: b",
+        " a\n\n", "<<", "2024-03-01", 1.5, {"on": 1, "<<": {}}]"#;
     let input = INSTANCE.replace(
         "postgres\n  clusterServicePlanExternalName: small",
         &format!("redis\n  parameters: {{words: {words}}}"),
@@ -138,7 +152,8 @@ fn defaults_are_printed_as_yaml_that_reads_back_the_same() {
     assert_eq!(done.err, "1 object checked: 0 denied, 0 warnings\n");
     let again: Value =
         serde_json::from_str(&run("check --show-defaults -o json -", done.out).out).unwrap();
-    let (metadata, spec) = (&again["objects"][0]["metadata"], &again["objects"][0]["spec"]);
+    let metadata = &again["objects"][0]["metadata"];
+    let spec = &again["objects"][0]["spec"];
     assert_eq!(
         [
             &metadata["namespace"],
@@ -156,7 +171,7 @@ fn names_stay_text_in_every_format() {
     let file = scratch
         .write(
             "a,b:\n::stop\x1b.yaml",
-            INSTANCE.replace("name: db", r#"name: "100%\n::error::\e[2J""#),
+            INSTANCE.replace("name: db", r####"name: "100%\n::error::\e[2J###[error]""####),
         )
         .unwrap();
     let github = run(&format!("check -o github {}", file.display()), "").out;
@@ -166,11 +181,34 @@ fn names_stay_text_in_every_format() {
         ),
         "{github}"
     );
-    for out in [github, run(&format!("check {}", file.display()), "").out] {
+    let [text, json] = ["text", "json"]
+        .map(|format| run(&format!("check -o {format} {}", file.display()), "").out);
+    assert!(serde_json::from_str::<Value>(&json).unwrap().to_string().contains("###[error]"));
+    for out in [github, text, json] {
         assert!(
             !out.contains('\x1b')
+                && !out.contains("##")
                 && out.lines().skip(1).all(|line| !line.trim_start().starts_with("::")),
             "{out}"
         );
     }
+}
+
+#[test]
+fn a_pattern_that_is_not_checked_is_noted() {
+    let catalog = std::fs::read_to_string(xtask::repo("examples/catalog.yaml")).unwrap();
+    let catalog =
+        catalog.replace("storageGiB:", "name: {pattern: '^(?!admin)'}\n      storageGiB:");
+    let done = run("check - examples/warned/wrong-parameters.yaml", catalog);
+    assert!(done.out.contains("a part of the plan's schema is left out"), "{}", done.out);
+}
+
+#[test]
+fn only_the_first_unknown_fields_are_listed() {
+    let fields: String = (0..5000).map(|n| format!("  field{n}: 1\n")).collect();
+    let done = run("check -", [INSTANCE, &fields].concat());
+    assert!(
+        done.out.matches("error: ").count() == 101
+            && done.out.contains("and 4900 more unknown fields")
+    );
 }

@@ -11,7 +11,9 @@ use std::{
 
 use serde_json::Value;
 
-pub const INSTANCE: &str = "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\nmetadata:\n  name: db\nspec:\n  clusterServiceClassExternalName: postgres\n  clusterServicePlanExternalName: small\n";
+pub const INSTANCE: &str = "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\n\
+    metadata:\n  name: db\nspec:\n  clusterServiceClassExternalName: postgres\n  \
+    clusterServicePlanExternalName: small\n";
 
 pub struct Run {
     pub code: i32,

@@ -2,9 +2,11 @@ use std::fs;
 
 use anyhow::ensure;
 use serde_json::json;
-use xtask::harness::{Catalog, eventually};
+use xtask::harness::{Catalog, WEBHOOK, eventually};
 
-use crate::fixture::{binary, files, instance, object, populate, shared, url};
+use crate::fixture::{
+    MUTATING_CONFIGURATIONS, binary, files, instance, object, populate, shared, url,
+};
 
 fn cause(field: &str, reason: &str) -> Vec<(String, String)> {
     vec![(field.into(), reason.into())]
@@ -47,7 +49,8 @@ fn a_tenant_cannot_reach_past_their_own_access() {
             "",
         )
         .unwrap();
-    let (eve, instances) = (plane.api.as_user("eve"), url("ServiceInstance", "tenant"));
+    let eve = plane.api.as_user("eve");
+    let instances = url("ServiceInstance", "tenant");
     let own =
         eventually("the role counts", || eve.post(&instances, instance("own"))?.ok()).unwrap();
     assert_eq!(own["spec"]["userInfo"]["username"], "eve");
@@ -85,7 +88,11 @@ fn a_tenant_cannot_reach_past_their_own_access() {
         "copy",
         json!({"serviceClassName": "a", "servicePlanName": "b", "externalID": theirs["spec"]["externalID"]}),
     );
-    eventually("the copy is denied", || {
+    let reply = eve.post(&instances, &copy).unwrap();
+    assert_eq!(reply.causes(), cause("spec.externalID", "FieldValueForbidden"));
+    let role = "--clusterrole=servicecatalog.k8s.io:choose-external-id";
+    plane.kubectl(&["create", "clusterrolebinding", "eve-ids", role, "--user=eve"], "").unwrap();
+    eventually("the copy is denied even to one who may choose an ID", || {
         let reply = eve.post(&format!("{instances}?dryRun=All"), &copy)?;
         ensure!(
             reply.causes() == cause("spec.externalID", "FieldValueDuplicate")
@@ -102,8 +109,14 @@ fn a_default_plan_is_found_the_moment_that_it_exists() {
     let plane = &shared().plane;
     plane.namespace("prompt").unwrap();
     for n in 0..10 {
-        let (class, plan) = (format!("class {n}"), format!("plan-{n}"));
-        let mut spec = json!({"serviceBrokerName": "b", "externalName": class, "externalID": plan, "description": "d"});
+        let class = format!("class {n}");
+        let plan = format!("plan-{n}");
+        let mut spec = json!({
+            "serviceBrokerName": "b",
+            "externalName": class,
+            "externalID": plan,
+            "description": "d",
+        });
         plane
             .api
             .post(&url("ServiceClass", "prompt"), object("ServiceClass", &plan, spec.clone()))
@@ -133,7 +146,12 @@ fn empty_values_can_be_applied_again_and_again() {
         object(
             "ServiceInstance",
             "a",
-            json!({"serviceClassName": "c", "servicePlanName": "p", "parameters": null, "parametersFrom": null}),
+            json!({
+                "serviceClassName": "c",
+                "servicePlanName": "p",
+                "parameters": null,
+                "parametersFrom": null,
+            }),
         ),
         object(
             "ServiceBroker",
@@ -144,7 +162,10 @@ fn empty_values_can_be_applied_again_and_again() {
         object(
             "ServiceBinding",
             "a",
-            json!({"instanceRef": {"name": "a"}, "secretTransforms": [{"addKey": {"key": "k", "value": ""}}]}),
+            json!({
+                "instanceRef": {"name": "a"},
+                "secretTransforms": [{"addKey": {"key": "k", "value": ""}}],
+            }),
         ),
     ] {
         let url = format!(
@@ -169,7 +190,11 @@ fn deny_mode_refuses_what_the_schema_does() {
     pod.wait_for_cache("ClusterServicePlan", 3).unwrap();
     let instances = url("ServiceInstance", "default");
     let create = |parameters| {
-        let spec = json!({"clusterServiceClassExternalName": "postgres", "clusterServicePlanExternalName": "small", "parameters": parameters});
+        let spec = json!({
+            "clusterServiceClassExternalName": "postgres",
+            "clusterServicePlanExternalName": "small",
+            "parameters": parameters,
+        });
         plane.api.post(&instances, object("ServiceInstance", "db", spec)).unwrap()
     };
     let short = create(json!({"adminPassword": "hunter2"}));
@@ -184,7 +209,12 @@ fn deny_mode_refuses_what_the_schema_does() {
             .unwrap()
     };
     assert_eq!(grow().causes(), cause("spec.parameters.storageGiB", "FieldValueInvalid"));
-    let schemas = json!({"spec": {"instanceCreateParameterSchema": {"$ref": "#"}, "serviceBindingCreateParameterSchema": {"required": ["role"]}}});
+    let schemas = json!({
+        "spec": {
+            "instanceCreateParameterSchema": {"$ref": "#"},
+            "serviceBindingCreateParameterSchema": {"required": ["role"]},
+        },
+    });
     plane
         .api
         .patch(&format!("{}/plan-2", url("ClusterServicePlan", "")), schemas)
@@ -197,6 +227,32 @@ fn deny_mode_refuses_what_the_schema_does() {
         let reply =
             plane.api.post(&(url("ServiceBinding", "default") + "?dryRun=All"), &binding)?;
         ensure!(reply.causes() == cause("spec.parameters.role", "FieldValueRequired"), "{reply:?}");
+        Ok(())
+    })
+    .unwrap();
+}
+
+/// A second registration has the mutator called twice, as a reinvocation does.
+#[test]
+fn a_generated_id_needs_no_permission_when_the_mutator_is_called_again() {
+    let Catalog { plane, pod } = &Catalog::start(binary(), json!({})).unwrap();
+    let mut again = plane.api.get(&format!("{MUTATING_CONFIGURATIONS}/{WEBHOOK}")).unwrap().json();
+    again["metadata"] = json!({"name": "again"});
+    plane.api.post(MUTATING_CONFIGURATIONS, again).unwrap().ok().unwrap();
+    let role = "--clusterrole=servicecatalog.k8s.io:edit";
+    plane.kubectl(&["create", "clusterrolebinding", "eve", role, "--user=eve"], "").unwrap();
+
+    let eve = plane.api.as_user("eve");
+    let mut binding = object("ServiceBinding", "", json!({"instanceRef": {"name": "db"}}));
+    binding["metadata"] = json!({"generateName": "db-"});
+    let calls = || {
+        let labels = ["/mutating-servicebindings"];
+        pod.metric("controller_runtime_webhook_requests_total", &labels).unwrap_or_default()
+    };
+    eventually("a create passes through both calls", || {
+        let before = calls();
+        eve.post(&url("ServiceBinding", "default"), &binding)?.ok()?;
+        ensure!(calls() >= before + 2.0);
         Ok(())
     })
     .unwrap();

@@ -3,11 +3,10 @@ use std::net::TcpStream;
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
-use service_catalog::k8s::{MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS};
 use xtask::harness::{ControlPlane, Pod, WEBHOOK, eventually, pki::Ca, tools};
 
 use crate::{
-    fixture::{binary, under_writes},
+    fixture::{MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS, binary, under_writes},
     service::Service,
 };
 
@@ -30,6 +29,19 @@ fn decoded(value: &serde_json::Value) -> String {
 
 fn authorities(plane: &ControlPlane) -> anyhow::Result<String> {
     Ok(decoded(&plane.api.get(SECRET)?.ok()?["data"]["ca.crt"]))
+}
+
+fn store_ca(plane: &ControlPlane, ca: &Ca, format: &str) {
+    let secret = json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {
+            "name": "catalog-catalog-webhook-ca",
+            "annotations": {"servicecatalog.k8s.io/ca-format": format},
+        },
+        "stringData": {"ca.crt": ca.pem(), "ca.key": ca.key()},
+    });
+    plane.api.apply(SECRET, secret).unwrap().ok().unwrap();
 }
 
 /// The `caBundle` of every webhook.
@@ -92,7 +104,8 @@ fn no_call_fails_through_renewals_and_a_whole_rotation() {
 #[test]
 fn no_call_fails_through_an_upgrade_and_a_rolling_restart() {
     let (pods, service, plane) = two_replicas(json!({}));
-    let (before, mut successors) = (bundles(&plane), Vec::new());
+    let before = bundles(&plane);
+    let mut successors = Vec::new();
     under_writes(&plane.api, || {
         plane
             .install(&tools::HELM, json!({"webhook": {"timeoutSeconds": 12, "logFormat": "json"}}))
@@ -128,7 +141,10 @@ fn a_deleted_secret_and_a_wiped_bundle_heal() {
         .unwrap();
     });
 
-    let wipe = json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}, {"op": "add", "path": "/webhooks/1/clientConfig/caBundle", "value": "Cg=="}]);
+    let wipe = json!([
+        {"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"},
+        {"op": "add", "path": "/webhooks/1/clientConfig/caBundle", "value": "Cg=="},
+    ]);
     plane
         .api
         .send(
@@ -164,23 +180,30 @@ fn a_deleted_secret_and_a_wiped_bundle_heal() {
 }
 
 #[test]
+fn a_ca_that_was_made_on_a_wrong_clock_is_replaced() {
+    let plane = ControlPlane::start(&tools::KUBERNETES).unwrap();
+    plane.install(&tools::HELM, json!({})).unwrap();
+    let early = Ca::valid_from("early", 3000).unwrap();
+    store_ca(&plane, &early, "1");
+    let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
+    pod.wait_until_ready().unwrap();
+    plane.wait_for_webhooks().unwrap();
+    assert!(!authorities(&plane).unwrap().contains(&early.pem()));
+}
+
+#[test]
 fn the_first_format_of_the_secret_is_read_and_another_is_left_alone() {
     let plane = ControlPlane::start(&tools::KUBERNETES).unwrap();
     plane.install(&tools::HELM, json!({})).unwrap();
     let own = Ca::new("stored").unwrap();
-    let store = |format: &str| {
-        let metadata = json!({"name": "catalog-catalog-webhook-ca", "annotations": {"servicecatalog.k8s.io/ca-format": format}});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"ca.crt": own.pem(), "ca.key": own.key()}});
-        plane.api.apply(SECRET, secret).unwrap().ok().unwrap();
-    };
-    store("2");
+    store_ca(&plane, &own, "2");
     let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
     eventually("it says why it waits", || {
         ensure!(pod.probes.get("/readyz")?.text.contains("from a later release"));
         Ok(())
     })
     .unwrap();
-    store("1");
+    store_ca(&plane, &own, "1");
     pod.wait_until_ready().unwrap();
     plane.wait_for_webhooks().unwrap();
     assert!(
@@ -191,8 +214,19 @@ fn the_first_format_of_the_secret_is_read_and_another_is_left_alone() {
 
 #[test]
 fn an_existing_secret_is_served() {
-    let (plane, ca) = (ControlPlane::start(&tools::KUBERNETES).unwrap(), Ca::new("own").unwrap());
-    plane.install(&tools::HELM, json!({"certificates": {"mode": "existingSecret", "existingSecret": {"name": "own", "caBundle": ca.pem()}}})).unwrap();
+    let plane = ControlPlane::start(&tools::KUBERNETES).unwrap();
+    let ca = Ca::new("own").unwrap();
+    plane
+        .install(
+            &tools::HELM,
+            json!({
+                "certificates": {
+                    "mode": "existingSecret",
+                    "existingSecret": {"name": "own", "caBundle": ca.pem()},
+                },
+            }),
+        )
+        .unwrap();
     plane.store_certificate("own", &ca).unwrap();
     let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
     pod.wait_until_ready().unwrap();

@@ -3,8 +3,8 @@ use std::{collections::BTreeSet, fs, process::Command};
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use service_catalog::{k8s::CRDS, webhook::metrics::Metrics};
-use xtask::harness::{ControlPlane, Pod, WEBHOOK, eventually, output, pki::Ca, tools};
+use service_catalog::webhook::metrics::Metrics;
+use xtask::harness::{CRDS, ControlPlane, Pod, WEBHOOK, eventually, output, pki::Ca, tools};
 
 use crate::fixture::{binary, documents, shared};
 
@@ -20,7 +20,8 @@ fn render(helm: &tools::Package, settings: &str) -> anyhow::Result<String> {
 
 const EVERYTHING: &str = "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.a=b,\
     monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true,\
-    userRoles.catalogReaders={system:authenticated},certificates.clientCA.configMap=clients,controllerManager.replicas=2,\
+    userRoles.catalogReaders={system:authenticated},certificates.clientCA.configMap=clients,\
+    controllerManager.replicas=2,\
     webhook.hostNetwork=true,webhook.strategy.type=Recreate,webhook.parameterSchema=off,tolerations[0].operator=Exists";
 
 #[test]
@@ -41,7 +42,11 @@ fn rendering_is_the_same_every_time_and_has_no_hook() {
     );
 
     let built_in = |object: &&Value| object["apiVersion"] != "monitoring.coreos.com/v1";
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": documents(&first).iter().filter(built_in).collect::<Vec<_>>()});
+    let list = json!({
+        "apiVersion": "v1",
+        "kind": "List",
+        "items": documents(&first).iter().filter(built_in).collect::<Vec<_>>(),
+    });
     let renamed = list.to_string().replace("catalog-catalog", "other");
     shared().plane.kubectl(&["apply", "--dry-run=server", "-f", "-"], &renamed).unwrap();
 }
@@ -54,6 +59,8 @@ fn mistakes_in_values_are_named() {
         ("webhook.image.repository=registry.example.com:5000/catalog:1", "repository"),
         ("certificates.mode=self", "mode"),
         ("webhook.timeoutSeconds=31", "timeoutSeconds"),
+        ("webhook.port=8081", "must differ"),
+        ("certificates.existingSecret.name=a", "only with certificates.mode"),
         ("certificates.mode=existingSecret,certificates.existingSecret.name=a", "caBundle"),
     ] {
         assert!(
@@ -144,8 +151,23 @@ fn alerts_and_panels_use_only_series_that_exist() {
 fn kustomize_installs_the_cert_manager_variant() {
     let mut plane = ControlPlane::start(&tools::KUBERNETES).unwrap();
     for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
-        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
-        let spec = json!({"group": "cert-manager.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+        let version = json!({
+            "name": "v1",
+            "served": true,
+            "storage": true,
+            "schema": {
+                "openAPIV3Schema": {
+                    "type": "object",
+                    "x-kubernetes-preserve-unknown-fields": true,
+                },
+            },
+        });
+        let spec = json!({
+            "group": "cert-manager.io",
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        });
         plane
             .api
             .post(
@@ -224,5 +246,61 @@ fn kustomize_installs_the_cert_manager_variant() {
         !may("view", "create serviceinstances")
             && !may("admin", "update serviceinstances --subresource=status")
             && !may("admin", "create serviceplans")
+            && !may("admin", "create servicebrokers")
+    );
+}
+
+#[test]
+fn the_chart_fits_where_it_is_used() {
+    let scratch = xtask::harness::Scratch::new().unwrap();
+    let chart = xtask::repo("charts/catalog");
+    let template = |release: &str, flags: &[&str]| {
+        let mut command = Command::new(tools::HELM.program("helm").unwrap());
+        output(command.args(["template", release]).arg(&chart).args(flags), "")
+            .unwrap_or_else(|error| error.to_string())
+    };
+    let numeric_tag = scratch.write("values.yaml", "imageTag: 20260314").unwrap();
+    let as_argo_cd = ["--set=crds.enabled=false", "--api-versions=servicecatalog.k8s.io/v1beta1"];
+    for (release, flags, words) in [
+        ("c", &["-f", numeric_tag.to_str().unwrap()][..], "put imageTag in quotes"),
+        ("c", &["--set=imageTag=20260314"], "service-catalog:20260314\""),
+        ("c", &[], "service-catalog:0.5.3\""),
+        ("c", &[], "--leader-elect-resource-lock=leases"),
+        ("c", &[], "unhealthyPodEvictionPolicy: AlwaysAllow"),
+        ("c", &["--kube-version=1.27.0"], "flowcontrol.apiserver.k8s.io/v1beta3"),
+        ("c", &["--set=controllerManager.strategy.rollingUpdate.maxUnavailable=0"], "maxSurge: 1"),
+        ("c", &["--set=userRoles.editBrokers=true"], "servicebindings, servicebrokers]"),
+        ("c", &as_argo_cd, "set crds.managedElsewhere=true"),
+        (&"c".repeat(37), &[], "at most 36 characters"),
+        ("1st", &[], "must begin with a letter"),
+    ] {
+        let said = template(release, flags);
+        assert!(said.contains(words), "{release} {flags:?}: {said:.500}");
+    }
+    let on_openshift =
+        template("c", &["--api-versions=security.openshift.io/v1", "--set=migration.enabled=true"]);
+    assert!(on_openshift.contains("runAsNonRoot: true") && !on_openshift.contains("65532"));
+    let longest = template(
+        &"c".repeat(36),
+        &["--set=crds.enabled=false,migration.enabled=true,cleanup.enabled=true"],
+    );
+    shared().plane.kubectl(&["apply", "--dry-run=server", "-f", "-"], &longest).unwrap();
+
+    let dependency = json!({"name": "catalog", "version": "*", "condition": "catalog.enabled"});
+    let parent = json!({
+        "apiVersion": "v2",
+        "name": "platform",
+        "version": "1.0.0",
+        "dependencies": [dependency],
+    });
+    scratch.write("parent/Chart.yaml", parent.to_string()).unwrap();
+    scratch.write("parent/values.yaml", "catalog: {enabled: true}").unwrap();
+    fs::create_dir(scratch.path("parent/charts")).unwrap();
+    std::os::unix::fs::symlink(&chart, scratch.path("parent/charts/catalog")).unwrap();
+    let mut command = Command::new(tools::HELM.program("helm").unwrap());
+    assert!(
+        output(command.args(["template", "p"]).arg(scratch.path("parent")), "")
+            .unwrap()
+            .contains("p-catalog-webhook")
     );
 }

@@ -36,10 +36,8 @@ fn check_and_a_server_side_dry_run_agree() {
             .arg(&file)
             .output()
             .unwrap();
-        let (said, report) = (
-            String::from_utf8(server.stderr).unwrap(),
-            serde_json::from_slice::<Value>(&offline.stdout).unwrap(),
-        );
+        let said = String::from_utf8(server.stderr).unwrap();
+        let report = serde_json::from_slice::<Value>(&offline.stdout).unwrap();
         assert_eq!(server.status.code(), offline.status.code(), "{file:?}: {said}\n{report}");
 
         let with = |severity: &'static str| {
@@ -93,8 +91,10 @@ fn check_and_a_server_side_dry_run_agree() {
 
 #[test]
 fn yaml_is_read_as_kubectl_reads_it() {
-    let words = "y N yes yEs On OFF tRue ~ Null nULL 0755 089 0o17 0x1F 0XF 0b11 -0b11 1_000 1__0 _1 +7 -0 1e3 1E-2 1. .5 -.5 1.0 1_0.5 ._5 \
-        1e999 0x 1:30 2024-03-01 2024-03-01T10:00:00Z 9223372036854775807 1.2.3 +.nan -inf 0x+1 = '1' \"no\" !!str_1 !!int_'7' !!float_1 !!binary_aGk= !own_5";
+    let words = "y N yes yEs On OFF tRue ~ Null nULL 0755 089 0o17 0x1F 0XF 0b11 -0b11 1_000 \
+        1__0 _1 +7 -0 1e3 1E-2 1. .5 -.5 1.0 1_0.5 ._5 \
+        1e999 0x 1:30 2024-03-01 2024-03-01T10:00:00Z 9223372036854775807 1.2.3 +.nan -inf 0x+1 \
+        = '1' \"no\" !!str_1 !!int_'7' !!float_1 !!binary_aGk= !own_5";
     let list: String = words
         .split(' ')
         .map(|word| {
@@ -105,15 +105,79 @@ fn yaml_is_read_as_kubectl_reads_it() {
         })
         .collect();
     let text = format!(
-        "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\nmetadata: {{name: a}}\nspec:\n  parameters:\n    words:\n{list}\
-         \x20   keys: {{on: 1, 0x10: 2, 1.5: 3, twice: 1, twice: 2, '<<': 4}}\n    a: &a {{k: a, only: 1}}\n    b: &b {{k: b}}\n\
-         \x20   before: {{k: own, <<: *a}}\n    after: {{<<: *a, k: own}}\n    both: {{<<: [*b, *a]}}\n    twice: {{<<: *a, <<: *b}}\n\
+        "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\n\
+         metadata: {{name: a}}\nspec:\n  parameters:\n    words:\n{list}\
+         \x20   keys: {{on: 1, 0x10: 2, 1.5: 3, twice: 1, twice: 2, '<<': 4}}\n    a: &a {{k: a, \
+         only: 1}}\n    b: &b {{k: b}}\n\
+         \x20   before: {{k: own, <<: *a}}\n    after: {{<<: *a, k: own}}\n    both: {{<<: [*b, \
+         *a]}}\n    twice: {{<<: *a, <<: *b}}\n\
          \x20   folded: >\n      a\n      b\n\n    last: |\n      no line end"
     );
     let theirs = shared()
         .plane
         .kubectl(&["create", "--dry-run=client", "--validate=false", "-o=json", "-f=-"], &text)
         .unwrap();
-    let ours = service_catalog::yaml::documents(&text).next().unwrap().unwrap().root.to_json();
+    let ours = crate::fixture::first_document(&text).unwrap();
     assert_eq!(ours["spec"], serde_json::from_str::<Value>(&theirs).unwrap()["spec"]);
+}
+
+#[test]
+fn kubectl_and_check_refuse_the_same_yaml() {
+    let head = "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\n\
+        metadata: {name: a}\nspec:\n  parameters:\n";
+    let values = [
+        "[a?b]",
+        "{a: b?}",
+        "['a?b']",
+        "a?b",
+        "[a:b]",
+        "{a:b}",
+        "{a: 1,}",
+        "[a, , b]",
+        "'a'#c",
+        "[a]#c",
+        "a#c",
+        "a: b",
+        "\t1",
+        "1\t",
+        "{\n\t\"a\": 1\n}",
+        "[\n1,\n2]",
+        "1\n\t\n    b: 2",
+        "\"a\nb\"",
+        "|\n\ttext",
+        "|\n      \ttext",
+        "@a",
+        "`a",
+        "%a",
+        "- a",
+        "-a",
+        "? a",
+        ":a",
+        "*absent",
+        "&a",
+        "!",
+        "!!str",
+        "\"\\q\"",
+        "\"\\ud83d\"",
+        "\"\\x41\"",
+        "a\u{80}",
+        "a\u{7f}",
+        "\"a\u{85}b\"",
+        "1\n...",
+        "1\n  b",
+        "{[a]: b}",
+        "{~: b}",
+    ];
+    for value in values {
+        let text = format!("{head}    a: {value}\n");
+        let arguments = ["create", "--dry-run=client", "--validate=false", "-o=json", "-f=-"];
+        let theirs = shared().plane.kubectl(&arguments, &text).ok();
+        let theirs =
+            theirs.map(|json| serde_json::from_str::<Value>(&json).unwrap()["spec"].take());
+        assert_eq!(
+            crate::fixture::first_document(&text).map(|mut ours| ours["spec"].take()),
+            theirs,
+            "{value:?}"
+        );
+    }
 }

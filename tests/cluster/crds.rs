@@ -19,7 +19,7 @@ fn every_field_is_explained() {
         let mut crd = shared()
             .plane
             .api
-            .get(&format!("{}/{}", service_catalog::k8s::CRDS, kind.crd_name()))
+            .get(&format!("{}/{}", xtask::harness::CRDS, kind.crd_name()))
             .unwrap()
             .ok()
             .unwrap();
@@ -90,7 +90,8 @@ fn nothing_that_the_controller_writes_is_pruned() {
     inventory(&plane);
     for (index, line) in include_str!("../data/controller-traffic.jsonl").lines().enumerate() {
         let mut object = serde_json::from_str::<Value>(line).unwrap()["request"]["object"].take();
-        let (sent, url) = (object.clone(), url(object["kind"].as_str().unwrap(), "default"));
+        let sent = object.clone();
+        let url = url(object["kind"].as_str().unwrap(), "default");
         object["metadata"] = json!({"name": format!("o{index}")});
         object["metadata"] = plane
             .api

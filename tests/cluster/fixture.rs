@@ -13,7 +13,12 @@ use std::{
 use anyhow::ensure;
 use serde_json::{Value, json};
 use service_catalog::api::{API_VERSION, Kind};
-use xtask::harness::{Catalog, ControlPlane, eventually, http::Http};
+use xtask::harness::{Catalog, ControlPlane, eventually, http::Http, url_of};
+
+pub const MUTATING_CONFIGURATIONS: &str =
+    "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations";
+pub const VALIDATING_CONFIGURATIONS: &str =
+    "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
 pub fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_service-catalog"))
@@ -40,7 +45,7 @@ pub fn instance(name: &str) -> Value {
 
 /// The URL of a kind's objects.
 pub fn url(kind: &str, namespace: &str) -> String {
-    Kind::named(kind).unwrap().url(namespace)
+    url_of(Kind::named(kind).unwrap(), namespace)
 }
 
 /// Every YAML file in some folders of the checkout.
@@ -56,6 +61,12 @@ pub fn documents(yaml: &str) -> Vec<Value> {
     yaml.split("\n---")
         .filter_map(|text| serde_saphyr::from_str::<Option<Value>>(text).unwrap())
         .collect()
+}
+
+/// The first document as we read it, or `None` if we refuse it.
+pub fn first_document(text: &str) -> Option<Value> {
+    let document = service_catalog::yaml::documents(text).swap_remove(0).ok()?;
+    serde_json::from_str(document.json.get()).ok()
 }
 
 /// Creates one object of each sort in `default`.
@@ -78,7 +89,7 @@ pub fn populate(plane: &ControlPlane) {
 /// The UID, generation, finalizers and spec of every catalog object.
 pub fn inventory(plane: &ControlPlane) -> Vec<Value> {
     let lists = Kind::ALL.map(|kind| {
-        eventually("the kind is served", || plane.api.get(&kind.url(""))?.ok()).unwrap()
+        eventually("the kind is served", || plane.api.get(&url_of(kind, ""))?.ok()).unwrap()
     });
     let objects = lists.iter().flat_map(|list| list["items"].as_array().unwrap());
     let essence = |o: &Value| {
@@ -94,7 +105,8 @@ pub fn inventory(plane: &ControlPlane) -> Vec<Value> {
 
 /// Runs `during` while two clients create instances without pause, and fails if any create does.
 pub fn under_writes(api: &Http, during: impl FnOnce()) {
-    let (url, done) = (url("ServiceInstance", "default") + "?dryRun=All", AtomicUsize::new(0));
+    let url = url("ServiceInstance", "default") + "?dryRun=All";
+    let done = AtomicUsize::new(0);
     let write = || {
         ensure!(
             api.post(&url, instance("load"))?.ok()?["spec"]["externalID"].is_string(),

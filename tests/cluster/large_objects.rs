@@ -7,7 +7,8 @@ use crate::fixture::{instance, shared, url};
 fn lives_and_dies(name: &str, metadata: Value, parameters: &str) {
     let plane = &shared().plane;
     plane.namespace("large").unwrap();
-    let (instances, mut manifest) = (url("ServiceInstance", "large"), instance(name));
+    let instances = url("ServiceInstance", "large");
+    let mut manifest = instance(name);
     json_patch::merge(
         &mut manifest,
         &json!({"metadata": metadata, "spec": {"externalID": name, "parameters": "@"}}),

@@ -6,7 +6,9 @@ mod certificates;
 mod chart;
 mod check;
 mod crds;
+mod deletions;
 mod fixture;
+mod guards;
 mod large_objects;
 #[path = "../common/loopback.rs"]
 mod loopback;

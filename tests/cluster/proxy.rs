@@ -18,13 +18,15 @@ impl Proxy {
         plane: &ControlPlane,
         meddle: impl Fn(&str, &str, &dyn Fn() -> Reply) -> Reply + Send + Sync + 'static,
     ) -> Self {
-        let (api, meddle) = (plane.api.clone(), Arc::new(meddle));
+        let api = plane.api.clone();
+        let meddle = Arc::new(meddle);
         let handle = async move |method: Method, uri: Uri, headers: HeaderMap, body: String| {
             let work = move || {
                 let header = |name: &str| {
                     headers.get(name).map_or("application/json", |value| value.to_str().unwrap())
                 };
-                let (method, url) = (method.as_str(), uri.to_string());
+                let method = method.as_str();
+                let url = uri.to_string();
                 meddle(method, &url, &|| {
                     api.with_header("Accept", header("accept"))
                         .send(method, &url, header("content-type"), &body)
@@ -51,4 +53,9 @@ pub fn refusal(code: u16, text: &str) -> Reply {
 /// Whether a request changes the cluster.
 pub fn is_write(method: &str, url: &str) -> bool {
     method != "GET" && !url.contains("dryRun") && !url.contains("accessreviews")
+}
+
+/// A URL without its query.
+pub fn path_of(url: &str) -> &str {
+    url.split('?').next().unwrap()
 }

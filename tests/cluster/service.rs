@@ -18,7 +18,8 @@ pub struct Service(Arc<Mutex<Vec<(u16, Http, bool)>>>);
 impl Service {
     pub fn start(port: u16) -> Self {
         let service = Self(Arc::default());
-        let (probed, routed) = (Arc::downgrade(&service.0), Arc::downgrade(&service.0));
+        let probed = Arc::downgrade(&service.0);
+        let routed = Arc::downgrade(&service.0);
         thread::spawn(move || {
             while let Some(replicas) = probed.upgrade() {
                 let probes: Vec<_> =

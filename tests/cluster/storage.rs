@@ -4,12 +4,11 @@ use std::{sync::Arc, thread, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use service_catalog::k8s::CRDS;
-use xtask::harness::{Catalog, ControlPlane, Pod, eventually, tools};
+use xtask::harness::{CRDS, Catalog, ControlPlane, Pod, eventually, tools};
 
 use crate::{
     fixture::{binary, expect, inventory, populate, tool},
-    proxy::{Proxy, is_write, refusal},
+    proxy::{Proxy, is_write, path_of, refusal},
 };
 
 const WIDGETS: &str = "/apis/example.com/v1/namespaces/default/widgets";
@@ -21,9 +20,29 @@ fn define(
     storage: &str,
 ) -> anyhow::Result<Value> {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let versions: Vec<_> = versions.iter().map(|name| json!({"name": name, "served": true, "storage": *name == storage, "schema": schema})).collect();
-    let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": versions});
-    let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "widgets.example.com"}, "spec": spec});
+    let versions: Vec<_> = versions
+        .iter()
+        .map(|name| {
+            json!({
+                "name": name,
+                "served": true,
+                "storage": *name == storage,
+                "schema": schema,
+            })
+        })
+        .collect();
+    let spec = json!({
+        "group": "example.com",
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": versions,
+    });
+    let crd = json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "widgets.example.com"},
+        "spec": spec,
+    });
     api.apply(&format!("{CRDS}/widgets.example.com"), crd)?.ok()
 }
 
@@ -35,7 +54,14 @@ fn stored_versions(plane: &ControlPlane) -> Value {
 fn several_pages_are_migrated_through_every_kind_of_trouble() {
     let plane = &ControlPlane::start(&tools::KUBERNETES).unwrap();
     define(&plane.api, &["v1", "v2"], "v1").unwrap();
-    let widget = |version: &str, n: usize| json!({"apiVersion": format!("example.com/{version}"), "kind": "Widget", "metadata": {"name": format!("w{n}")}, "spec": {"n": n}});
+    let widget = |version: &str, n: usize| {
+        json!({
+            "apiVersion": format!("example.com/{version}"),
+            "kind": "Widget",
+            "metadata": {"name": format!("w{n}")},
+            "spec": {"n": n},
+        })
+    };
     let created: Vec<_> = (0..320)
         .map(|n| {
             eventually("widgets are served", || {
@@ -46,7 +72,13 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
         .collect();
     let owners = json!([
         {"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": "n"},
-        {"apiVersion": "example.com/v1", "kind": "Widget", "name": "w0", "uid": created[0]["metadata"]["uid"], "controller": true},
+        {
+            "apiVersion": "example.com/v1",
+            "kind": "Widget",
+            "name": "w0",
+            "uid": created[0]["metadata"]["uid"],
+            "controller": true,
+        },
     ]);
     plane
         .api
@@ -75,7 +107,7 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
     );
 
     let stubborn = Proxy::start(plane, |_, url, pass| {
-        if url.ends_with("/w7") || url.ends_with("/w300") {
+        if path_of(url).ends_with("/w7") || path_of(url).ends_with("/w300") {
             refusal(403, r#"{"message":"a policy"}"#)
         } else {
             pass()
@@ -88,13 +120,14 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
     );
     assert_eq!(stored_versions(plane), json!(["v1", "v2"]));
 
-    let (seen, api) = (Arc::new(Mutex::new(Vec::<String>::new())), plane.api.clone());
+    let seen = Arc::new(Mutex::new(Vec::<String>::new()));
+    let api = plane.api.clone();
     let log = seen.clone();
     let troubled = Proxy::start(plane, move |_, url, pass| {
         let key = if url.contains("continue=ey") {
             "later page"
         } else {
-            url.rsplit('/').next().unwrap()
+            path_of(url).rsplit('/').next().unwrap()
         };
         log.lock().push(key.into());
         let times = log.lock().iter().filter(|seen| *seen == key).count();
@@ -149,18 +182,50 @@ fn several_pages_are_migrated_through_every_kind_of_trouble() {
 }
 
 #[test]
-fn a_webhook_that_is_away_for_a_minute_and_a_half_is_waited_for() {
+fn a_webhook_that_is_away_is_waited_for() {
     let Catalog { plane, pod } = Catalog::start(binary(), json!({})).unwrap();
     populate(&plane);
     let before = inventory(&plane);
     drop(pod);
-    let migrate = tool(&plane, "storage-migrate --force");
+    let (failed, failures) = std::sync::mpsc::channel();
+    let proxy = Proxy::start(&plane, move |_, _, pass| {
+        let reply = pass();
+        if reply.text.contains("failed calling webhook") {
+            failed.send(()).unwrap();
+        }
+        reply
+    });
+    let migrate = proxy.route(tool(&plane, "storage-migrate --force"));
     let migration = thread::spawn(|| expect(0, migrate));
-    thread::sleep(Duration::from_secs(95));
+    assert_eq!(failures.iter().take(5).count(), 5);
     assert!(!migration.is_finished());
     let pod = Pod::start(&plane, binary(), plane.webhook_port, &[]).unwrap();
     migration.join().unwrap();
     let reviewed = pod.metric("service_catalog_reviews_total", &["phase=\"status\""]).unwrap();
     assert_eq!(reviewed, 3.0, "the broker, the instance and the binding");
     assert_eq!(inventory(&plane), before);
+}
+
+#[test]
+fn an_object_whose_namespace_is_gone_keeps_its_version_stored() {
+    let plane = &ControlPlane::start(&tools::KUBERNETES).unwrap();
+    define(&plane.api, &["v1", "v2"], "v1").unwrap();
+    plane.namespace("gone").unwrap();
+    let widget =
+        json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}});
+    eventually("widgets are served", || {
+        plane.api.post(&WIDGETS.replace("default", "gone"), &widget)?.ok()
+    })
+    .unwrap();
+    let mut namespace = plane.api.delete("/api/v1/namespaces/gone").unwrap().ok().unwrap();
+    namespace["spec"] = json!({});
+    plane.api.put("/api/v1/namespaces/gone/finalize", namespace).unwrap().ok().unwrap();
+    define(&plane.api, &["v1", "v2"], "v2").unwrap();
+
+    let said = expect(1, tool(plane, &format!("{MIGRATE} --retire v1")));
+    assert!(said.contains("gone/w: its namespace does not exist"), "{said}");
+    assert_eq!(stored_versions(plane), json!(["v1", "v2"]));
+    plane.namespace("gone").unwrap();
+    expect(0, tool(plane, MIGRATE));
+    assert_eq!(stored_versions(plane), json!(["v2"]));
 }

@@ -7,8 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use service_catalog::k8s::CRDS;
-use xtask::harness::{Catalog, ControlPlane, Pod, eventually, output, tools};
+use xtask::harness::{CRDS, Catalog, ControlPlane, Pod, eventually, output, tools};
 
 use crate::{
     fixture::{binary, expect, instance, inventory, meanwhile, object, populate, tool, url},
@@ -19,7 +18,12 @@ const V2: &str = "/apis/servicecatalog.k8s.io/v2alpha1/namespaces/default/servic
 const CRD: &str = "serviceinstances.servicecatalog.k8s.io";
 
 fn v2(name: &str, spec: Value) -> Value {
-    json!({"apiVersion": "servicecatalog.k8s.io/v2alpha1", "kind": "ServiceInstance", "metadata": {"name": name}, "spec": spec})
+    json!({
+        "apiVersion": "servicecatalog.k8s.io/v2alpha1",
+        "kind": "ServiceInstance",
+        "metadata": {"name": name},
+        "spec": spec,
+    })
 }
 
 /// The `apiVersion` of each instance, as etcd has it.
@@ -55,7 +59,8 @@ fn the_storage_version_moves_there_and_back_with_no_failed_request() {
     service.wait_for(&pod);
     plane.wait_for_webhooks().unwrap();
     populate(&plane);
-    let (api, instances) = (&plane.api, url("ServiceInstance", "default"));
+    let api = &plane.api;
+    let instances = url("ServiceInstance", "default");
     for n in 0..120 {
         let mut oddly_spelled = instance(&format!("i{n}"));
         oddly_spelled["spec"]["clusterServicePlanName"] = [json!(""), Value::Null][n % 2].clone();
@@ -98,7 +103,12 @@ fn the_storage_version_moves_there_and_back_with_no_failed_request() {
             api.apply(&format!("{V2}/modern"), &manifest)?.ok()
         })
         .unwrap();
-        let owner = json!({"apiVersion": modern["apiVersion"], "kind": "ServiceInstance", "name": "modern", "uid": modern["metadata"]["uid"]});
+        let owner = json!({
+            "apiVersion": modern["apiVersion"],
+            "kind": "ServiceInstance",
+            "name": "modern",
+            "uid": modern["metadata"]["uid"],
+        });
         api.post(
             "/api/v1/namespaces/default/secrets",
             json!({"metadata": {"name": "owned", "ownerReferences": [owner]}}),
@@ -241,8 +251,19 @@ fn writes_in_v2alpha1_meet_the_same_rules() {
     );
 
     // An annotation that agrees with the visible fields, and hides a ref behind them.
-    let hidden = json!({"version": "v1beta1", "fields": {"clusterServiceClassExternalName": "redis", "clusterServicePlanExternalName": "shared", "clusterServicePlanRef": {}}});
-    let forgery = json!({"metadata": {"annotations": {"conversion.servicecatalog.k8s.io/original": hidden.to_string()}}});
+    let hidden = json!({
+        "version": "v1beta1",
+        "fields": {
+            "clusterServiceClassExternalName": "redis",
+            "clusterServicePlanExternalName": "shared",
+            "clusterServicePlanRef": {},
+        },
+    });
+    let forgery = json!({
+        "metadata": {
+            "annotations": {"conversion.servicecatalog.k8s.io/original": hidden.to_string()},
+        },
+    });
     assert_eq!(fields(eve.patch(&format!("{V2}/a"), &forgery).unwrap()), ["spec.resolved.plan"]);
     let v1 = format!("{}/a", url("ServiceInstance", "default"));
     eve.patch(&v1, &forgery).unwrap().ok().unwrap();

@@ -81,7 +81,8 @@ fn the_spec_cannot_change() {
             w.patch(&old, &format!("spec: {{{field}: {value}}}"))
                 .expect(&format!("spec.{field}=Forbidden"));
         }
-        let respelled = "spec: {externalID: null, secretName: '', userInfo: {username: root}, parametersFrom: [],
+        let respelled = "spec: {externalID: null, secretName: '', userInfo: {username: root}, \
+            parametersFrom: [],
             secretTransforms: [{addKey: {key: a, stringValue: b, value: null, jsonPathExpression: null}}]}";
         assert_eq!(w.patch(&old, respelled).admitted(), old);
     });

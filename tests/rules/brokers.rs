@@ -33,10 +33,10 @@ fn rules_on_the_spec() {
             ("url: ''", "spec.url=Required"),
             ("caBundle: '', insecureSkipTLSVerify: true", ""),
             ("caBundle: Y2E=, insecureSkipTLSVerify: true", "spec.caBundle=Invalid"),
-            ("relistBehavior: Hourly", "spec.relistBehavior=Required"),
-            ("relistRequests: -1", "spec.relistRequests=Required"),
-            ("relistBehavior: Manual, relistDuration: 0s", "spec.relistDuration=Required"),
-            ("relistDuration: -1h", "spec.relistDuration=Required"),
+            ("relistBehavior: Hourly", "spec.relistBehavior=NotSupported"),
+            ("relistRequests: -1", "spec.relistRequests=Invalid"),
+            ("relistBehavior: Manual, relistDuration: 0s", "spec.relistDuration=Invalid"),
+            ("relistDuration: -1h", "spec.relistDuration=Invalid"),
             ("authInfo: {}", "spec.authInfo=Required"),
             (
                 "authInfo: {basic: {}, bearer: {}}",
@@ -51,7 +51,8 @@ fn rules_on_the_spec() {
                 w.scope.pick("spec.authInfo.basic.secretRef.namespace=Invalid", ""),
             ),
             (
-                "catalogRestrictions: {serviceClass: ['name = a', '!spec.externalID'], servicePlan: [spec.free, spec.<class>.name=a]}",
+                "catalogRestrictions: {serviceClass: ['name = a', '!spec.externalID'], \
+                 servicePlan: [spec.free, spec.<class>.name=a]}",
                 "",
             ),
             ("catalogRestrictions: {serviceClass: ['name in (a', 'b)']}", ""),
@@ -100,7 +101,8 @@ fn rules_on_metadata() {
 fn the_relist_counter_never_falls() {
     both(|w| {
         let old = w.stored("broker", "spec: {relistRequests: 3}");
-        w.patch(&old, "spec: {relistRequests: 2}").expect("spec.relistRequests=Invalid");
+        assert_eq!(w.patch(&old, "spec: {relistRequests: 2}").admitted(), old);
+        w.patch(&old, "spec: {relistRequests: -1}").expect("spec.relistRequests=Invalid");
         assert_eq!(
             w.patch(&old, "spec: {relistRequests: 0, relistBehavior: null}").admitted(),
             old
@@ -128,7 +130,8 @@ fn only_a_bare_replace_keeps_the_finalizer() {
 #[test]
 fn the_requester_must_be_able_to_read_both_secrets() {
     both(|mut w| {
-        let spec = "spec: {authInfo: {basic: {secretRef: {name: login, namespace: team}}, bearer: {secretRef: {name: token, namespace: far}}}}";
+        let spec = "spec: {authInfo: {basic: {secretRef: {name: login, namespace: team}}, \
+            bearer: {secretRef: {name: token, namespace: far}}}}";
         w.grants = vec![
             "get secrets/ team/login",
             w.scope.pick("get secrets/ team/token", "get secrets/ far/token"),

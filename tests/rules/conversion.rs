@@ -1,10 +1,6 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use service_catalog::api::{
-    Kind, Scope, conversion,
-    conversion::{Version, convert_value},
-    schema,
-};
+use service_catalog::api::{Kind, Scope, conversion, conversion::Version, schema};
 
 use crate::{
     properties::{config, shaped},
@@ -20,8 +16,10 @@ fn an_ordinary_instance_needs_no_annotation() {
             .resolved("spec: {parameters: {n: 9007199254740993}}, status: {observedGeneration: 2}");
         let scope = w.scope.pick("Cluster", "Namespace");
         let spelled = format!(
-            "apiVersion: servicecatalog.k8s.io/v2alpha1, spec: {{<class>ExternalName: null, <plan>ExternalName: null, <class>Ref: null, <plan>Ref: null,
-            class: {{scope: {scope}, externalName: postgres}}, plan: {{externalName: small}}, resolved: {{scope: {scope}, class: c1, plan: p1}}}}"
+            "apiVersion: servicecatalog.k8s.io/v2alpha1, spec: {{<class>ExternalName: null, \
+             <plan>ExternalName: null, <class>Ref: null, <plan>Ref: null,
+            class: {{scope: {scope}, externalName: postgres}}, plan: {{externalName: small}}, \
+            resolved: {{scope: {scope}, class: c1, plan: p1}}}}"
         );
         assert_eq!(convert_value(&v1, Version::V2alpha1), Some(w.with(&v1, &spelled)));
     });
@@ -43,8 +41,8 @@ fn an_edit_overrules_the_annotation() {
 
 #[test]
 fn admission_removes_an_annotation_that_a_user_wrote() {
-    let (w, forged) =
-        (World::new(Scope::Cluster), format!("metadata: {{annotations: {{{ANNOTATION}: x}}}}"));
+    let w = World::new(Scope::Cluster);
+    let forged = format!("metadata: {{annotations: {{{ANNOTATION}: x}}}}");
     for written in [w.create("instance", &forged), w.patch(&w.stored("instance", ""), &forged)] {
         assert_eq!(written.admitted()["metadata"]["annotations"], json!({}));
     }
@@ -61,13 +59,14 @@ fn the_annotation_never_takes_an_object_past_kubernetes_limit() {
 
 #[test]
 fn a_review_is_answered_in_order_whatever_the_depth() {
-    let (v1, deep) = (
-        World::new(Scope::Cluster).object("instance", "spec: {parameters: '@'}"),
-        "[".repeat(9000) + &"]".repeat(9000),
-    );
+    let v1 = World::new(Scope::Cluster).object("instance", "spec: {parameters: '@'}");
+    let deep = "[".repeat(9000) + &"]".repeat(9000);
     let objects = [v1.clone(), convert_value(&v1, Version::V2alpha1).unwrap()];
     let answer = |desired: &str, objects: &[Value]| {
-        let review = json!({"apiVersion": "apiextensions.k8s.io/v1", "request": {"uid": "r1", "desiredAPIVersion": desired, "objects": objects}});
+        let review = json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "request": {"uid": "r1", "desiredAPIVersion": desired, "objects": objects},
+        });
         let reply = String::from_utf8(conversion::review(
             review.to_string().replace("\"@\"", &deep).as_bytes(),
         ))
@@ -99,9 +98,25 @@ fn instance(version: Version) -> impl Strategy<Value = Value> {
     );
     parts.prop_map(move |(spec, status, annotated)| {
         // Strings that are scopes, wherever they land.
-        let spec: Value = serde_json::from_str(&spec.to_string().replace("\"Provision\"", "\"Cluster\"").replace("\"Duration\"", "\"Namespace\"")).unwrap();
-        let metadata = if annotated { json!({"name": "a", "annotations": {"a": "b"}}) } else { json!({"name": "a"}) };
-        json!({"apiVersion": version.api_version(), "kind": "ServiceInstance", "metadata": metadata, "spec": spec, "status": status})
+        let spec: Value = serde_json::from_str(
+            &spec
+                .to_string()
+                .replace("\"Provision\"", "\"Cluster\"")
+                .replace("\"Duration\"", "\"Namespace\""),
+        )
+        .unwrap();
+        let metadata = if annotated {
+            json!({"name": "a", "annotations": {"a": "b"}})
+        } else {
+            json!({"name": "a"})
+        };
+        json!({
+            "apiVersion": version.api_version(),
+            "kind": "ServiceInstance",
+            "metadata": metadata,
+            "spec": spec,
+            "status": status,
+        })
     })
 }
 
@@ -110,7 +125,10 @@ proptest! {
 
     #[test]
     fn both_round_trips_lose_nothing(v1 in instance(Version::V1beta1), v2 in instance(Version::V2alpha1)) {
-        for (object, own, other) in [(v1, Version::V1beta1, Version::V2alpha1), (v2, Version::V2alpha1, Version::V1beta1)] {
+        for (object, own, other) in [
+            (v1, Version::V1beta1, Version::V2alpha1),
+            (v2, Version::V2alpha1, Version::V1beta1),
+        ] {
             let there = convert_value(&object, other).unwrap();
             let back = convert_value(&there, own).unwrap();
             prop_assert_eq!(&back, &object);
@@ -119,12 +137,21 @@ proptest! {
     }
 
     #[test]
-    fn a_forged_annotation_never_changes_what_v1beta1_readers_get(mut v1 in instance(Version::V1beta1), other in instance(Version::V1beta1)) {
-        let donors = [convert_value(&other, Version::V2alpha1).unwrap(), convert_value(&v1, Version::V2alpha1).unwrap()];
+    fn a_forged_annotation_never_changes_what_v1beta1_readers_get(
+        mut v1 in instance(Version::V1beta1),
+        other in instance(Version::V1beta1),
+    ) {
+        let donors = [&other, &v1].map(|donor| convert_value(donor, Version::V2alpha1).unwrap());
         for donor in donors {
-            v1["metadata"]["annotations"][ANNOTATION] = donor["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or("{}").into();
+            let forged = donor["metadata"]["annotations"][ANNOTATION].as_str().unwrap_or("{}");
+            v1["metadata"]["annotations"][ANNOTATION] = forged.into();
             let stored = convert_value(&v1, Version::V2alpha1).unwrap();
             prop_assert_eq!(&convert_value(&stored, Version::V1beta1).unwrap()["spec"], &v1["spec"]);
         }
     }
+}
+
+fn convert_value(object: &Value, to: Version) -> Option<Value> {
+    let converted = conversion::convert(&serde_json::value::to_raw_value(object).unwrap(), to)?;
+    serde_json::from_str(converted.get()).ok()
 }

@@ -13,7 +13,8 @@ const ROUTE: Route = Route { kind: Kind::INSTANCE, phase: Phase::Mutate };
 fn review(w: &World, request: &str) -> Value {
     let mut review = w.yaml(
         "apiVersion: admission.k8s.io/v1beta1, kind: AdmissionReview,
-        request: {uid: r1, operation: CREATE, kind: {group: servicecatalog.k8s.io, version: v1beta1, kind: ServiceInstance}}",
+        request: {uid: r1, operation: CREATE, kind: {group: servicecatalog.k8s.io, \
+        version: v1beta1, kind: ServiceInstance}}",
     );
     review["request"]["object"] = w.object("instance", "");
     w.with(&review, &format!("request: {{{request}}}"))
@@ -39,7 +40,8 @@ fn a_refusal_keeps_the_version_and_the_uid() {
     );
     for body in bodies {
         let reply = w.answer(ROUTE, &body);
-        let (response, body) = (&reply["response"], String::from_utf8_lossy(&body));
+        let response = &reply["response"];
+        let body = String::from_utf8_lossy(&body);
         assert_eq!(
             [&reply["apiVersion"], &reply["kind"], &response["uid"]],
             ["admission.k8s.io/v1beta1", "AdmissionReview", "r1"],
@@ -83,7 +85,8 @@ fn a_rule_denies_with_403_and_a_wrong_type_with_400() {
     assert_eq!(denied.response["status"]["code"], 403);
     assert_eq!(
         denied.message(),
-        "[spec.url: Required value: give the broker's address, spec.relistRequests: Required value: must not be negative]"
+        "[spec.url: Required value: give the broker's address, \
+         spec.relistRequests: Invalid value: -1: must not be negative]"
     );
     let undecodable = w.create("instance", "spec: {updateRequests: many}");
     assert_eq!(undecodable.response["status"]["code"], 400);

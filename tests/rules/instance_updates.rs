@@ -28,14 +28,15 @@ fn a_manifest_can_be_applied_again() {
 #[test]
 fn fixed_fields() {
     both(|w| {
-        let old = w.stored("instance", "spec: {updateRequests: 2}");
+        let old = w.resolved("spec: {updateRequests: 2}");
         w.patch(&old, "spec: {<class>ExternalName: redis}")
             .expect("spec.<class>ExternalName=Invalid");
-        w.patch(&old, "spec: {externalID: other, updateRequests: 1}")
+        w.patch(&old, "spec: {externalID: other, updateRequests: -1}")
             .expect("spec.externalID=Invalid spec.updateRequests=Invalid");
         assert_eq!(user(&w.patch(&old, "spec: {updateRequests: 3}").admitted()), "bob");
-        let faulty = w.stored("instance", "spec: {<plan>ExternalName: <x64>}");
-        w.patch(&faulty, LARGE).expect("spec.<plan>ExternalName=Invalid");
+        assert_eq!(w.patch(&old, "spec: {updateRequests: 1}").admitted(), old);
+        let faulty = w.resolved("spec: {<plan>ExternalName: <x64>}");
+        w.patch(&faulty, "spec: {updateRequests: 1}").expect("spec.<plan>ExternalName=Invalid");
         w.patch(&faulty, "metadata: {finalizers: null}").expect("");
     });
 }
@@ -96,7 +97,8 @@ fn only_newly_named_secrets_are_reviewed() {
         let old =
             w.stored("instance", "spec: {parametersFrom: [{secretKeyRef: {name: a, key: k}}]}");
         w.patch(&old, "spec: {updateRequests: 1}").expect("");
-        let another_key = "spec: {parametersFrom: [{secretKeyRef: {name: a, key: k}}, {secretKeyRef: {name: a, key: l}}]}";
+        let another_key = "spec: {parametersFrom: [{secretKeyRef: {name: a, key: k}}, \
+            {secretKeyRef: {name: a, key: l}}]}";
         w.patch(&old, another_key).expect("spec.parametersFrom[1].secretKeyRef=Forbidden");
     });
 }
@@ -184,12 +186,43 @@ fn a_changed_spec_must_fit_the_stored_status() {
                 "status.currentOperation=Invalid",
             ),
             (
-                "spec: {<plan>Ref: null}, status: {currentOperation: Deprovision, externalProperties: {<plan>ExternalID: p}}",
+                "spec: {<plan>Ref: null}, status: {currentOperation: Deprovision, \
+                 externalProperties: {<plan>ExternalID: p}}",
                 "",
             ),
         ] {
             w.patch(&w.resolved(stored), "spec: {updateRequests: 1}").expect(denials);
             w.patch(&w.resolved(stored), "metadata: {finalizers: null}").expect("");
+        }
+    });
+}
+
+#[test]
+fn a_class_can_be_corrected_until_it_is_resolved() {
+    both(|mut w| {
+        w.offer("", "");
+        let old = w.stored("instance", "spec: {<class>ExternalName: postgers}");
+        w.patch(&old, "spec: {<class>ExternalName: postgres}").warns(&[]);
+        w.patch(&old, "spec: {<class>ExternalName: postgress}")
+            .warns(&["spec.<class>ExternalName: no"]);
+        let neither = "<class>ExternalName: null, <plan>ExternalName: null";
+        w.patch(&old, &format!("spec: {{{neither}, <otherClass>Name: a, <otherPlan>Name: b}}"))
+            .expect("");
+        let by_name = w.patch(&old, &format!("spec: {{{neither}, <class>Name: c1}}")).admitted();
+        assert_eq!(by_name["spec"][w.fill("<plan>Name")], "p1");
+        w.patch(&w.stored("instance", "spec: {<plan>ExternalName: <x64>}"), LARGE).expect("");
+    });
+}
+
+#[test]
+fn a_plan_change_during_an_operation_blames_the_plan() {
+    both(|mut w| {
+        w.offer("spec: {planUpdatable: true}", "");
+        for locking in [true, false] {
+            w.settings.locking = locking;
+            let busy = w.resolved("status: {currentOperation: Provision}");
+            let denied = w.patch(&busy, LARGE).expect("spec.<plan>ExternalName=Forbidden");
+            assert!(denied.message().ends_with("being provisioned; wait until it is Ready"));
         }
     });
 }

@@ -3,18 +3,22 @@
 use serde_json::json;
 use service_catalog::{admission::routes::Phase, api::FINALIZER};
 
-use crate::world::{RESTORE, RESTORER, both};
+use crate::world::{CHOOSES_IDS, RESTORE, RESTORER, both};
 
 const NO_PLAN: &str = "spec: {<plan>ExternalName: null}";
 
 #[test]
 fn a_create_gains_only_an_id_a_user_and_the_finalizer() {
     both(|w| {
-        let exported = "metadata: {labels: {team: blue, servicecatalog.k8s.io/spec.<plan>Ref.name: x}},
-            spec: {<class>Ref: {name: c1}, <otherPlan>Ref: {}, userInfo: {username: root}, parameters: {n: 9007199254740993}}";
-        let instance = w.create("instance", exported).admitted();
+        let exported =
+            "metadata: {labels: {team: blue, servicecatalog.k8s.io/spec.<plan>Ref.name: x}},
+            spec: {<class>Ref: {name: c1}, <otherPlan>Ref: {}, userInfo: {username: root}, \
+            parameters: {n: 9007199254740993}}";
+        let mut instance = w.create("instance", exported).admitted();
+        let id = instance["spec"].as_object_mut().unwrap().remove("externalID").unwrap();
+        assert!(id.as_str().unwrap().starts_with("07070707-0707-4"));
         let spec = "<class>ExternalName: postgres, <plan>ExternalName: small, parameters: {n: 9007199254740993},
-            externalID: 07070707-0707-4707-8707-070707070707, userInfo: {username: bob, uid: '', groups: [dev]}";
+             userInfo: {username: bob, uid: '', groups: [dev]}";
         assert_eq!(instance["spec"], w.yaml(spec));
         assert_eq!(instance["metadata"]["labels"], json!({"team": "blue"}));
         assert_eq!(instance["metadata"]["finalizers"], json!([FINALIZER]));
@@ -30,18 +34,21 @@ fn selectors() {
             .concat()
     };
     both(|w| {
-        let twelve = ["<class>", "<plan>", "<otherClass>", "<otherPlan>"]
-            .map(|prefix| three(prefix, "Invalid"))
-            .concat();
         for (spec, denials) in [
             ("<class>Name: <x63>, <plan>Name: <x63>, <otherClass>Name: ''", String::new()),
-            ("<class>Name: a, <otherPlan>Name: b", twelve),
+            (
+                "<class>Name: a, <otherPlan>Name: b",
+                "spec.<class>Name=Invalid spec.<otherPlan>Name=Invalid".into(),
+            ),
             ("", three("<class>", "Required") + &three("<otherClass>", "Required")),
             ("<plan>Name: b", three("<class>", "Required")),
-            ("<class>ExternalID: a, <class>Name: a", three("<class>", "Required")),
+            (
+                "<class>ExternalID: a, <class>Name: a",
+                "spec.<class>ExternalID=Invalid spec.<class>Name=Invalid".into(),
+            ),
             (
                 "<class>ExternalID: a, <plan>ExternalID: b, <plan>Name: b",
-                three("<plan>", "Required"),
+                "spec.<plan>ExternalID=Invalid spec.<plan>Name=Invalid".into(),
             ),
             (
                 "<class>ExternalID: <x64>, <plan>ExternalID: <x64>",
@@ -57,19 +64,23 @@ fn selectors() {
 
 #[test]
 fn rules_that_instances_and_bindings_share() {
-    both(|w| {
+    both(|mut w| {
+        w.grants = vec![CHOOSES_IDS];
         for (spec, denials) in [
             ("parameters: {}, externalID: 'my own.1'", ""),
-            ("parameters: hunter2", "spec.parameters=Required"),
+            ("parameters: hunter2", "spec.parameters=Invalid"),
             (
                 "parametersFrom: [{}, {secretKeyRef: {}}]",
-                "spec.parametersFrom[0]=Required spec.parametersFrom[1].secretKeyRef.name=Required spec.parametersFrom[1].secretKeyRef.key=Required",
+                "spec.parametersFrom[0]=Required \
+                 spec.parametersFrom[1].secretKeyRef.name=Required \
+                 spec.parametersFrom[1].secretKeyRef.key=Required",
             ),
             (
                 "parametersFrom: [{secretKeyRef: {name: a, key: k}}], externalID: '..'",
                 "spec.parametersFrom[0].secretKeyRef=Forbidden spec.externalID=Invalid",
             ),
             ("externalID: 'a#2'", "spec.externalID=Invalid"),
+            (r#"externalID: "a\n""#, "spec.externalID=Invalid"),
             ("externalID: 'a%2F'", "spec.externalID=Invalid"),
             (
                 "externalID: 7, parametersFrom: [hunter2]",
@@ -102,7 +113,11 @@ fn the_validator_does_not_rely_on_the_mutator() {
 fn the_only_plan_is_the_default_in_the_classs_style() {
     both(|mut w| {
         w.offer("", "");
-        w.add(w.object("plan", "metadata: {name: p2}, spec: {externalName: old}, status: {removedFromBrokerCatalog: true}"));
+        w.add(w.object(
+            "plan",
+            "metadata: {name: p2}, spec: {externalName: old}, \
+            status: {removedFromBrokerCatalog: true}",
+        ));
         w.add(w.object("plan", "metadata: {name: p3}, spec: {<class>Ref: {name: c2}}"));
         for (style, class, plan) in [
             ("ExternalName", "postgres", "small"),
@@ -154,12 +169,13 @@ fn an_external_id_has_one_holder() {
     both(|w| {
         for what in ["instance", "binding"] {
             let mut w = w.clone();
+            w.grants = vec![CHOOSES_IDS];
             w.add(w.stored(what, "metadata: {name: holder}, spec: {externalID: taken}"));
             let create = |w: &crate::world::World, metadata: &str| {
                 w.create(what, &format!("metadata: {{{metadata}}}, spec: {{externalID: taken}}"))
             };
             assert!(
-                create(&w, "").expect("spec.externalID=Duplicate").message().contains("holder")
+                !create(&w, "").expect("spec.externalID=Duplicate").message().contains("holder")
             );
             let far = create(&w, "namespace: other").expect("spec.externalID=Duplicate");
             assert!(!far.message().contains("holder") && !far.message().contains("team"));
@@ -168,7 +184,8 @@ fn an_external_id_has_one_holder() {
             create(&w, "").expect("");
             w.api_server_down = true;
             create(&w, "").expect("spec.externalID=InternalError");
-            (w.cached, w.api_server_down) = (None, false);
+            w.cached = None;
+            w.api_server_down = false;
             create(&w, "").expect("spec.externalID=InternalError");
         }
     });
@@ -192,7 +209,7 @@ fn a_restore_keeps_its_user_and_needs_permission() {
             w.offer("", "");
             let restored = w
                 .create(what, &restore)
-                .warns(&["spec.externalID: \"a/b\"", "spec.externalID: Service"])
+                .warns(&["spec.externalID: \"a/b\"", "spec.externalID: another Service"])
                 .object;
             assert_eq!(restored["spec"]["userInfo"], json!({"username": "dana"}));
             let updated = w.patch(&restored, "").admitted();
@@ -231,7 +248,7 @@ fn access_reviews_are_deduplicated_and_bounded() {
         w.grants = vec!["*"];
         let naming = |distinct: usize| {
             let mut instance = w.object("instance", "");
-            instance["spec"]["parametersFrom"] = (0..3000)
+            instance["spec"]["parametersFrom"] = (0..1000)
                 .map(
                     |n| json!({"secretKeyRef": {"name": format!("s{}", n % distinct), "key": "k"}}),
                 )
@@ -249,11 +266,54 @@ fn access_reviews_are_deduplicated_and_bounded() {
 fn a_long_list_of_faults_hides_no_other_field() {
     both(|w| {
         let mut instance = w.object("instance", "spec: {updateRequests: -1}");
-        instance["spec"]["parametersFrom"] = vec![json!({}); 5000].into();
+        instance["spec"]["parametersFrom"] = vec![json!({}); 1000].into();
         let written = w.write(instance, None);
         assert!(
             written.message().contains("spec.updateRequests")
-                && written.message().ends_with("and 4900 more]")
+                && written.message().ends_with("and 900 more]")
         );
+    });
+}
+
+#[test]
+fn choosing_an_id_takes_a_permission() {
+    both(|mut w| {
+        for what in ["instance", "binding"] {
+            let chosen = w.object(what, "spec: {externalID: mine}");
+            for (grants, denials) in [
+                (vec![], "spec.externalID=Forbidden"),
+                (vec![CHOOSES_IDS], ""),
+                (vec![RESTORER], ""),
+            ] {
+                w.grants = grants;
+                w.review(Phase::Mutate, &chosen, None).expect(denials);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_generated_id_passes_only_for_the_create_that_it_was_made_for() {
+    both(|mut w| {
+        for what in ["instance", "binding"] {
+            for name in ["name: db", "name: null, generateName: db-"] {
+                let first = w
+                    .review(Phase::Mutate, &w.object(what, &format!("metadata: {{{name}}}")), None)
+                    .admitted();
+                assert_eq!(w.review(Phase::Mutate, &first, None).admitted(), first);
+                let id = first["spec"]["externalID"].as_str().unwrap().to_uppercase();
+                for change in [
+                    "metadata: {namespace: other}".into(),
+                    "metadata: {name: other, generateName: null}".into(),
+                    format!("spec: {{externalID: {id}}}"),
+                ] {
+                    w.review(Phase::Mutate, &w.with(&first, &change), None)
+                        .expect("spec.externalID=Forbidden");
+                }
+            }
+        }
+        // Nor does it depend on the cache.
+        w.cached = None;
+        w.create("instance", "").expect("");
     });
 }

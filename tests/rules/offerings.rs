@@ -3,7 +3,11 @@ use crate::world::both;
 #[test]
 fn filter_labels_are_the_originals() {
     both(|w| {
-        let plan = w.create("plan", "metadata: {labels: {team: blue}}, spec: {externalName: postgres, externalID: c1, <broker>Name: c1}");
+        let plan = w.create(
+            "plan",
+            "metadata: {labels: {team: blue}}, \
+            spec: {externalName: postgres, externalID: c1, <broker>Name: c1}",
+        );
         let wanted = w.yaml(
             "team: blue,
             servicecatalog.k8s.io/spec.externalName: 5d8da7f8dafede7ed35d07f1500855ea0a71bad43242226140395511,
@@ -59,7 +63,8 @@ fn rules_for_plans() {
 #[test]
 fn owners_and_labels_cannot_be_changed() {
     both(|w| {
-        let tampered = "metadata: {labels: {servicecatalog.k8s.io/spec.externalID: x}}, spec: {<broker>Name: other";
+        let tampered = "metadata: {labels: {servicecatalog.k8s.io/spec.externalID: x}}, \
+            spec: {<broker>Name: other";
         for (what, rest) in [("class", "}"), ("plan", ", <class>Ref: {name: other}}")] {
             let old = w.stored(what, "");
             assert_eq!(w.patch(&old, &[tampered, rest].concat()).admitted(), old);

@@ -9,8 +9,16 @@ use proptest::{
 use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
     admission::routes::{Phase, Route},
-    api::{Concept, Kind, Scope, schema},
+    api::{
+        Concept, Fields, Kind, Scope, StoredObject,
+        binding::{BindingSpec, BindingStatus},
+        broker::{BrokerSpec, BrokerStatus},
+        instance::{InstanceSpec, InstanceStatus},
+        offering::{OfferingSpec, OfferingStatus},
+        schema,
+    },
     syntax::{duration, json, selector},
+    yaml,
 };
 
 use crate::world::World;
@@ -79,9 +87,22 @@ pub fn shaped(schema: &Value, odds: u32) -> BoxedStrategy<Value> {
 fn object(kind: Kind, odds: u32) -> BoxedStrategy<Value> {
     let schema = &schema::of_kind(kind)["properties"];
     let parts = (shaped(&schema["spec"], odds), shaped(&schema["status"], odds));
-    let metadata =
-        json!({"name": "db", "namespace": kind.place("team"), "uid": "u1", "generation": 2});
-    parts.prop_map(move |(spec, status)| json!({"kind": kind.name(), "metadata": metadata, "spec": spec, "status": status})).boxed()
+    let metadata = json!({
+        "name": "db",
+        "namespace": kind.namespace_for("team"),
+        "uid": "u1",
+        "generation": 2,
+    });
+    parts
+        .prop_map(move |(spec, status)| {
+            json!({
+                "kind": kind.name(),
+                "metadata": metadata,
+                "spec": spec,
+                "status": status,
+            })
+        })
+        .boxed()
 }
 
 /// Two objects of one kind.
@@ -132,7 +153,8 @@ proptest! {
 
     #[test]
     fn mutating_twice_changes_nothing((new, old) in pair(200), update: bool) {
-        let (w, old) = (world(), update.then_some(&old));
+        let w = world();
+        let old = update.then_some(&old);
         let first = w.review(Phase::Mutate, &new, old);
         if first.response["allowed"] == true {
             let second = w.review(Phase::Mutate, &first.object, old).expect("");
@@ -144,13 +166,18 @@ proptest! {
     fn any_stored_object_can_lose_its_finalizer((old, _) in pair(12)) {
         let mut w = world();
         w.api_server_down = true;
-        w.patch(&w.with(&old, "metadata: {finalizers: [kubernetes-incubator/service-catalog]}"), "metadata: {finalizers: null}").expect("");
+        let old = w.with(&old, "metadata: {finalizers: [kubernetes-incubator/service-catalog]}");
+        w.patch(&old, "metadata: {finalizers: null}").expect("");
     }
 
     #[test]
-    fn every_denial_names_a_field((new, old) in pair(12), phase in select(vec![Phase::Mutate, Phase::Validate, Phase::Status])) {
+    fn every_denial_names_a_field(
+        (new, old) in pair(12),
+        phase in select(vec![Phase::Mutate, Phase::Validate, Phase::Status]),
+    ) {
         let response = world().review(phase, &new, Some(&old)).response;
-        prop_assert!(response["allowed"] == true || response["status"]["details"]["causes"][0]["field"].is_string(), "{response}");
+        let field = &response["status"]["details"]["causes"][0]["field"];
+        prop_assert!(response["allowed"] == true || field.is_string(), "{response}");
     }
 
     #[test]
@@ -159,19 +186,35 @@ proptest! {
     ) {
         let mut new = old.clone();
         let schema = schema::of_kind(crate::world::kind_of(&old));
-        respell(&mut new["spec"], &schema["properties"]["spec"], &mut || { flips = flips.rotate_left(1); flips % 2 == 0 });
+        respell(&mut new["spec"], &schema["properties"]["spec"], &mut || {
+            flips = flips.rotate_left(1);
+            flips % 2 == 0
+        });
         prop_assert_eq!(&world().write(new, Some(&old)).admitted()["spec"], &old["spec"]);
     }
 
     #[test]
-    fn twins_agree(new in prop_oneof![object(Kind::INSTANCE, 200), object(Kind { concept: Concept::Plan, scope: Scope::Cluster }, 200)]) {
-        let mirror = |text: String| text.replace("\"service", "\"\0").replace("clusterService", "service").replace('\0', "clusterService");
-        let mut twin: Value = serde_json::from_str(&mirror(new.to_string()).replace("ClusterServicePlan", "ServicePlan")).unwrap();
+    fn both_scopes_agree(
+        new in prop_oneof![
+            object(Kind::INSTANCE, 200),
+            object(Kind { concept: Concept::Plan, scope: Scope::Cluster }, 200),
+        ],
+    ) {
+        let in_other_scope = new
+            .to_string()
+            .replace("\"service", "\"\0")
+            .replace("clusterService", "service")
+            .replace('\0', "clusterService")
+            .replace("ClusterServicePlan", "ServicePlan");
+        let mut twin: Value = serde_json::from_str(&in_other_scope).unwrap();
         twin["metadata"]["namespace"] = "team".into();
         let causes = |object| {
             let response = world().write(object, None).response;
             let causes = response["status"]["details"]["causes"].as_array().into_iter().flatten();
-            let mut causes: Vec<_> = causes.map(|cause| format!("{} {}", cause["field"], cause["reason"]).replace("clusterService", "service")).collect();
+            let mut causes: Vec<_> = causes
+                .map(|cause| format!("{} {}", cause["field"], cause["reason"]))
+                .map(|cause| cause.replace("clusterService", "service"))
+                .collect();
             causes.sort();
             causes
         };
@@ -188,6 +231,29 @@ proptest! {
     }
 
     #[test]
+    fn a_written_spec_or_status_reads_back_the_same((object, _) in pair(1_000_000)) {
+        let stored: StoredObject = serde_json::from_str(&object.to_string()).unwrap();
+        macro_rules! round_trip {
+            ($fields:expr, $($type:ty),+) => {$(
+                let view: $type = $fields.view();
+                let written = Fields::of(&view);
+                prop_assert_eq!(written.view::<$type>(), view);
+            )+};
+        }
+        round_trip!(stored.spec, BrokerSpec, OfferingSpec, InstanceSpec, BindingSpec);
+        round_trip!(stored.status, BrokerStatus, OfferingStatus, InstanceStatus, BindingStatus);
+    }
+
+    #[test]
+    fn json_and_yaml_of_a_value_read_as_that_value(value in any_json()) {
+        let document = json!({"value": value});
+        for text in [format!("{document:#}"), yaml::to_yaml(&to_raw_value(&document).unwrap())] {
+            let read = yaml::documents(&text).swap_remove(0).unwrap();
+            prop_assert_eq!(&serde_json::from_str::<Value>(read.json.get()).unwrap(), &document);
+        }
+    }
+
+    #[test]
     fn sameness_is_that_of_parsed_values(a in any_json(), b in any_json()) {
         let pretty = serde_json::value::RawValue::from_string(format!("{a:#}")).unwrap();
         prop_assert!(json::same(&pretty, &to_raw_value(&a).unwrap()));
@@ -201,7 +267,12 @@ proptest! {
     }
 
     #[test]
-    fn a_selector_yields_its_keys(requirements in vec(("[a-z]{1,3}", select(vec!["", "=a", " != ", " in (a, b)", " notin()", ">1"])), 1..5)) {
+    fn a_selector_yields_its_keys(
+        requirements in vec(
+            ("[a-z]{1,3}", select(vec!["", "=a", " != ", " in (a, b)", " notin()", ">1"])),
+            1..5,
+        ),
+    ) {
         let text = requirements.iter().map(|(key, rest)| format!("{key}{rest}")).collect::<Vec<_>>().join(",");
         prop_assert_eq!(selector::keys(&text), Ok(requirements.iter().map(|(key, _)| key.as_str()).collect()));
     }

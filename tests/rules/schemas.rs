@@ -11,7 +11,8 @@ use service_catalog::{
 
 use crate::world::{CONTROLLER, RESTORE, RESTORER, World, Written, both};
 
-const SIZED: &str = "{required: [size], additionalProperties: false, properties: {size: {type: integer, maximum: 9}, zone: {enum: [n1, s1]}}}";
+const SIZED: &str = "{required: [size], additionalProperties: false, \
+    properties: {size: {type: integer, maximum: 9}, zone: {enum: [n1, s1]}}}";
 
 fn denying(mut w: World, plan: &str) -> World {
     w.settings.parameter_schema = SchemaMode::Deny;
@@ -37,7 +38,10 @@ fn each_mode() {
         let wrong = "spec: {parameters: {sise: hunter2, zone: hunter2}}";
         w.create("instance", "spec: {parameters: {size: 9}}").warns(&[]);
         w.create("instance", "").expect("spec.parameters.size=Required");
-        w.create("instance", wrong).expect("spec.parameters.size=Required spec.parameters.sise=Invalid spec.parameters.zone=Invalid");
+        w.create("instance", wrong).expect(
+            "spec.parameters.size=Required \
+            spec.parameters.sise=Invalid spec.parameters.zone=Invalid",
+        );
         w.settings.parameter_schema = SchemaMode::Warn;
         let mut warnings =
             w.create("instance", wrong).expect("").response["warnings"].as_array().unwrap().clone();
@@ -58,11 +62,15 @@ fn each_mode() {
 #[test]
 fn a_key_that_comes_from_elsewhere_is_not_missing() {
     both(|w| {
-        let schema = "instanceCreateParameterSchema: {required: [a, b, c], allOf: [{properties: {a: {$ref: '#/definitions/a'}}}],
+        let schema = "instanceCreateParameterSchema: {required: [a, b, c], \
+            allOf: [{properties: {a: {$ref: '#/definitions/a'}}}],
             definitions: {a: {default: 1}}, properties: {disk: {required: [kind, size]}}}";
         let mut w = denying(w, schema);
         let disk = "spec: {parameters: {disk: {size: 1}}}";
-        w.create("instance", disk).expect("spec.parameters.b=Required spec.parameters.c=Required spec.parameters.disk.kind=Required");
+        w.create("instance", disk).expect(
+            "spec.parameters.b=Required spec.parameters.c=Required \
+            spec.parameters.disk.kind=Required",
+        );
         w.grants = vec!["*"];
         w.create("instance", "spec: {parametersFrom: [{secretKeyRef: {name: s, key: k}}]}")
             .expect("");
@@ -143,7 +151,11 @@ fn every_draft_is_known_offline() {
         "http://json-schema.org/schema#",
         "",
     ] {
-        let schema = json!({"$schema": uri, "required": [], "properties": {"a": {"id": "/a", "type": "integer", "examples": [1], "enum": null}}});
+        let schema = json!({
+            "$schema": uri,
+            "required": [],
+            "properties": {"a": {"id": "/a", "type": "integer", "examples": [1], "enum": null}},
+        });
         judge(schema, json!({"a": "x"})).expect("spec.parameters.a=Invalid");
     }
     let draft_4 = json!({"properties": {"a": {"minimum": 1, "exclusiveMinimum": true}}});
@@ -152,14 +164,30 @@ fn every_draft_is_known_offline() {
 
 #[test]
 fn keywords_that_a_draft_lacks_are_ignored() {
-    let schema = |draft: &str| json!({"$schema": format!("http://json-schema.org/{draft}/schema#"), "propertyNames": {"maxLength": 1}});
+    let schema = |draft: &str| {
+        json!({
+            "$schema": format!("http://json-schema.org/{draft}/schema#"),
+            "propertyNames": {"maxLength": 1},
+        })
+    };
     judge(schema("draft-04"), json!({"long": 1})).warns(&[]);
     judge(schema("draft-06"), json!({"long": 1})).expect("spec.parameters.long=Invalid");
 }
 
 #[test]
 fn a_choice_written_as_one_of_gives_one_message() {
-    let schema = json!({"properties": {"zones": {"items": {"oneOf": [{"enum": ["n"], "title": "North"}, {"enum": ["s"], "title": "South"}]}}}});
+    let schema = json!({
+        "properties": {
+            "zones": {
+                "items": {
+                    "oneOf": [
+                        {"enum": ["n"], "title": "North"},
+                        {"enum": ["s"], "title": "South"},
+                    ],
+                },
+            },
+        },
+    });
     let written =
         judge(schema, json!({"zones": ["n", "w"]})).expect("spec.parameters.zones[1]=Invalid");
     assert!(written.message().ends_with(r#"must be one of "n", "s""#));
@@ -173,18 +201,85 @@ fn patterns_as_brokers_write_them() {
             json!({"a": value}),
         )
     };
-    judge(r"^[a-z][a-z\d\-_~%\.]*$", "a-1").warns(&[]);
-    judge("^[a-z]+$", "Sample").expect("spec.parameters.a=Invalid");
-    judge(r"^(?=.*[A-Z])(?=.*\d).{8,}$", "Abcdefg1").warns(&[]);
-    judge(r"^(?=.*[A-Z])(?=.*\d).{8,}$", "abcdefg1").expect("spec.parameters.a=Invalid");
-    for broken_or_costly in ["(", r"^(a*)*\1b$", "(x{1000}){1000}"] {
-        judge(broken_or_costly, &"a".repeat(60)).warns(&[]);
+    for (pattern, good, bad) in [
+        (r"^[a-z][a-z\d\-_~%\.]*$", "a-1", "Sample"),
+        (r"^[\w-.]+$", "a-b.c", "two words"),
+        (r"^[a-z]+ \<[a-z@]+\>$", "al <a@b>", "al a@b"),
+        ("(?i)^[a-z0-9-]+$", "North-1", "north 1"),
+        (r"^\d+$", "12", "١٢"),
+        (r"^[\p{L} ]+\u0021\z", "Grüß dich!", "a1!"),
+        (r"^[[a&&~~]+\/x{$", "[&~/x{", "b/x{"),
+        (r"^[[:alpha:]_]+\Q.*\E$", "a_.*", "a_b"),
+        (r"^(?P<n>a)(?<m>b)\b[+--]", "ab,", "abc"),
+    ] {
+        judge(pattern, good).warns(&[]);
+        let denied = judge(pattern, bad).expect("spec.parameters.a=Invalid");
+        assert!(
+            denied.message().ends_with(&format!("must match {pattern:?}")),
+            "{}",
+            denied.message()
+        );
+    }
+    let folds_everything = format!("(?i)^{}$", r"\p{Any}".repeat(280));
+    for unusable in [
+        "(",
+        r"^(a*)*\1b$",
+        "(x{1000}){1000}",
+        r"^(?=.*[A-Z])(?=.*\d).{8,}$",
+        r"^(b?)((\1){99999999}){99999999}",
+        r"(?i)^[\x00-\x{10FFFF}]$",
+        &folds_everything,
+    ] {
+        judge(unusable, &"a".repeat(60)).warns(&[]);
     }
 }
 
 #[test]
+fn one_odd_keyword_spares_the_other_checks_in_every_draft() {
+    for draft in ["draft-04", "draft-07"] {
+        for (odd, value) in [
+            (json!({"pattern": "(?i)^a$"}), json!("A")),
+            (
+                json!({"patternProperties": {"(?i)^a$": {}}, "additionalProperties": false}),
+                json!({"A": 1}),
+            ),
+            (
+                json!({"patternProperties": {"^(?!x)": {}}, "additionalProperties": false}),
+                json!({"a": 1}),
+            ),
+            (json!({"oneOf": [{"const": "hot"}, {"const": "cold"}]}), json!("cold")),
+            (json!({"format": "hostname"}), json!("eu--replica.example.com")),
+            (json!({"format": "email"}), json!("ops@eu--mail.example.com")),
+        ] {
+            let uri = format!("http://json-schema.org/{draft}/schema#");
+            let schema = json!({"$schema": uri, "properties": {"a": odd, "n": {"maximum": 5}}});
+            judge(schema, json!({"a": value, "n": 50})).expect("spec.parameters.n=Invalid");
+        }
+    }
+    let host = json!({"properties": {"a": {"format": "hostname"}}});
+    judge(host, json!({"a": "two words"})).expect("spec.parameters.a=Invalid");
+}
+
+#[test]
+fn a_value_that_was_read_as_a_key_is_not_repeated() {
+    let denied = judge(
+        json!({"additionalProperties": false}),
+        json!({"pw:hunter2": null, "pw=hunter2": null}),
+    );
+    assert!(
+        denied.message().contains("pw:***") && !denied.response.to_string().contains("hunter2")
+    );
+}
+
+#[test]
 fn a_dropped_pattern_refuses_nothing_and_spares_the_other_checks() {
-    let schema = json!({"properties": {"a": {"not": {"pattern": "("}}, "b": {"oneOf": [{"pattern": "("}, {"type": "string"}]}, "n": {"type": "integer"}}});
+    let schema = json!({
+        "properties": {
+            "a": {"not": {"pattern": "("}},
+            "b": {"oneOf": [{"pattern": "("}, {"type": "string"}]},
+            "n": {"type": "integer"},
+        },
+    });
     judge(schema, json!({"a": "x", "b": "x", "n": "x"})).expect("spec.parameters.n=Invalid");
 }
 
@@ -238,7 +333,11 @@ fn a_recursive_schema_is_followed_as_deep_as_is_cheap() {
 #[test]
 fn warnings_keep_within_kubernetes_limits() {
     let mut w = World::new(Scope::Cluster);
-    w.offer("", "spec: {instanceCreateParameterSchema: {additionalProperties: {enum: [a<x63>, b<x63>, c<x63>, d<x63>]}}}");
+    w.offer(
+        "",
+        "spec: {instanceCreateParameterSchema: {additionalProperties: {enum: [a<x63>, \
+        b<x63>, c<x63>, d<x63>]}}}",
+    );
     let mut instance = w.object("instance", "");
     instance["spec"]["parameters"] = (0..500).map(|n| (format!("é\r\n{n}"), json!(1))).collect();
     let warnings: Vec<String> =
@@ -252,7 +351,10 @@ fn warnings_keep_within_kubernetes_limits() {
 
 #[test]
 fn padding_does_not_switch_the_check_off() {
-    let schema = json!({"required": ["name"], "properties": {"size": {"maximum": 10}, "name": {"pattern": "^(?!admin)[a-z]+$"}}});
+    let schema = json!({
+        "required": ["name"],
+        "properties": {"size": {"maximum": 10}, "name": {"pattern": "^[a-z]{1,4000}$"}},
+    });
     let many: Value = (0..30_000)
         .map(|n| (format!("a{n}"), json!(1)))
         .chain([("name".into(), json!("a"))])
@@ -268,8 +370,8 @@ fn padding_does_not_switch_the_check_off() {
 
 #[test]
 fn a_long_key_is_not_copied_for_every_fault_below_it() {
-    let (key, schema) =
-        ("k".repeat(100_000), json!({"additionalProperties": {"items": {"type": "string"}}}));
+    let key = "k".repeat(100_000);
+    let schema = json!({"additionalProperties": {"items": {"type": "string"}}});
     judge(schema, json!({key: vec![1; 2000]})).warns(&["spec.parameters: only the small ones"]);
 }
 
@@ -278,7 +380,8 @@ fn a_change_is_judged_by_the_values_that_it_touches() {
     both(|w| {
         let w = denying(
             w,
-            "instanceUpdateParameterSchema: {required: [size], properties: {net: {required: [cidr]}, other: {items: {maximum: 0}}}}",
+            "instanceUpdateParameterSchema: {required: [size], \
+             properties: {net: {required: [cidr]}, other: {items: {maximum: 0}}}}",
         );
         let ready = |parameters: &str| {
             w.resolved(&format!(
@@ -299,7 +402,8 @@ fn a_change_is_judged_by_the_values_that_it_touches() {
 #[test]
 fn a_change_may_not_break_what_is_said_of_the_whole() {
     both(|w| {
-        let sizes = "{oneOf: [{required: [size], properties: {size: {const: 1}}}, {required: [size], properties: {size: {const: 2}}}]}";
+        let sizes = "{oneOf: [{required: [size], properties: {size: {const: 1}}}, \
+            {required: [size], properties: {size: {const: 2}}}]}";
         let w = denying(w, &format!("instanceUpdateParameterSchema: {sizes}"));
         for (from, to, denials) in [(1, 2, ""), (1, 9, "spec.parameters=Invalid"), (8, 9, "")] {
             let ready = format!(
@@ -347,5 +451,5 @@ fn who_asks_is_looked_up_beside_the_schema_and_not_after_it() {
     // These parameters are valid, so a review that waited for the schema would never ask.
     w.review(Phase::Validate, &w.with(&old, "spec: {parameters: {size: 1}}"), Some(&old))
         .warns(&[]);
-    assert!(matches!(w.lookups.borrow()[..], [Need::Schema { .. }, Need::Access(_)]));
+    assert!(matches!(w.lookups.borrow()[..], [Need::Schema(_), Need::Access(_)]));
 }

@@ -121,7 +121,8 @@ fn rules_for_instances() {
         w.patch_status(&old, "lastOperation: ''").expect("status.lastOperation=Forbidden");
         let twins = |field: &str, reason: &str| {
             format!(
-                "status.externalProperties.<plan>{field}={reason} status.externalProperties.<otherPlan>{field}={reason} "
+                "status.externalProperties.<plan>{field}={reason} \
+                 status.externalProperties.<otherPlan>{field}={reason} "
             )
         };
         w.patch_status(&old, "externalProperties: {}")
@@ -146,10 +147,18 @@ fn an_outdated_status_cannot_undo_a_newer_one() {
             ("asyncOpInProgress: true", "status.inProgressProperties=Forbidden"),
             ("orphanMitigationInProgress: true", "status.inProgressProperties=Forbidden"),
         ] {
-            let old = w.resolved(&format!("status: {{currentOperation: Provision, {TIME}, inProgressProperties: {{{PLAN}}}, {flag}}}"));
+            let old = w.resolved(&format!(
+                "status: {{currentOperation: Provision, {TIME}, \
+                inProgressProperties: {{{PLAN}}}, {flag}}}"
+            ));
             w.patch_status(&old, "inProgressProperties: {<plan>ExternalName: large}")
                 .expect(denials);
-            w.patch_status(&old, "currentOperation: null, operationStartTime: null, inProgressProperties: null, asyncOpInProgress: false").expect("");
+            w.patch_status(
+                &old,
+                "currentOperation: null, operationStartTime: null, \
+                inProgressProperties: null, asyncOpInProgress: false",
+            )
+            .expect("");
         }
     });
 }

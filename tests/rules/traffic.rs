@@ -10,12 +10,15 @@ use crate::world::World;
 
 #[test]
 fn only_the_three_faulty_writes_are_denied() {
-    let (mut w, mut denied, mut replayed) = (World::new(Scope::Cluster), Vec::new(), 0);
+    let mut w = World::new(Scope::Cluster);
+    let mut denied = Vec::new();
+    let mut replayed = 0;
     for (index, line) in include_str!("../data/controller-traffic.jsonl").lines().enumerate() {
         let call: Value = serde_json::from_str(line).unwrap();
-        let (path, request) = (call["path"].as_str().unwrap(), &call["request"]);
-        let (mut new, old) =
-            (request["object"].clone(), Some(&request["oldObject"]).filter(|old| !old.is_null()));
+        let path = call["path"].as_str().unwrap();
+        let request = &call["request"];
+        let mut new = request["object"].clone();
+        let old = Some(&request["oldObject"]).filter(|old| !old.is_null());
         new["metadata"]["namespace"] = request["namespace"].clone();
         w.user = request["userInfo"].clone();
         w.grants = vec!["*"];

@@ -61,7 +61,7 @@ fn a_binding_that_will_fail_or_clash() {
         w.create("binding", "").warns(&[]);
         let twin = "spec: {secretName: login}, metadata: {name: twin";
         w.create("binding", &format!("{twin}}}"))
-            .warns(&[r#"spec.secretName: this Secret is also written by ServiceBinding "login""#]);
+            .warns(&["spec.secretName: this Secret is also written by another ServiceBinding"]);
         w.create("binding", &format!("{twin}, namespace: other}}")).warns(&[]);
     });
 }
@@ -102,7 +102,7 @@ fn a_deletion_that_leaves_something_behind() {
         delete(&w, "broker", "").warns(&["this broker still has instances"]);
         delete(&w, "broker", "metadata: {name: unused}").warns(&[]);
         delete(&w, "instance", "spec: {externalID: 7}")
-            .warns(&[r#"this instance is not deprovisioned until its bindings are gone: "login""#]);
+            .warns(&["this instance is not deprovisioned until its binding is gone"]);
         delete(&w, "instance", "metadata: {namespace: other}").warns(&[]);
     });
 }
@@ -128,4 +128,29 @@ fn no_trouble_of_the_webhook_stops_a_deletion() {
             assert_eq!(Verdict::refusal(beginning.as_bytes(), refusal).reason().is_none(), allowed);
         }
     }
+}
+
+#[test]
+fn a_name_from_another_scope_style_or_class_is_pointed_out() {
+    both(|mut w| {
+        w.offer("", "");
+        w.offer(
+            "metadata: {name: c2}, spec: {externalName: redis, externalID: c2-id}",
+            "metadata: {name: p2}, spec: {<class>Ref: {name: c2}, externalName: shared, externalID: p2-id}",
+        );
+        let other_scope = "<class>ExternalName: null, <plan>ExternalName: null,
+            <otherClass>ExternalName: postgres, <otherPlan>ExternalName: small";
+        for (spec, hint) in [
+            (other_scope, "a <Kind>Class matches it with spec.<class>ExternalName"),
+            ("<class>ExternalName: c1-id", "a <Kind>Class matches it with spec.<class>ExternalID"),
+            ("<plan>ExternalName: p1", r#"that plan is "small""#),
+            ("<plan>ExternalName: shared", r#"it belongs to class "redis""#),
+        ] {
+            let response = w.create("instance", &format!("spec: {{{spec}}}")).expect("").response;
+            assert!(
+                response["warnings"][0].as_str().unwrap().ends_with(&w.fill(hint)),
+                "{response}"
+            );
+        }
+    });
 }

@@ -17,7 +17,7 @@ use service_catalog::{
         routes::{Phase, Route},
         rules::{
             Entropy, Settings,
-            facts::{Answer, Facts, Need},
+            facts::{self, Answer, Facts, Filter, Need},
         },
     },
     api::{API_VERSION, GROUP, Kind, Scope, VERSION},
@@ -25,6 +25,7 @@ use service_catalog::{
 
 pub const CONTROLLER: &str = "update serviceinstances/status team/db";
 pub const RESTORER: &str = "create restores/ /";
+pub const CHOOSES_IDS: &str = "create externalids/ /";
 pub const RESTORE: &str = "metadata: {annotations: {migration.servicecatalog.k8s.io/restore: x}}";
 
 #[derive(Clone)]
@@ -32,6 +33,7 @@ pub struct World {
     pub scope: Scope,
     pub settings: Settings,
     pub user: Value,
+    pub field_manager: &'static str,
     /// What the user may do, as `verb resource/subresource namespace/name`, or `*`.
     pub grants: Vec<&'static str>,
     pub live: Vec<Value>,
@@ -56,6 +58,7 @@ impl World {
             scope,
             settings: Settings::default(),
             user: json!({"username": "bob", "uid": "", "groups": ["dev"]}),
+            field_manager: "",
             grants: Vec::new(),
             live: Vec::new(),
             cached: Some(Vec::new()),
@@ -66,8 +69,8 @@ impl World {
 
     pub fn fill(&self, text: &str) -> String {
         let prefix = |scope: Scope| scope.pick("clusterService", "service");
-        let (own, other) =
-            (prefix(self.scope), prefix(self.scope.pick(Scope::Namespaced, Scope::Cluster)));
+        let own = prefix(self.scope);
+        let other = prefix(self.scope.pick(Scope::Namespaced, Scope::Cluster));
         let mut text = text.replace("<Kind>", self.scope.pick("ClusterService", "Service"));
         for (name, value) in [
             ("class", (own, "Class")),
@@ -98,10 +101,23 @@ impl World {
     /// A valid manifest.
     pub fn object(&self, what: &str, overlay: &str) -> Value {
         let mut base = self.yaml(match what {
-            "broker" => "kind: <Kind>Broker, metadata: {name: depot}, spec: {url: 'https://b.example'}",
-            "class" => "kind: <Kind>Class, metadata: {name: c1}, spec: {<broker>Name: depot, externalName: postgres, externalID: c1-id, description: d, bindable: true}",
-            "plan" => "kind: <Kind>Plan, metadata: {name: p1}, spec: {<broker>Name: depot, <class>Ref: {name: c1}, externalName: small, externalID: p1-id, description: d}",
-            "instance" => "kind: ServiceInstance, metadata: {name: db}, spec: {<class>ExternalName: postgres, <plan>ExternalName: small}",
+            "broker" => {
+                "kind: <Kind>Broker, metadata: {name: depot}, spec: {url: 'https://b.example'}"
+            }
+            "class" => {
+                "kind: <Kind>Class, metadata: {name: c1}, \
+             spec: {<broker>Name: depot, externalName: postgres, externalID: c1-id, \
+             description: d, bindable: true}"
+            }
+            "plan" => {
+                "kind: <Kind>Plan, metadata: {name: p1}, \
+             spec: {<broker>Name: depot, <class>Ref: {name: c1}, \
+             externalName: small, externalID: p1-id, description: d}"
+            }
+            "instance" => {
+                "kind: ServiceInstance, metadata: {name: db}, \
+             spec: {<class>ExternalName: postgres, <plan>ExternalName: small}"
+            }
             _ => "kind: ServiceBinding, metadata: {name: login}, spec: {instanceRef: {name: db}}",
         });
         base["apiVersion"] = API_VERSION.into();
@@ -175,7 +191,14 @@ impl World {
         if let Some(status) = old.and_then(|old| old.get("status")) {
             new["status"] = status.clone();
         }
-        self.review(Phase::Validate, &new, old)
+        let mut validated = self.review(Phase::Validate, &new, old);
+        let warnings = [&mutated.response, &validated.response]
+            .map(|response| response["warnings"].as_array());
+        let warnings: Vec<_> = warnings.into_iter().flatten().flatten().cloned().collect();
+        if !warnings.is_empty() {
+            validated.response["warnings"] = warnings.into();
+        }
+        validated
     }
 
     /// One phase. A null object makes it a deletion.
@@ -190,11 +213,16 @@ impl World {
             "CREATE"
         };
         let request = json!({
-            "uid": "r1", "kind": {"group": GROUP, "version": VERSION, "kind": kind.name()},
-            "namespace": subject["metadata"]["namespace"], "operation": operation,
-            "userInfo": self.user, "object": new, "oldObject": old,
+                   "uid": "r1", "kind": {"group": GROUP, "version": VERSION, "kind": kind.name()},
+                   "namespace": subject["metadata"]["namespace"], "operation": operation,
+                   "userInfo": self.user, "object": new, "oldObject": old,
+                   "options": {"fieldManager": self.field_manager},
         });
-        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let review = json!({
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "request": request,
+        });
         let response =
             self.answer(Route { kind, phase }, review.to_string().as_bytes())["response"].take();
         let mut object = new.clone();
@@ -209,30 +237,22 @@ impl World {
 
     /// The reply to a request's body.
     pub fn answer(&self, route: Route, body: &[u8]) -> Value {
-        let (mut cache, schemas) = (index(self.cached.iter().flatten()), Cache::default());
+        let mut cache = index(self.cached.iter().flatten());
+        let schemas = Cache::default();
         Index::kinds()
             .filter(|_| self.cached.is_some())
             .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
-        let mut answers = Vec::new();
-        loop {
-            let facts = Facts::new(&cache, &schemas, &answers);
-            let entropy = Entropy { id: [7; 16], name: [0, 1, 2, 3, 255] };
-            let verdict = admission::review(
-                Context { route, settings: &self.settings, facts: &facts, entropy },
-                body,
-            );
-            let needs = facts.into_needs();
-            if needs.is_empty() {
-                return serde_json::from_slice(&verdict.to_json()).unwrap();
-            }
-            self.lookups.borrow_mut().extend(needs.clone());
-            answers.extend(
-                needs.into_iter().map(|need| (need.clone(), self.look_up(&need, &schemas))),
-            );
-        }
+        let entropy = Entropy { id: [7; 6], name: [0, 1, 2, 3, 255] };
+        let rules = |facts: &Facts<'_>| {
+            admission::review(Context { route, settings: &self.settings, facts, entropy }, body)
+        };
+        let verdict =
+            facts::with_answers(&cache, &schemas, rules, |need| Some(self.look_up(need, &schemas)));
+        serde_json::from_slice(&verdict.to_json()).unwrap()
     }
 
     fn look_up(&self, need: &Need, schemas: &Cache) -> Answer {
+        self.lookups.borrow_mut().push(need.clone());
         match need {
             _ if self.api_server_down => Answer::Failed("it is down".into()),
             Need::Access(may) => {
@@ -242,26 +262,38 @@ impl World {
                 );
                 Answer::Access(self.grants.iter().any(|grant| *grant == asked || *grant == "*"))
             }
-            Need::Objects {
-                filter: service_catalog::admission::rules::facts::Filter::Name(name),
-                namespace,
-                ..
-            } => {
-                let named = |object: &&Value| {
-                    object["metadata"]["name"] == **name
-                        && object["metadata"]["namespace"].as_str().unwrap_or("") == namespace
-                };
-                Answer::Objects(index(self.live.iter().filter(named)).into())
-            }
-            Need::Objects { .. } => Answer::Objects(index(&self.live).into()),
-            Need::Schema { kind, plan, purpose, .. } => {
-                let plan = self.live.iter().find(|object| {
-                    kind_of(object) == *kind && object["metadata"]["name"] == **plan
-                });
+            Need::Objects { kind, namespace, filter } => Answer::Objects(index(
+                self.live_in(*kind, namespace).filter(|object| matches(object, filter)),
+            )),
+            Need::Schema(need) => {
+                let plan = self
+                    .live_in(need.kind, &need.namespace)
+                    .find(|plan| plan["metadata"]["name"] == *need.plan);
                 Answer::Schema(
-                    plan.and_then(|plan| schemas.of_plan(&to_raw_value(plan).unwrap(), *purpose)),
+                    plan.and_then(|plan| {
+                        schemas.of_plan(&to_raw_value(plan).unwrap(), need.purpose)
+                    }),
                 )
             }
+        }
+    }
+
+    fn live_in(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = &Value> {
+        self.live.iter().filter(move |object| {
+            kind_of(object) == kind
+                && object["metadata"]["namespace"].as_str().unwrap_or("") == namespace
+        })
+    }
+}
+
+/// Whether a live object matches, with the labels that the mutator gave it when it was created.
+fn matches(object: &Value, filter: &Filter) -> bool {
+    match filter {
+        Filter::Name(name) => object["metadata"]["name"] == **name,
+        Filter::Label(selector) => {
+            let (key, value) = selector.split_once('=').unwrap();
+            let created = World::new(Scope::Cluster).review(Phase::Mutate, object, None).object;
+            created["metadata"]["labels"][key] == value
         }
     }
 }
@@ -293,8 +325,8 @@ impl Written {
     pub fn expect(self, denials: &str) -> Self {
         let mut found = Vec::new();
         for cause in self.response["status"]["details"]["causes"].as_array().into_iter().flatten() {
-            let (field, reason) =
-                (cause["field"].as_str().unwrap(), cause["reason"].as_str().unwrap());
+            let field = cause["field"].as_str().unwrap();
+            let reason = cause["reason"].as_str().unwrap();
             assert!(
                 self.message()
                     .contains(&format!("{field}: {}", cause["message"].as_str().unwrap()))

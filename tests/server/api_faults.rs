@@ -67,7 +67,7 @@ fn neither_odd_nor_huge_objects_stop_a_cache() {
     server.pod.wait_for_cache("ServiceInstance", 209).unwrap();
     let calls = &server.mock.script.lock().calls;
     assert!(
-        calls.iter().any(|call| call.contains("serviceinstances?limit=1&")),
+        calls.iter().any(|call| call.contains("serviceinstances?") && call.contains("limit=1&")),
         "pages shrink: {calls:?}"
     );
     assert!(calls.iter().all(|call| !call.contains("secrets")));
@@ -93,5 +93,121 @@ fn namespaced_classes_are_not_watched_when_their_gate_is_off() {
             .calls
             .iter()
             .all(|call| !call.contains("/serviceclasses") && !call.contains("/serviceplans"))
+    );
+}
+
+#[test]
+fn watch_events_are_read_however_they_are_split() {
+    let server = Server::start(&[]);
+    let event = |kind: &str, n| {
+        json!({
+            "type": kind,
+            "object": instance(n, json!({"parameters": {"a": "éééééé"}})),
+        })
+    };
+    let events = vec![
+        event("ADDED", 1),
+        event("ADDED", 2),
+        event("ADDED", 3),
+        event("DELETED", 2),
+        event("ADDED", 4),
+        event("ADDED", 5),
+    ];
+    server.mock.script.lock().events.insert("serviceinstances", events);
+    server.pod.wait_for_cache("ServiceInstance", 4).unwrap();
+    assert_eq!(server.pod.metric("service_catalog_cache_errors_total", &[]).unwrap(), 0.0);
+}
+
+#[test]
+fn a_cache_whose_watch_stays_dead_is_not_trusted() {
+    let server = Server::start(&[]);
+    let with_id = || server.ask(INSTANCES, review(r#","externalID":"chosen""#));
+    assert_eq!(with_id()["allowed"], true);
+    {
+        let mut script = server.mock.script.lock();
+        script.failing = Some(403);
+        script.compactions += 1;
+    }
+    xtask::harness::eventually("it is unready", || {
+        anyhow::ensure!(
+            server.pod.probes.get("/readyz")?.text.contains("serviceinstances is out of date")
+        );
+        Ok(())
+    })
+    .unwrap();
+    assert_eq!(with_id()["status"]["details"]["causes"][0]["reason"], "InternalError");
+    server.mock.script.lock().failing = None;
+    server.pod.wait_until_ready().unwrap();
+    assert_eq!(with_id()["allowed"], true);
+}
+
+#[test]
+fn an_access_review_that_is_throttled_or_undecided_is_no_refusal() {
+    let server = Server::start(&[]);
+    server.mock.script.lock().throttled = 3;
+    assert_eq!(server.ask(INSTANCES, review_with_secret())["allowed"], true);
+    for (status, reason) in [
+        (
+            json!({"allowed": false, "evaluationError": "an authorizer is down"}),
+            json!("InternalError"),
+        ),
+        (
+            json!({"allowed": false, "denied": true, "evaluationError": "another is down"}),
+            json!("FieldValueForbidden"),
+        ),
+        (json!({"allowed": true, "evaluationError": "another is down"}), Value::Null),
+    ] {
+        server.mock.script.lock().access = Some(status);
+        let response = server.ask(INSTANCES, review_with_secret());
+        assert_eq!(response["status"]["details"]["causes"][0]["reason"], reason);
+        assert!(!response.to_string().contains("is down"));
+    }
+}
+
+#[test]
+fn the_crds_are_polled_from_the_api_servers_cache() {
+    let server = Server::start(&[]);
+    let calls = &server.mock.script.lock().calls;
+    let polls: Vec<_> =
+        calls.iter().filter(|call| call.contains("customresourcedefinitions")).collect();
+    assert!(
+        !polls.is_empty() && polls.iter().all(|call| call.ends_with("resourceVersion=0")),
+        "{polls:?}"
+    );
+}
+
+#[test]
+fn many_reviews_of_one_plan_read_it_once() {
+    let mock = Mock::start();
+    let metadata = |name: &str| json!({"namespace": "team", "name": name});
+    let spec = json!({
+        "serviceClassRef": {"name": "c"},
+        "instanceCreateParameterSchema": {"required": ["size"]},
+    });
+    mock.script.lock().objects.extend([
+        ("serviceclasses", vec![json!({"metadata": metadata("c")})]),
+        ("serviceplans", vec![json!({"metadata": metadata("p"), "spec": spec})]),
+    ]);
+    let server = Server::beside(mock, &["--parameter-schema=deny"]);
+    std::thread::scope(|scope| {
+        for _ in 0..30 {
+            scope.spawn(|| {
+                assert_eq!(
+                    server.ask(INSTANCES, review(r#","parameters":{"size":1}"#))["allowed"],
+                    true
+                )
+            });
+        }
+    });
+    assert_eq!(
+        server
+            .mock
+            .script
+            .lock()
+            .calls
+            .iter()
+            .filter(|call| call.ends_with("/serviceplans/p"))
+            .count(),
+        1
     );
 }

@@ -42,8 +42,8 @@ fn a_swapped_certificate_is_served_and_a_broken_one_is_not() {
 
 #[test]
 fn a_client_ca_keeps_strangers_out() {
-    let (files, [clients, successor]) =
-        (Scratch::new().unwrap(), ["clients", "successor"].map(|name| Ca::new(name).unwrap()));
+    let files = Scratch::new().unwrap();
+    let [clients, successor] = ["clients", "successor"].map(|name| Ca::new(name).unwrap());
     let server = Server::start(&[
         "--client-ca-file",
         files.write("ca.crt", clients.pem()).unwrap().to_str().unwrap(),

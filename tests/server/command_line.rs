@@ -1,13 +1,16 @@
 use std::net::{TcpListener, TcpStream};
 
+use serde_json::json;
 use xtask::harness::{Pod, Scratch, eventually, free_port, pki::Ca};
 
 use crate::fixture::{Server, command};
 
 #[test]
 fn the_originals_arguments_are_taken() {
-    let chart = "--secure-port 8443 --healthz-server-bind-port 8081 -v 10 --feature-gates OriginatingIdentity=true --feature-gates ServicePlanDefaults=false";
-    let others = "--v=2 -v=3 --feature_gates=DryRun=true,AllBeta=false --logtostderr --alsologtostderr=false --log_dir /tmp";
+    let chart = "--secure-port 8443 --healthz-server-bind-port 8081 -v 10 --feature-gates \
+        OriginatingIdentity=true --feature-gates ServicePlanDefaults=false";
+    let others = "--v=2 -v=3 --feature_gates=DryRun=true,AllBeta=false --logtostderr \
+        --alsologtostderr=false --log_dir /tmp";
     let server = Server::start(&[chart, others].join(" ").split(' ').collect::<Vec<_>>());
     assert!(server.pod.process.log().contains("--log-dir has no effect"));
     for path in ["/healthz", "/healthz/ping", "/livez", "/healthz/ready", "/readyz"] {
@@ -21,11 +24,9 @@ fn the_originals_arguments_are_taken() {
 
 #[test]
 fn each_mistake_gets_one_line() {
-    let (root, ca, taken) = (
-        Scratch::new().unwrap(),
-        Ca::new("ca").unwrap(),
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-    );
+    let root = Scratch::new().unwrap();
+    let ca = Ca::new("ca").unwrap();
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let taken = format!("--secure-port={}", taken.local_addr().unwrap().port());
     let broken = format!(
         "--kubeconfig={}",
@@ -82,4 +83,65 @@ fn with_no_api_server_it_is_alive_and_not_ready() {
             && ready.text.contains("cache of serviceinstances"),
         "{ready:?}"
     );
+}
+
+#[test]
+fn a_kubeconfig_or_proxy_that_cannot_be_used_is_explained() {
+    let root = Scratch::new().unwrap();
+    let data = |name: &str| xtask::repo("tests/data/client-certificates").join(name);
+    let closed = format!("127.0.0.1:{}", free_port());
+    let token_file = root.write("token", "hunter2\n").unwrap();
+    let kubeconfig = root.path("kubeconfig").display().to_string();
+    let with_gap = format!("{}:{kubeconfig}", root.path("absent").display());
+    let proxy = format!("http://me:hunter2@{closed}");
+    let pair = |name: &str| {
+        json!({
+            "client-certificate": data(&format!("{name}.crt")),
+            "client-key": data(&format!("{name}.key")),
+        })
+    };
+    for (scheme, user, variable, words) in [
+        ("", json!({}), None, "begin it with https://"),
+        ("https://", json!({"tokenFile": token_file}), None, "the token holds a line break"),
+        ("https://", json!({"token": "hunter2\n"}), None, "the token holds a line break"),
+        ("https://", pair("p521"), None, "P-521"),
+        ("https://", pair("version-1"), None, "version 1"),
+        (
+            "https://",
+            json!({}),
+            Some(("KUBECONFIG", &*with_gap)),
+            "every file in $KUBECONFIG must exist",
+        ),
+        ("https://", json!({}), Some(("HTTPS_PROXY", &*proxy)), "NO_PROXY"),
+        (
+            "https://",
+            json!({}),
+            Some(("HTTPS_PROXY", &proxy["http://".len()..])),
+            "must begin with http://",
+        ),
+    ] {
+        let config = json!({
+            "current-context": "c",
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": {
+                "server": format!("{scheme}{closed}"),
+                "insecure-skip-tls-verify": true,
+            }}],
+            "users": [{"name": "u", "user": user}],
+        });
+        root.write("kubeconfig", config.to_string()).unwrap();
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_service-catalog"));
+        let done = command
+            .env_clear()
+            .env("KUBECONFIG", &kubeconfig)
+            .envs(variable)
+            .arg("storage-migrate")
+            .output()
+            .unwrap();
+        let said = String::from_utf8(done.stderr).unwrap();
+        assert!(
+            done.status.code() == Some(1) && said.contains(words) && !said.contains("hunter2"),
+            "{words}: {said}"
+        );
+    }
 }

@@ -49,7 +49,8 @@ impl Server {
     }
 
     pub fn beside(mock: Mock, flags: &[&str]) -> Self {
-        let (root, ca) = (Scratch::new().unwrap(), Ca::new("first").unwrap());
+        let root = Scratch::new().unwrap();
+        let ca = Ca::new("first").unwrap();
         let pod =
             Pod::run(command(&root, &ca, &mock.server.url).args(flags), free_port(), root).unwrap();
         pod.wait_until_ready().unwrap();
@@ -105,9 +106,12 @@ pub fn client(
 /// object, as the API server has it.
 pub fn review(spec: &str) -> String {
     format!(
-        r#"{{"apiVersion":"admission.k8s.io/v1","request":{{"uid":"r1","operation":"CREATE","namespace":"team","name":"db",
-        "kind":{{"group":"servicecatalog.k8s.io","version":"v1beta1","kind":"ServiceInstance"}},"userInfo":{{"username":"bob"}},
-        "object":{{"metadata":{{"name":"db","generation":1}},"spec":{{"serviceClassName":"c","servicePlanName":"p"{spec}}}}}}}}}"#
+        r#"{{"apiVersion":"admission.k8s.io/v1","request":{{
+        "uid":"r1","operation":"CREATE","namespace":"team","name":"db",
+        "kind":{{"group":"servicecatalog.k8s.io","version":"v1beta1","kind":"ServiceInstance"}},
+        "userInfo":{{"username":"bob"}},
+        "object":{{"metadata":{{"name":"db","generation":1}},
+        "spec":{{"serviceClassName":"c","servicePlanName":"p"{spec}}}}}}}}}"#
     )
 }
 
@@ -130,7 +134,8 @@ pub fn exchange(stream: &mut Stream) -> std::io::Result<String> {
 }
 
 pub fn read_reply(stream: &mut Stream) -> std::io::Result<String> {
-    let (mut reply, mut byte) = (String::new(), [0]);
+    let mut reply = String::new();
+    let mut byte = [0];
     while !reply.ends_with("\r\n\r\n") {
         stream.read_exact(&mut byte)?;
         reply.push(byte[0].into());

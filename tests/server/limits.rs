@@ -53,7 +53,10 @@ fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
     .unwrap();
     let mut third = begin();
     assert_eq!(server.ask(INSTANCES, review(""))["allowed"], true);
-    assert!(read_reply(&mut third).unwrap().contains("busy with other large reviews"));
+    let refusal = read_reply(&mut third).unwrap();
+    assert!(
+        refusal.contains("busy with other large reviews") && refusal.contains("connection: close")
+    );
 
     drop(holders);
     let large = review(&format!(r#","parameters":{{"a":"{}"}}"#, "x".repeat(5_000_000)));
@@ -61,12 +64,15 @@ fn large_bodies_share_a_budget_that_small_ones_do_not_need() {
 }
 
 #[test]
-fn stalled_clients_are_cut_off_and_a_kept_connection_is_not() {
+fn stalled_clients_are_cut_off_and_a_kept_or_spare_connection_is_not() {
     let server = Server::start(&[]);
+    let mut spare = server.connect();
+    spare.conn.complete_io(&mut spare.sock).unwrap();
     let mut kept = server.connect();
     exchange(&mut kept).unwrap();
-    let (mut in_handshake, mut in_headers, mut in_body) =
-        (server.tcp(), server.connect(), server.connect());
+    let mut in_handshake = server.tcp();
+    let mut in_headers = server.connect();
+    let mut in_body = server.connect();
     in_handshake.write_all(&[22, 3]).unwrap();
     in_headers.write_all(b"POST /mutating-serviceinstances HTTP/1.1\r\nHo").unwrap();
     in_body.write_all((head("Content-Length: 900") + &review("")[..100]).as_bytes()).unwrap();
@@ -74,7 +80,9 @@ fn stalled_clients_are_cut_off_and_a_kept_connection_is_not() {
     assert!(read_reply(&mut in_body).unwrap().contains("did not arrive whole and in time"));
     assert_eq!(in_handshake.read(&mut [0]).unwrap(), 0);
     assert_eq!(in_headers.read(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
-    assert!(exchange(&mut kept).unwrap().contains(r#""allowed":true"#));
+    for mut stream in [kept, spare] {
+        assert!(exchange(&mut stream).unwrap().contains(r#""allowed":true"#));
+    }
 }
 
 #[test]
@@ -85,7 +93,7 @@ fn a_flood_of_idle_connections_displaces_only_itself() {
     let probe_port = server.pod.probes.base.trim_start_matches("http://");
     let _flood: Vec<_> = (0..560)
         .map(|_| server.tcp())
-        .chain((0..80).map(|_| std::net::TcpStream::connect(probe_port).unwrap()))
+        .chain((0..320).map(|_| std::net::TcpStream::connect(probe_port).unwrap()))
         .collect();
 
     assert!(exchange(&mut server.connect()).unwrap().contains(r#""allowed":true"#));
@@ -102,4 +110,22 @@ fn a_flood_of_idle_connections_displaces_only_itself() {
         server.pod.metric("service_catalog_connections_dropped_total", &["displaced"]).unwrap()
             >= 50.0
     );
+}
+
+#[test]
+fn more_callers_than_connections_all_get_their_answer() {
+    let server = Server::start(&[]);
+    server.mock.script.lock().hanging = true;
+    let body = crate::fixture::review_with_secret();
+    let head = head(&format!("Content-Length: {}", body.len()));
+    let request = head.replace(INSTANCES, &format!("{INSTANCES}?timeout=6s")) + &body;
+    std::thread::scope(|scope| {
+        for _ in 0..700 {
+            scope.spawn(|| {
+                let mut stream = server.connect();
+                stream.write_all(request.as_bytes()).unwrap();
+                assert!(read_reply(&mut stream).unwrap().contains("did not answer in time"));
+            });
+        }
+    });
 }

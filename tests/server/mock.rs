@@ -9,6 +9,7 @@ use axum::{
     http::{StatusCode, Uri},
     response::{IntoResponse, Response},
 };
+use futures::{FutureExt, Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use service_catalog::api::Kind;
@@ -21,6 +22,12 @@ pub struct Script {
     pub objects: HashMap<&'static str, Vec<Value>>,
     /// Answer every call with this code.
     pub failing: Option<u16>,
+    /// Answer this many further access reviews with 429 and `Retry-After`.
+    pub throttled: usize,
+    /// The status of an access review, in place of one that allows.
+    pub access: Option<Value>,
+    /// Events for the watch of each resource to send.
+    pub events: HashMap<&'static str, Vec<Value>>,
     /// Answer no access review.
     pub hanging: bool,
     /// Raise it to end every watch with 410.
@@ -63,18 +70,21 @@ async fn answer(State(script): State<Arc<Mutex<Script>>>, uri: Uri, _body: Strin
             .into_response();
     }
     if query.contains_key("watch") {
-        let expiry = async move {
-            while script.lock().compactions == compactions {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-            Ok::<_, Infallible>(format!("{}\n", json!({"type": "ERROR", "object": {"code": 410}})))
-        };
-        return Body::from_stream(futures::stream::once(expiry)).into_response();
+        return Body::from_stream(watch(script, resource.to_owned(), compactions)).into_response();
+    }
+    if let Some(object) = named(&script.lock(), uri.path()) {
+        return object.to_string().into_response();
     }
     match resource {
         "subjectaccessreviews" if hanging => return std::future::pending().await,
         "subjectaccessreviews" => {
-            return json!({"status": {"allowed": true}}).to_string().into_response();
+            let mut script = script.lock();
+            if script.throttled > 0 {
+                script.throttled -= 1;
+                return (StatusCode::TOO_MANY_REQUESTS, [("Retry-After", "1")]).into_response();
+            }
+            let status = script.access.clone().unwrap_or(json!({"allowed": true}));
+            return json!({"spec": {}, "status": status}).to_string().into_response();
         }
         "customresourcedefinitions" => {
             let status = json!({"conditions": [{"type": "Established", "status": "True"}]});
@@ -91,4 +101,38 @@ async fn answer(State(script): State<Arc<Mutex<Script>>>, uri: Uri, _body: Strin
     json!({"metadata": {"resourceVersion": "1", "continue": token}, "items": objects[start..end]})
         .to_string()
         .into_response()
+}
+
+/// The object that a path ends in, as in `/serviceplans/p`.
+fn named(script: &Script, path: &str) -> Option<Value> {
+    let mut parts = path.rsplit('/');
+    let name = parts.next()?;
+    script
+        .objects
+        .get(parts.next()?)?
+        .iter()
+        .find(|object| object["metadata"]["name"] == name)
+        .cloned()
+}
+
+/// The script's events, in frames that end anywhere, even inside a character.
+fn watch(
+    script: Arc<Mutex<Script>>,
+    resource: String,
+    compactions: usize,
+) -> impl Stream<Item = Result<Vec<u8>, Infallible>> {
+    let pause = |millis| tokio::time::sleep(Duration::from_millis(millis));
+    let lines = stream::repeat(20).then(pause).map(move |()| {
+        let mut script = script.lock();
+        let mut events = script.events.remove(&*resource).unwrap_or_default();
+        events.extend(
+            (script.compactions != compactions)
+                .then(|| json!({"type": "ERROR", "object": {"code": 410}})),
+        );
+        events.iter().map(|event| format!("{event}\n")).collect::<String>()
+    });
+    let frames = lines.flat_map(|lines| {
+        stream::iter(lines.as_bytes().chunks(7).map(Vec::from).collect::<Vec<_>>())
+    });
+    frames.then(move |frame| pause(1).map(|()| Ok(frame)))
 }

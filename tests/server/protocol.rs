@@ -51,7 +51,8 @@ fn tls_starts_at_1_2() {
     let tls_11_hello =
         [&[22, 3, 1, 0, 45, 1, 0, 0, 41, 3, 2][..], &[7; 32], &[0, 0, 2, 0xc0, 0x09, 1, 0]]
             .concat();
-    let (mut stream, mut answer) = (server.tcp(), Vec::new());
+    let mut stream = server.tcp();
+    let mut answer = Vec::new();
     stream.write_all(&tls_11_hello).unwrap();
     stream.read_to_end(&mut answer).unwrap();
     assert_eq!((answer[0], answer[5]), (21, 2), "expected a fatal alert");
@@ -105,6 +106,7 @@ fn a_denial_is_logged_once_and_counted() {
         assert!(
             denials.len() == 1
                 && denials[0].contains("r1")
+                && denials[0].contains("127.0.0.1")
                 && denials[0].contains("spec.parameters"),
             "{log}"
         );
@@ -120,7 +122,7 @@ fn a_denial_is_logged_once_and_counted() {
             r#"kind="ServiceInstance""#,
             r#"operation="CREATE""#,
             r#"verdict="denied""#,
-            r#"reason="Required""#,
+            r#"reason="Invalid""#,
         ];
         assert_eq!(metric("service_catalog_reviews_total", &denied), 1.0);
         assert_eq!(

@@ -11,35 +11,57 @@ use crate::{
     repo,
 };
 
-/// Runs the tour and, unless `once`, keeps the cluster until Ctrl-C.
-pub fn run(once: bool) -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// Stop after the tour, and do not wait for Ctrl-C
+    #[arg(long)]
+    once: bool,
+}
+
+/// The verdict that a step of the tour must get.
+#[derive(Clone, Copy, PartialEq)]
+enum Expected {
+    Admitted,
+    Denied,
+}
+
+/// Runs the tour, and then keeps the cluster until Ctrl-C.
+pub fn run(options: &Options) -> anyhow::Result<()> {
     let binary = harness::build("dev")?;
     println!(
-        "Starting etcd and kube-apiserver on loopback, installing the chart and starting the webhook server ..."
+        "Starting etcd and kube-apiserver on loopback, installing the chart \
+         and starting the webhook server ..."
     );
     let Catalog { plane, pod } = &Catalog::start(&binary, json!({}))?;
-    let kubectl = |arguments: &[&str], admitted| show(plane, arguments, admitted);
+    let kubectl = |arguments: &[&str], expected| show(plane, arguments, expected);
 
     heading("Accepted: a broker, its catalog, an instance and a binding");
-    kubectl(&["apply", "-f", "examples/broker.yaml", "-f", "examples/catalog.yaml"], true)?;
+    kubectl(
+        &["apply", "-f", "examples/broker.yaml", "-f", "examples/catalog.yaml"],
+        Expected::Admitted,
+    )?;
     pod.wait_for_cache("ClusterServiceClass", 2)?;
     pod.wait_for_cache("ClusterServicePlan", 3)?;
-    kubectl(&["apply", "-f", "examples/instance.yaml", "-f", "examples/binding.yaml"], true)?;
+    kubectl(
+        &["apply", "-f", "examples/instance.yaml", "-f", "examples/binding.yaml"],
+        Expected::Admitted,
+    )?;
 
     heading("Defaulted: the instance named no plan, ID, finalizer or user");
     let columns = "custom-columns=PLAN:.spec.clusterServicePlanExternalName,ID:.spec.externalID,\
         FINALIZER:.metadata.finalizers[0],USER:.spec.userInfo.username";
-    kubectl(&["get", "serviceinstance", "orders-cache", "-o", columns], true)?;
+    kubectl(&["get", "serviceinstance", "orders-cache", "-o", columns], Expected::Admitted)?;
 
     heading("Labelled: the controller finds classes by hashes of their fields");
     kubectl(
         &["get", "clusterserviceclasses", "-L", "servicecatalog.k8s.io/spec.externalName"],
-        true,
+        Expected::Admitted,
     )?;
 
-    for (folder, title, admitted) in
-        [("warned", "Accepted with a warning", true), ("denied", "Denied", false)]
-    {
+    for (folder, title, expected) in [
+        ("warned", "Accepted with a warning", Expected::Admitted),
+        ("denied", "Denied", Expected::Denied),
+    ] {
         let mut files = fs::read_dir(repo("examples").join(folder))?
             .map(|file| Ok(file?.path()))
             .collect::<anyhow::Result<Vec<_>>>()?;
@@ -57,11 +79,11 @@ pub fn run(once: bool) -> anyhow::Result<()> {
                     "-f",
                     &file.strip_prefix(repo(""))?.to_string_lossy(),
                 ],
-                admitted,
+                expected,
             )?;
         }
     }
-    if once {
+    if options.once {
         return Ok(());
     }
 
@@ -87,10 +109,13 @@ fn heading(text: &str) {
     println!("\n{bold}== {text}{plain}");
 }
 
-fn show(plane: &ControlPlane, arguments: &[&str], admitted: bool) -> anyhow::Result<()> {
+fn show(plane: &ControlPlane, arguments: &[&str], expected: Expected) -> anyhow::Result<()> {
     println!("$ kubectl {}", arguments.join(" "));
     let done = plane.kubectl_command()?.args(arguments).current_dir(repo("")).output()?;
     print!("{}{}", String::from_utf8_lossy(&done.stderr), String::from_utf8_lossy(&done.stdout));
-    ensure!(done.status.success() == admitted, "that is not the verdict that the demo expected");
+    ensure!(
+        done.status.success() == (expected == Expected::Admitted),
+        "that is not the verdict that the demo expected"
+    );
     Ok(())
 }

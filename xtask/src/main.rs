@@ -10,11 +10,7 @@ use xtask::{
 #[derive(Parser)]
 enum Task {
     /// Run the webhooks behind a private kube-apiserver and show what they do
-    Demo {
-        /// Stop after the tour, and do not wait for Ctrl-C
-        #[arg(long)]
-        once: bool,
-    },
+    Demo(demo::Options),
     /// Run a command with $KUBECONFIG set to a private cluster that has the chart installed
     Cluster {
         #[arg(last = true, required = true)]
@@ -26,14 +22,14 @@ enum Task {
     Bench(bench::Options),
     /// Print the path of a program at its pinned version, getting it if need be
     Tool {
-        #[arg(value_parser = ["kubectl", "helm", "actionlint", "shellcheck"])]
+        #[arg(value_parser = ["kubectl", "helm", "actionlint", "cargo-deny", "shellcheck"])]
         name: String,
     },
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
-        Task::Demo { once } => demo::run(once)?,
+        Task::Demo(options) => demo::run(&options)?,
         Task::Cluster { command } => {
             let catalog = Catalog::start(&harness::build("dev")?, serde_json::json!({}))?;
             let status = Command::new(&command[0])

@@ -31,7 +31,9 @@ schema:
         description: The service to order.
         properties:
           class:
-            description: The class to order. Give its scope and one of the other fields. Cannot change.
+            description: >-
+              The class to order. Give its scope and one of the other fields. It cannot
+              change once it is resolved.
             nullable: true
             properties:
               externalID:
@@ -57,9 +59,7 @@ schema:
             - scope
             type: object
           externalID:
-            description: >-
-              The ID that the broker knows the instance by. Generated if empty; unique, and
-              cannot change.
+            description: "The ID that the broker knows the instance by. It is unique and cannot change. Leave it empty to have one generated: choosing one takes a permission."
             nullable: true
             type: string
           parameters:
@@ -135,7 +135,7 @@ schema:
           updateRequests:
             description: >-
               Raise this counter to send the broker an update, as `svcat touch` does after a
-              Secret in `parametersFrom` has changed. It never falls.
+              Secret in `parametersFrom` has changed. A lower value is ignored.
             format: int64
             nullable: true
             type: integer

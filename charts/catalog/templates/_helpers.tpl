@@ -3,7 +3,13 @@
 {{- if not .Values.certificates -}}
 {{- fail "--reuse-values hides this chart's defaults: use --reset-then-reuse-values, or pass your values file" -}}
 {{- end -}}
-{{- printf "%s-catalog" .Release.Name | trunc 63 | trimSuffix "-" -}}
+{{- /* The name begins those of Services and the values of labels, which have at most 63 characters. */ -}}
+{{- $longest := ternary "-catalog-controller-manager" "-catalog-user-roles" .Values.controllerManager.enabled -}}
+{{- $limit := sub 63 (len $longest) -}}
+{{- if or (gt (len .Release.Name) $limit) (not (regexMatch "^[a-z][-a-z0-9]*$" .Release.Name)) -}}
+{{- fail (printf "the release's name must begin with a letter, hold no dot and have at most %d characters, since names and labels made from it have a limit of 63" $limit) -}}
+{{- end -}}
+{{- .Release.Name }}-catalog
 {{- end -}}
 
 {{- define "catalog.webhook" -}}{{ include "catalog.fullname" . }}-webhook{{- end -}}
@@ -41,8 +47,12 @@ labels:
 {{/* What every pod's spec shares. Takes the root and the component's values. */}}
 {{- define "catalog.pod" -}}
 {{- $root := index . 0 }}{{ $own := index . 1 }}{{ $values := $root.Values -}}
-{{- $security := dict "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- $security := dict "seccompProfile" (dict "type" "RuntimeDefault") -}}
+{{- /* OpenShift assigns each namespace its IDs, and refuses any others. */ -}}
+{{- if not ($root.Capabilities.APIVersions.Has "security.openshift.io/v1") -}}
+{{- $security = merge $security (dict "runAsUser" 65532 "runAsGroup" 65532) -}}
 {{- if $own.writesVolume }}{{ $security = merge $security (dict "fsGroup" 65532 "fsGroupChangePolicy" "OnRootMismatch") }}{{ end -}}
+{{- end -}}
 {{- range $key, $value := $values.securityContext }}{{ $_ := set $security $key $value }}{{ end -}}
 {{- if not (hasKey $security "runAsNonRoot") }}{{ $_ := set $security "runAsNonRoot" (ne (toString $security.runAsUser) "0") }}{{ end -}}
 serviceAccountName: {{ $own.serviceAccount | quote }}
@@ -85,7 +95,11 @@ securityContext:
 {{- define "catalog.rollout" -}}
 replicas: {{ .replicas }}
 minReadySeconds: {{ .minReadySeconds | default 0 }}
-{{- with .strategy }}
+{{- with deepCopy (.strategy | default dict) }}
+{{- /* Kubernetes refuses two zeros, which a user's maxUnavailable and our maxSurge can add up to. */}}
+{{- with .rollingUpdate }}
+{{- if and (has (toString .maxUnavailable) (list "0" "0%")) (eq (toString .maxSurge) "0") }}{{ $_ := set . "maxSurge" 1 }}{{ end }}
+{{- end }}
 strategy: {{- ternary (omit . "rollingUpdate") . (eq (toString .type) "Recreate") | toYaml | nindent 2 }}
 {{- end }}
 {{- end -}}
@@ -144,8 +158,8 @@ subjects:
 {{- end }}
 {{- end -}}
 
-{{/* Takes the root and resources. Adds the namespaced twin of each, unless those are off. */}}
-{{- define "catalog.twins" -}}
+{{/* Takes the root and resources. Lists the cluster-scoped kind of each and, unless those are off, the namespaced one. */}}
+{{- define "catalog.bothScopes" -}}
 {{- $names := list -}}
 {{- range rest . -}}
 {{- $names = append $names (print "cluster" .) -}}
@@ -163,13 +177,20 @@ subjects:
 {{- toYaml $annotations -}}
 {{- end -}}
 
-{{/* The caBundle, in the one mode where the chart knows it. */}}
+{{/* The caBundle that the values give. In managed mode the server adds its own CA to it. */}}
 {{- define "catalog.caBundle" -}}
-{{- if eq .Values.certificates.mode "existingSecret" -}}
 {{- $pem := .Values.certificates.existingSecret.caBundle | default "" -}}
-{{- if not (or (contains "-----BEGIN CERTIFICATE-----" $pem) (and .Values.webhook.configurationAnnotations (not $pem))) -}}
+{{- $isNeeded := and (eq .Values.certificates.mode "existingSecret") (not .Values.webhook.configurationAnnotations) -}}
+{{- if and (or $pem $isNeeded) (not (contains "-----BEGIN CERTIFICATE-----" $pem)) -}}
 {{- fail "set certificates.existingSecret.caBundle to the CA as PEM, or webhook.configurationAnnotations for an injector" -}}
 {{- end -}}
-{{- b64enc $pem -}}
+{{- if ne .Values.certificates.mode "certManager" }}{{ b64enc $pem }}{{ end -}}
 {{- end -}}
+
+{{/* The controller-manager's image. */}}
+{{- define "catalog.controllerImage" -}}
+{{- if and (kindIs "float64" .Values.imageTag) (not .Values.image) -}}
+{{- fail "put imageTag in quotes: YAML reads it as a number, and may have changed its digits" -}}
+{{- end -}}
+{{- .Values.image | default (printf "%s/%s/service-catalog:%v" .Values.imageRegistry .Values.imageOrg .Values.imageTag) -}}
 {{- end -}}

@@ -35,9 +35,4 @@ release on an upgrade, and Helm would delete them with every object.
 ---
 {{ toYaml $crd }}
 {{- end }}
-{{- else }}
-{{- /* Helm deletes what a release no longer has, unless an earlier upgrade marked it as kept. */}}
-{{- if and .Release.IsUpgrade (not .Values.crds.managedElsewhere) }}
-{{- fail "crds.enabled=false on an upgrade deletes any CRD that the release owns and has not marked as kept, with every object. Upgrade once with the defaults for crds, then set crds.managedElsewhere=true as well" }}
-{{- end }}
 {{- end }}

@@ -6,11 +6,15 @@
 mod records;
 mod table;
 
-pub use records::{ClassOrPlan, InstanceOrBinding};
-use serde_json::value::RawValue;
-pub use table::digest;
-use table::{Key, Table};
+use std::collections::BTreeMap;
 
+use serde_json::value::RawValue;
+
+pub use self::records::{ClassOrPlan, InstanceOrBinding};
+use self::{
+    records::Record,
+    table::{Key, Table},
+};
 use crate::api::{
     Concept, Kind, Scope,
     kind::{Style, Tier},
@@ -19,73 +23,66 @@ use crate::api::{
 /// How far a kind's records can be relied on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Coverage {
-    /// The kind has not been listed.
+    /// The kind has not been listed, or its records are out of date.
     #[default]
     None,
-    /// A watch feeds it, so it may lag.
+    /// A watch feeds it, so it may lag a little.
     Cached,
     /// There is nothing more to know.
     Complete,
 }
 
 /// Records of classes, plans, instances and bindings. No rule looks at another broker.
-#[derive(Default)]
-pub struct Index {
-    offers: [Table<ClassOrPlan>; 4],
-    orders: [Table<InstanceOrBinding>; 2],
-    coverage: [Coverage; 6],
+///
+/// A clone is cheap, and later changes do not affect it. So rules need no lock.
+#[derive(Clone, Default)]
+pub struct Index(BTreeMap<Kind, KindIndex>);
+
+#[derive(Clone, Default)]
+struct KindIndex {
+    table: Table,
+    coverage: Coverage,
 }
 
 impl Index {
-    /// The kinds that a catalog holds.
+    /// The kinds that an index holds.
     pub fn kinds() -> impl Iterator<Item = Kind> {
         Kind::ALL.into_iter().filter(|kind| kind.concept != Concept::Broker)
     }
 
-    /// Adds or replaces an object. Values of the wrong type count as absent.
+    /// Adds or replaces an object.
     pub fn insert(&mut self, kind: Kind, object: &RawValue) {
-        match slot(kind) {
-            Some(at @ ..4) => self.offers[at].extend(ClassOrPlan::read(kind, object)),
-            Some(at) => self.orders[at - 4].extend(InstanceOrBinding::read(kind, object)),
-            None => {}
+        if let Some(entry) = records::entry(kind, object) {
+            self.0.entry(kind).or_default().table.insert(entry);
         }
     }
 
     /// Forgets an object.
     pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
-        let name = Key::Name(kind.place(namespace), name).digest();
-        match slot(kind) {
-            Some(at @ ..4) => self.offers[at].remove(name),
-            Some(at) => self.orders[at - 4].remove(name),
-            None => {}
-        }
+        self.0.entry(kind).or_default().table.remove(kind.namespace_for(namespace), name);
     }
 
-    /// Exchanges one kind's records with another catalog.
-    pub fn swap(&mut self, kind: Kind, other: &mut Self) {
-        match slot(kind) {
-            Some(at @ ..4) => std::mem::swap(&mut self.offers[at], &mut other.offers[at]),
-            Some(at) => std::mem::swap(&mut self.orders[at - 4], &mut other.orders[at - 4]),
-            None => {}
-        }
+    /// This index, with one kind's records and coverage taken from another.
+    #[must_use]
+    pub fn with_kind_from(&self, kind: Kind, other: &Self) -> Self {
+        let mut index = self.clone();
+        index.0.insert(kind, other.0.get(&kind).cloned().unwrap_or_default());
+        index
     }
 
     /// How many objects of a kind there are.
     pub fn count(&self, kind: Kind) -> usize {
-        slot(kind)
-            .map_or(0, |at| if at < 4 { self.offers[at].len() } else { self.orders[at - 4].len() })
+        self.0.get(&kind).map_or(0, |held| held.table.len())
     }
 
     /// How far a kind's records can be relied on.
     pub fn coverage(&self, kind: Kind) -> Coverage {
-        slot(kind).map_or(Coverage::None, |at| self.coverage[at])
+        self.0.get(&kind).map_or(Coverage::None, |held| held.coverage)
     }
 
     /// Says how far a kind's records can be relied on.
     pub fn set_coverage(&mut self, kind: Kind, coverage: Coverage) {
-        if let Some(at) = slot(kind) {
-            self.coverage[at] = coverage;
-        }
+        self.0.entry(kind).or_default().coverage = coverage;
     }
 
     /// The classes that a selector matches.
@@ -96,21 +93,22 @@ impl Index {
         style: Style,
         value: &str,
     ) -> Vec<&ClassOrPlan> {
-        self.offers(Tier::Class, scope, Key::Selector(scope.pick("", namespace), "", style, value))
-            .collect()
+        let key = Key::Selector { namespace: scope.pick("", namespace), class: "", style, value };
+        self.classes_or_plans(Tier::Class.kind(scope), key).collect()
     }
 
-    /// Every class that an instance in this namespace could select.
+    /// Every class of a scope that an instance in this namespace could select.
     pub fn all_classes(
         &self,
         scope: Scope,
         namespace: &str,
     ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
-        self.offers(Tier::Class, scope, Key::Class(scope.pick("", namespace), ""))
+        let key = Key::Class { namespace: scope.pick("", namespace), class: "" };
+        self.classes_or_plans(Tier::Class.kind(scope), key)
     }
 
     /// The plan of a class that a selector matches. A broker that gives a plan a new ID leaves a
-    /// removed one of the same name behind, and every replica must pick the other.
+    /// removed one of the same name behind, and every replica must pick the new one.
     pub fn plan(
         &self,
         scope: Scope,
@@ -119,12 +117,9 @@ impl Index {
         style: Style,
         value: &str,
     ) -> Option<&ClassOrPlan> {
-        self.offers(
-            Tier::Plan,
-            scope,
-            Key::Selector(scope.pick("", namespace), class, style, value),
-        )
-        .min_by_key(|plan| (plan.removed, &plan.name))
+        let key = Key::Selector { namespace: scope.pick("", namespace), class, style, value };
+        self.classes_or_plans(Tier::Plan.kind(scope), key)
+            .min_by_key(|plan| (plan.removed, &plan.name))
     }
 
     /// Every plan of a class.
@@ -134,21 +129,22 @@ impl Index {
         namespace: &str,
         class: &str,
     ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
-        self.offers(Tier::Plan, scope, Key::Class(scope.pick("", namespace), class))
+        let key = Key::Class { namespace: scope.pick("", namespace), class };
+        self.classes_or_plans(Tier::Plan.kind(scope), key)
     }
 
-    /// An instance or a binding.
-    pub fn order(&self, kind: Kind, namespace: &str, name: &str) -> Option<&InstanceOrBinding> {
-        self.orders(kind, Key::Name(namespace, name)).next()
+    /// An instance, by its name.
+    pub fn instance(&self, namespace: &str, name: &str) -> Option<&InstanceOrBinding> {
+        self.instances_or_bindings(Kind::INSTANCE, Key::Name { namespace, name }).next()
     }
 
     /// The instances or bindings, in any namespace, that have this external ID.
-    pub fn holders(
+    pub fn with_external_id(
         &self,
         kind: Kind,
         id: &str,
     ) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
-        self.orders(kind, Key::ExternalId(id))
+        self.instances_or_bindings(kind, Key::ExternalId(id))
     }
 
     /// The bindings of an instance.
@@ -157,45 +153,51 @@ impl Index {
         namespace: &str,
         instance: &str,
     ) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
-        self.orders(Kind::BINDING, Key::Instance(namespace, instance))
+        self.instances_or_bindings(Kind::BINDING, Key::Instance { namespace, instance })
     }
 
     /// The bindings that write to a Secret.
-    pub fn writers(
+    pub fn bindings_of_secret(
         &self,
         namespace: &str,
         secret: &str,
     ) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
-        self.orders(Kind::BINDING, Key::Secret(namespace, secret))
+        self.instances_or_bindings(Kind::BINDING, Key::Secret { namespace, secret })
     }
 
     /// Whether any instance has been resolved to one of a broker's classes.
     pub fn broker_has_instances(&self, scope: Scope, namespace: &str, broker: &str) -> bool {
-        let place = scope.pick("", namespace);
-        self.offers(Tier::Class, scope, Key::Broker(place, broker)).any(|class| {
-            self.orders(Kind::INSTANCE, Key::Class(place, &class.name)).next().is_some()
+        let namespace = scope.pick("", namespace);
+        let mut classes =
+            self.classes_or_plans(Tier::Class.kind(scope), Key::Broker { namespace, broker });
+        classes.any(|class| {
+            self.find(Kind::INSTANCE, Key::Class { namespace, class: &class.name }).next().is_some()
         })
     }
 
-    fn offers(
-        &self,
-        tier: Tier,
-        scope: Scope,
-        key: Key<'_>,
-    ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
-        self.offers[tier as usize * 2 + scope as usize].find(key.digest())
+    fn find(&self, kind: Kind, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
+        self.0.get(&kind).map(|held| held.table.find(key)).into_iter().flatten()
     }
 
-    fn orders(
+    fn classes_or_plans(
+        &self,
+        kind: Kind,
+        key: Key<'_>,
+    ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
+        self.find(kind, key).filter_map(|record| match record {
+            Record::ClassOrPlan(found) => Some(&**found),
+            Record::InstanceOrBinding(_) => None,
+        })
+    }
+
+    fn instances_or_bindings(
         &self,
         kind: Kind,
         key: Key<'_>,
     ) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
-        self.orders[usize::from(kind == Kind::BINDING)].find(key.digest())
+        self.find(kind, key).filter_map(|record| match record {
+            Record::InstanceOrBinding(found) => Some(found),
+            Record::ClassOrPlan(_) => None,
+        })
     }
-}
-
-/// The four tables of offers come first, then the two of orders.
-fn slot(kind: Kind) -> Option<usize> {
-    Index::kinds().position(|held| held == kind)
 }

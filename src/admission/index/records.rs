@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::table::{Entry, Key, digest};
+use super::table::{Entry, Key};
 use crate::{
     api::{
         Concept, Kind, Scope,
@@ -16,11 +16,32 @@ use crate::{
         wire::RawJson,
     },
     syntax::{
+        digest,
         json::Tree,
         names::Name,
         path::{Path, Step},
     },
 };
+
+/// What the index keeps of one object.
+pub enum Record {
+    ClassOrPlan(Box<ClassOrPlan>),
+    InstanceOrBinding(InstanceOrBinding),
+}
+
+/// The entry for an object. Values that cannot be decoded count as absent.
+pub fn entry(kind: Kind, object: &RawValue) -> Option<Entry> {
+    let scratch = Scratch::default();
+    let concept = kind.concept;
+    Some(match concept {
+        Concept::Broker => return None,
+        Concept::Class | Concept::Plan => {
+            class_or_plan(kind, &decode::read(concept, object, &scratch)?)
+        }
+        Concept::Instance => instance(&decode::read(concept, object, &scratch)?),
+        Concept::Binding => binding(&decode::read(concept, object, &scratch)?),
+    })
+}
 
 /// A class or a plan.
 #[derive(Debug)]
@@ -33,7 +54,7 @@ pub struct ClassOrPlan {
     /// The broker no longer lists it.
     pub removed: bool,
     pub defaults: Defaults,
-    /// Only the digests: a schema is fetched when it is first needed.
+    /// Only the schemas' digests: a schema is fetched when it is first needed.
     schemas: [Option<u64>; 3],
 }
 
@@ -45,12 +66,13 @@ impl Defaults {
     /// Past this many keys and values, any key is taken to have a default.
     const MAX_SIZE: usize = 512;
 
-    fn read(defaults: RawJson<'_>) -> Self {
-        let Some(tree) = defaults.0.map(Tree::new) else { return Self(Some(Box::default())) };
+    fn read(defaults: &RawJson<'_>) -> Self {
+        let Some(tree) = defaults.get().map(Tree::new) else { return Self(Some(Box::default())) };
         if tree.size() > Self::MAX_SIZE {
             return Self(None);
         }
-        let (mut keys, mut pending) = (Vec::new(), vec![(0, tree.root())]);
+        let mut keys = Vec::new();
+        let mut pending = vec![(0, tree.root())];
         while let Some((parent, object)) = pending.pop() {
             for (key, value) in object.members() {
                 let key = digest((parent, Step::Key(key.into_owned())));
@@ -83,33 +105,30 @@ impl ClassOrPlan {
     pub fn schema(&self, purpose: Purpose) -> Option<u64> {
         self.schemas[purpose as usize]
     }
+}
 
-    pub(super) fn read(kind: Kind, object: &RawValue) -> Option<Entry<Self>> {
-        let scratch = Scratch::default();
-        let Offering { metadata, spec, status, .. } =
-            &decode::read(kind.concept, object, &scratch)?;
-        let offer = Self {
-            name: Box::from(&*metadata.name),
-            external_name: Box::from(&*spec.external_name),
-            external_id: Box::from(&*spec.external_id),
-            bindable: spec.bindable,
-            plan_updatable: *spec.plan_updatable,
-            removed: *status.removed_from_broker_catalog,
-            defaults: Defaults::read(spec.default_provision_parameters),
-            schemas: spec.schemas().map(|schema| Some(digest(schema.0?.get()))),
-        };
-        let place = kind.place(&metadata.namespace);
-        let class = &*spec.class_ref(kind.scope).name;
-        let class = if kind.concept == Concept::Plan { class } else { "" };
-        let keys = [
-            Key::Selector(place, class, Style::ExternalName, &spec.external_name),
-            Key::Selector(place, class, Style::ExternalId, &spec.external_id),
-            Key::Selector(place, class, Style::Name, &metadata.name),
-            Key::Class(place, class),
-            Key::Broker(place, spec.broker(kind.scope)),
-        ];
-        Some(Entry::new(offer, place, &metadata.name, keys))
-    }
+fn class_or_plan(kind: Kind, Offering { metadata, spec, status, .. }: &Offering<'_>) -> Entry {
+    let record = ClassOrPlan {
+        name: Box::from(&*metadata.name),
+        external_name: Box::from(&*spec.external_name),
+        external_id: Box::from(&*spec.external_id),
+        bindable: spec.bindable,
+        plan_updatable: *spec.plan_updatable,
+        removed: *status.removed_from_broker_catalog,
+        defaults: Defaults::read(&spec.default_provision_parameters),
+        schemas: Purpose::ALL.map(|purpose| Some(digest(spec.schema(purpose)?.get()))),
+    };
+    let namespace = kind.namespace_for(&metadata.namespace);
+    let class = if kind.concept == Concept::Plan { &spec.class_ref(kind.scope).name } else { "" };
+    let selector = |style, value| Key::Selector { namespace, class, style, value };
+    let keys = [
+        selector(Style::ExternalName, &spec.external_name),
+        selector(Style::ExternalId, &spec.external_id),
+        selector(Style::Name, &metadata.name),
+        Key::Class { namespace, class },
+        Key::Broker { namespace, broker: spec.broker(kind.scope) },
+    ];
+    Entry::new(Record::ClassOrPlan(record.into()), namespace, &metadata.name, keys)
 }
 
 /// An instance or a binding.
@@ -127,40 +146,40 @@ impl InstanceOrBinding {
         let (scope, style, class, plan) = self.selection.as_ref()?;
         Some(Selection { scope: *scope, style: *style, class, plan })
     }
+}
 
-    pub(super) fn read(kind: Kind, object: &RawValue) -> Option<Entry<Self>> {
-        let scratch = Scratch::default();
-        if kind == Kind::BINDING {
-            let Binding { metadata, spec, .. } = &decode::read(kind.concept, object, &scratch)?;
-            let keys = [
-                Key::ExternalId(&spec.external_id),
-                Key::Instance(&metadata.namespace, &spec.instance_ref.name),
-                Key::Secret(&metadata.namespace, &spec.secret_name),
-            ];
-            return Some(Self::entry(metadata, None, keys));
-        }
-        let Instance { metadata, spec, .. } = &decode::read(kind.concept, object, &scratch)?;
-        let classes = Scope::BOTH.into_iter().filter_map(|scope| {
-            let class = spec.resolved(scope, Tier::Class).get()?;
-            Some(Key::Class(scope.pick("", &metadata.namespace), &class.name))
-        });
-        let selection = (spec.effective_selection()).filter(|selection| {
-            Name::Short.fits(selection.class) && Name::Short.fits(selection.plan)
-        });
-        Some(Self::entry(metadata, selection, classes.chain([Key::ExternalId(&spec.external_id)])))
-    }
+fn instance(Instance { metadata, spec, .. }: &Instance<'_>) -> Entry {
+    let classes = Scope::BOTH.into_iter().filter_map(|scope| {
+        let class = &spec.resolved(scope, Tier::Class).get()?.name;
+        Some(Key::Class { namespace: scope.pick("", &metadata.namespace), class })
+    });
+    // A name that is too long matches nothing, and must not take up memory.
+    let selection = spec
+        .effective_selection()
+        .filter(|selection| Name::Short.fits(selection.class) && Name::Short.fits(selection.plan));
+    instance_or_binding(metadata, selection, classes.chain([Key::ExternalId(&spec.external_id)]))
+}
 
-    fn entry<'k>(
-        metadata: &'k Metadata<'_>,
-        selection: Option<Selection<'_>>,
-        keys: impl IntoIterator<Item = Key<'k>>,
-    ) -> Entry<Self> {
-        let order = Self {
-            namespace: Box::from(&*metadata.namespace),
-            name: Box::from(&*metadata.name),
-            deleting: metadata.is_deleting(),
-            selection: selection.map(|s| (s.scope, s.style, s.class.into(), s.plan.into())),
-        };
-        Entry::new(order, &metadata.namespace, &metadata.name, keys)
-    }
+fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
+    let namespace = &*metadata.namespace;
+    let keys = [
+        Key::ExternalId(&spec.external_id),
+        Key::Instance { namespace, instance: &spec.instance_ref.name },
+        Key::Secret { namespace, secret: &spec.secret_name },
+    ];
+    instance_or_binding(metadata, None, keys)
+}
+
+fn instance_or_binding<'k>(
+    metadata: &'k Metadata<'_>,
+    selection: Option<Selection<'_>>,
+    keys: impl IntoIterator<Item = Key<'k>>,
+) -> Entry {
+    let record = InstanceOrBinding {
+        namespace: Box::from(&*metadata.namespace),
+        name: Box::from(&*metadata.name),
+        deleting: metadata.is_deleting(),
+        selection: selection.map(|s| (s.scope, s.style, s.class.into(), s.plan.into())),
+    };
+    Entry::new(Record::InstanceOrBinding(record), &metadata.namespace, &metadata.name, keys)
 }

@@ -1,103 +1,88 @@
 //! Records, found by any of their keys.
 
-use std::{
-    collections::BTreeMap,
-    hash::{BuildHasher, Hash, RandomState},
-    sync::{Arc, LazyLock},
-};
+use std::sync::Arc;
 
-use crate::api::kind::Style;
+use imbl::OrdMap;
 
-/// What a record can be found by. A first field is a namespace, empty for the cluster scope.
+use super::records::Record;
+use crate::{api::kind::Style, syntax::digest};
+
+/// What a record can be found by. `namespace` is empty for cluster-scoped classes and plans.
 #[derive(Clone, Copy, Hash)]
 pub enum Key<'a> {
-    /// Any object, by name.
-    Name(&'a str, &'a str),
-    /// A plan by its class and a selector, or a class with `""` for the class.
-    Selector(&'a str, &'a str, Style, &'a str),
-    /// Plans and instances by their class, or every class with `""`.
-    Class(&'a str, &'a str),
+    /// Any object, by its name.
+    Name { namespace: &'a str, name: &'a str },
+    /// A plan by its class and a selector. For a class, `class` is empty.
+    Selector { namespace: &'a str, class: &'a str, style: Style, value: &'a str },
+    /// Plans and instances by their class. An empty `class` finds every class.
+    Class { namespace: &'a str, class: &'a str },
     /// Classes by their broker.
-    Broker(&'a str, &'a str),
+    Broker { namespace: &'a str, broker: &'a str },
     /// Instances and bindings by their external ID.
     ExternalId(&'a str),
     /// Bindings by their instance.
-    Instance(&'a str, &'a str),
+    Instance { namespace: &'a str, instance: &'a str },
     /// Bindings by the Secret that they write.
-    Secret(&'a str, &'a str),
+    Secret { namespace: &'a str, secret: &'a str },
 }
 
-impl Key<'_> {
-    /// Only this is kept, so a record's size does not depend on what a tenant writes. The hash is
-    /// keyed for each process, so nobody can aim for a collision.
-    pub fn digest(self) -> u64 {
-        digest(self)
-    }
-}
-
-/// A value's hash, the same throughout this process.
-pub fn digest(value: impl Hash) -> u64 {
-    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-    STATE.hash_one(value)
-}
-
-/// A record and the digests of its keys.
-pub struct Entry<R> {
-    record: R,
+/// A record and the hashes of its keys. Only the hashes are kept, so that an entry's size does not
+/// depend on what a tenant writes.
+pub struct Entry {
+    record: Record,
     /// The first is that of [`Key::Name`].
     keys: Box<[u64]>,
 }
 
-impl<R> Entry<R> {
+impl Entry {
     /// An entry for the object with this namespace and name.
     pub fn new<'k>(
-        record: R,
+        record: Record,
         namespace: &'k str,
         name: &'k str,
         keys: impl IntoIterator<Item = Key<'k>>,
     ) -> Self {
-        let keys = [Key::Name(namespace, name)].into_iter().chain(keys).map(Key::digest).collect();
+        let keys = [Key::Name { namespace, name }].into_iter().chain(keys).map(digest).collect();
         Self { record, keys }
     }
 }
 
-/// One kind's records.
-pub struct Table<R> {
+/// One kind's records. A clone takes constant time, and shares all that does not change later.
+#[derive(Clone, Default)]
+pub struct Table {
     /// By key, then by name, so that a change is cheap even if many records share a key.
-    entries: BTreeMap<(u64, u64), Arc<Entry<R>>>,
+    entries: OrdMap<(u64, u64), Arc<Entry>>,
     len: usize,
 }
 
-impl<R> Default for Table<R> {
-    fn default() -> Self {
-        Self { entries: BTreeMap::new(), len: 0 }
-    }
-}
-
-impl<R> Table<R> {
+impl Table {
     pub fn len(&self) -> usize {
         self.len
     }
 
-    pub fn find(&self, key: u64) -> impl Iterator<Item = &R> {
+    pub fn find(&self, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
+        let key = digest(key);
         self.entries.range((key, 0)..=(key, u64::MAX)).map(|(_, entry)| &entry.record)
     }
 
-    pub fn remove(&mut self, name: u64) {
-        let Some(entry) = self.entries.remove(&(name, name)) else { return };
-        entry.keys.iter().for_each(|&key| drop(self.entries.remove(&(key, name))));
-        self.len -= 1;
+    /// Adds an entry, in place of any that has the same name.
+    pub fn insert(&mut self, entry: Entry) {
+        let name = entry.keys[0];
+        self.remove_by_hash(name);
+        let entry = Arc::new(entry);
+        self.entries.extend(entry.keys.iter().map(|&key| ((key, name), entry.clone())));
+        self.len += 1;
     }
-}
 
-/// Each entry replaces the one of the same name.
-impl<R> Extend<Entry<R>> for Table<R> {
-    fn extend<I: IntoIterator<Item = Entry<R>>>(&mut self, entries: I) {
-        for entry in entries.into_iter().map(Arc::new) {
-            let name = entry.keys[0];
-            self.remove(name);
-            self.entries.extend(entry.keys.iter().map(|&key| ((key, name), entry.clone())));
-            self.len += 1;
+    pub fn remove(&mut self, namespace: &str, name: &str) {
+        self.remove_by_hash(digest(Key::Name { namespace, name }));
+    }
+
+    fn remove_by_hash(&mut self, name: u64) {
+        let Some(entry) = self.entries.remove(&(name, name)) else { return };
+        for &key in &entry.keys {
+            self.entries.remove(&(key, name));
         }
+        self.len -= 1;
     }
 }

@@ -7,12 +7,12 @@ use serde_json::value::RawValue;
 
 use super::Schema;
 use crate::{
-    admission::index::digest,
     api::{
         Concept, decode,
         decode::Scratch,
         offering::{Offering, Purpose},
     },
+    syntax::digest,
 };
 
 const MAX_WEIGHT: usize = 8 << 20;
@@ -43,28 +43,42 @@ impl Cache {
     pub fn of_plan(&self, plan: &RawValue, purpose: Purpose) -> Option<Arc<Schema>> {
         let scratch = Scratch::default();
         let plan: Offering = decode::read(Concept::Plan, plan, &scratch)?;
-        Some(self.compile(plan.spec.schemas()[purpose as usize].0?))
+        Some(self.compile(plan.spec.schema(purpose)?))
     }
 
     fn compile(&self, text: &RawValue) -> Arc<Schema> {
         let digest = digest(text.get());
         self.get(digest).unwrap_or_else(|| {
             let schema = Arc::new(Schema::compile(text));
-            let State { schemas, weight, clock } = &mut *self.0.lock();
-            *clock += 1;
-            *weight += schema.weight();
-            *weight -= schemas
-                .insert(digest, (schema.clone(), *clock))
-                .map_or(0, |(twin, _)| twin.weight());
-            while *weight > MAX_WEIGHT && schemas.len() > 1 {
-                let oldest =
-                    schemas.iter().min_by_key(|(_, (_, used))| *used).map(|(&digest, _)| digest);
-                *weight -= oldest
-                    .and_then(|digest| schemas.remove(&digest))
-                    .map_or(0, |(gone, _)| gone.weight());
-            }
+            // Freeing a schema takes a while, so that happens after the lock is released.
+            let evicted = self.0.lock().insert(digest, schema.clone());
+            drop(evicted);
             schema
         })
+    }
+}
+
+impl State {
+    /// Adds a schema, and returns those that had to make room for it.
+    fn insert(&mut self, digest: u64, schema: Arc<Schema>) -> Vec<Arc<Schema>> {
+        self.clock += 1;
+        self.weight += schema.weight();
+        let mut evicted = Vec::new();
+        let mut removed = self.schemas.insert(digest, (schema, self.clock));
+        loop {
+            if let Some((schema, _)) = removed {
+                self.weight -= schema.weight();
+                evicted.push(schema);
+            }
+            let oldest =
+                self.schemas.iter().min_by_key(|(_, (_, used))| *used).map(|(&digest, _)| digest);
+            match oldest {
+                Some(oldest) if self.weight > MAX_WEIGHT && oldest != digest => {
+                    removed = self.schemas.remove(&oldest)
+                }
+                _ => return evicted,
+            }
+        }
     }
 }
 

@@ -8,29 +8,23 @@ use jsonschema::{
 };
 use serde_json::Value;
 
-use super::graph::Graph;
-use crate::syntax::{
-    names::did_you_mean,
-    path::{Path, Quoted, Step},
+use super::{graph::Graph, patterns::Patterns};
+use crate::{
+    admission::findings::{Finding, Reason},
+    syntax::{
+        names::did_you_mean,
+        path::{Path, Quoted, Step},
+    },
 };
 
-/// The most questions that one check puts to the graph, each of which may search all of it.
+/// The most searches of the graph that one check makes. Each may visit all of it.
 const SEARCHES: usize = 200;
 /// The most unknown keys that get a suggestion.
 const HINTS: usize = 5;
 
-/// One way in which parameters break their schema.
-#[derive(Debug, PartialEq)]
-pub struct Violation {
-    /// From the top of the parameters.
-    pub path: Path,
-    /// The key at the path is required and absent.
-    pub missing: bool,
-    pub message: String,
-}
-
 pub struct Explainer<'e> {
     pub graph: &'e Graph,
+    pub patterns: &'e Patterns,
     pub parameters: &'e Value,
     pub supplied: &'e dyn Fn(&Path) -> bool,
     pub searches: Cell<usize>,
@@ -38,22 +32,20 @@ pub struct Explainer<'e> {
 }
 
 impl Explainer<'_> {
-    pub fn violations(&self, error: &ValidationError<'_>) -> Vec<Violation> {
+    pub fn findings(&self, error: &ValidationError<'_>) -> Vec<Finding> {
         let path = self.path(error);
-        let one = |path, missing, message: &str| {
-            vec![Violation { path, missing, message: message.to_owned() }]
-        };
+        let one = |path, reason, message: &str| vec![Finding::new(path, reason, message)];
         match error.kind() {
-            _ if self.hangs_on_a_supplied_key(error, &path) => Vec::new(),
+            _ if self.depends_on_a_supplied_key(error, &path) => Vec::new(),
             Kind::Required { property } => {
                 let path = path.key(property.as_str().unwrap_or_default());
-                // When in doubt, do not object.
+                // With the searches used up, assume that a default supplies the key.
                 let excused =
                     (self.supplied)(&path) || !self.may_search() || self.graph.has_default(&path.0);
                 if excused {
                     Vec::new()
                 } else {
-                    one(path, true, "the plan requires this parameter")
+                    one(path, Reason::Required, "the plan requires this parameter")
                 }
             }
             Kind::MinProperties { .. } if (self.supplied)(&path) => Vec::new(),
@@ -65,19 +57,23 @@ impl Explainer<'_> {
             }
             Kind::PropertyNames { error } => {
                 let key = error.instance().as_str().unwrap_or_default();
-                one(path.key(key), false, &format!("this name {}", expected(error.kind())))
+                one(
+                    path.key(key),
+                    Reason::Invalid,
+                    &format!("this name {}", self.expected(error.kind())),
+                )
             }
             Kind::AnyOf { context } | Kind::OneOfNotValid { context } => {
                 self.alternatives(path, context)
             }
             Kind::BacktrackLimitExceeded { .. } | Kind::Referencing(_) => Vec::new(),
-            kind => one(path, false, &expected(kind)),
+            kind => one(path, Reason::Invalid, &self.expected(kind)),
         }
     }
 
     /// Whether the error may go away once defaults and Secrets are merged in. An absent key meets
     /// every condition on its value, so it can pick the wrong branch, or several.
-    fn hangs_on_a_supplied_key(&self, error: &ValidationError<'_>, path: &Path) -> bool {
+    fn depends_on_a_supplied_key(&self, error: &ValidationError<'_>, path: &Path) -> bool {
         let branched = matches!(error.kind(), Kind::OneOfMultipleValid { .. } | Kind::Not { .. })
             || error
                 .evaluation_path()
@@ -103,11 +99,9 @@ impl Explainer<'_> {
         })
     }
 
-    /// One violation for the field, however many alternatives it fails.
-    fn alternatives(&self, path: Path, branches: &[Vec<ValidationError<'_>>]) -> Vec<Violation> {
-        if branches
-            .iter()
-            .any(|errors| errors.iter().all(|error| self.violations(error).is_empty()))
+    /// One finding for the field, however many alternatives it fails.
+    fn alternatives(&self, path: Path, branches: &[Vec<ValidationError<'_>>]) -> Vec<Finding> {
+        if branches.iter().any(|errors| errors.iter().all(|error| self.findings(error).is_empty()))
         {
             return Vec::new();
         }
@@ -124,20 +118,17 @@ impl Explainer<'_> {
             Some(choices) => one_of(&choices.concat()),
             None => format!("must have one of the {} forms that the plan allows", branches.len()),
         };
-        vec![Violation { path, missing: false, message }]
+        vec![Finding::new(path, Reason::Invalid, message)]
     }
 
-    fn unknown(&self, parent: &Path, key: &str) -> Violation {
+    fn unknown(&self, parent: &Path, key: &str) -> Finding {
         let hint = if self.hints.replace(self.hints.get() + 1) < HINTS {
             did_you_mean(key, self.graph.keys_at(&parent.0))
         } else {
             String::new()
         };
-        Violation {
-            path: parent.clone().key(key),
-            missing: false,
-            message: format!("the plan does not take this parameter{hint}"),
-        }
+        let message = format!("the plan does not take this parameter{hint}");
+        Finding::new(parent.clone().key(key), Reason::Invalid, message)
     }
 
     /// With no `properties` beside it, `additionalProperties: false` is reported on the object.
@@ -150,6 +141,15 @@ impl Explainer<'_> {
         let on_object = error.schema_path().as_str().ends_with("/additionalProperties")
             && **error.instance() != *object;
         object.as_object().filter(|_| on_object || path.0.is_empty())
+    }
+
+    fn expected(&self, kind: &Kind) -> String {
+        match kind {
+            Kind::Pattern { pattern } => {
+                format!("must match {}", Quoted(self.patterns.as_written(pattern)))
+            }
+            other => expected(other),
+        }
     }
 
     fn may_search(&self) -> bool {
@@ -187,7 +187,7 @@ fn expected(kind: &Kind) -> String {
         Kind::MultipleOf { multiple_of } => format!("must be a multiple of {multiple_of}"),
         Kind::MinLength { limit } => format!("must have at least {limit} characters"),
         Kind::MaxLength { limit } => format!("must have at most {limit} characters"),
-        Kind::Pattern { pattern } => format!("must match {}", Quoted(pattern)),
+
         Kind::Format { format } => format!("must have the format {}", Quoted(format)),
         Kind::MinItems { limit } => format!("must have at least {limit} items"),
         Kind::MaxItems { limit } => format!("must have at most {limit} items"),

@@ -29,6 +29,8 @@ pub struct Node {
     pub has_default: bool,
     /// The bytes of its own assertions.
     pub size: usize,
+    /// The bytes of its translated patterns.
+    pub pattern_bytes: usize,
     /// Whether it compares whole values.
     pub compares: bool,
     /// The cost of 64 bytes of a string, and of a key.
@@ -50,14 +52,16 @@ impl Graph {
         place: Place,
         fuel: &mut usize,
     ) -> Option<()> {
-        let (node, length) = (&self.0[id], value.json().len());
+        let node = &self.0[id];
+        let length = value.json().len();
         let text =
-            if value.kind() == Type::String { node.text_cost * length.div_ceil(64) } else { 0 };
+            if value.kind() == Type::String { (node.text_cost * length).div_ceil(64) } else { 0 };
         // The error of a failed branch holds a copy of the value, and is found again at each level.
         let whole = if node.compares || place.branches > 0 { length / 8 } else { 0 };
         let cost = (1
             + node.size / 8 * (1 + place.path / 64)
             + node.properties.len() / 8
+            + node.pattern_bytes / 64
             + place.path / 16
             + length / 512
             + text
@@ -78,7 +82,7 @@ impl Graph {
                 let key = std::mem::replace(&mut item, inside.next()?);
                 inner.path += key.json().len();
                 *fuel = fuel.checked_sub(
-                    1 + inner.path / 16 + node.key_cost * key.json().len().div_ceil(64),
+                    1 + inner.path / 16 + (node.key_cost * key.json().len()).div_ceil(64),
                 )?;
                 all(&node.keys, key, inner, fuel)?;
                 let named = key.text().and_then(|key| node.properties.get(&*key));
@@ -111,6 +115,7 @@ impl Graph {
             .iter()
             .map(|node| {
                 1024 + node.size * 24
+                    + node.pattern_bytes * 2
                     + node.properties.keys().map(|key| key.len() * 4).sum::<usize>()
             })
             .sum()

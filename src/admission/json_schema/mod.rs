@@ -1,31 +1,37 @@
 //! Checking parameters against a plan's JSON Schema.
 //!
 //! Brokers write these schemas, and a tenant may run a broker. So the validator never sees a
-//! schema as it was written: it gets a copy with only the keywords whose cost is known, and each
-//! check is priced before it runs.
+//! schema as it was written. It gets a copy with only the keywords whose cost is known
+//! ([`rewrite`]), and the cost of each check is estimated before it runs ([`graph`]).
 
 mod cache;
 mod explain;
+mod formats;
 mod graph;
+mod pattern_syntax;
 mod patterns;
 mod rewrite;
 
 use std::{
     collections::{BTreeMap, HashSet},
-    thread,
+    sync::OnceLock,
 };
 
 use jsonschema::{Draft, Validator};
 use serde_json::{
-    Value,
+    Value, json,
     value::{RawValue, to_raw_value},
 };
 
-pub use self::{cache::Cache, explain::Violation};
+pub use self::cache::Cache;
 use self::{graph::Graph, patterns::Patterns};
-use crate::syntax::{
-    json::Tree,
-    path::{Path, Step},
+use crate::{
+    admission::findings::{Finding, Unchecked},
+    syntax::{
+        digest,
+        json::Tree,
+        path::{Path, Step},
+    },
 };
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
@@ -35,99 +41,75 @@ const MAX_PARAMETER_DEPTH: usize = 64;
 /// What is still checked of parameters that are past those limits, or cost too much.
 const SMALL_PARAMETER_BYTES: usize = 128;
 const MAX_SMALL_PARAMETERS: usize = 100;
-/// The validator's compiler recurses through references. Pages that it does not touch cost nothing.
+/// The validator's compiler recurses through references. Stack that it does not use costs no
+/// memory.
 const COMPILER_STACK: usize = 64 << 20;
 
-/// Why parameters were not checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unchecked {
-    #[error("the plan's schema is not valid JSON Schema")]
-    Invalid,
-    #[error("the plan's schema refers to something outside itself")]
-    Reference,
-    #[error("the plan's schema is too large")]
-    SchemaSize,
-    #[error("the plan's schema loops, or would take too long on them")]
-    Cost,
-}
-
 /// The result of a check.
+#[derive(Default)]
 pub struct Checked {
-    pub violations: Vec<Violation>,
-    /// Else only the small parameters were checked.
-    pub whole: bool,
+    /// Their paths begin at the top of the parameters.
+    pub findings: Vec<Finding>,
+    /// Why the check is incomplete, if it is.
+    pub unchecked: Option<Unchecked>,
 }
 
-/// A plan's schema, ready to use, or the reason why it cannot be.
+impl Checked {
+    /// Whether every parameter was checked, if perhaps not against all of the schema.
+    pub fn covers_every_parameter(&self) -> bool {
+        matches!(self.unchecked, None | Some(Unchecked::PartOfSchema))
+    }
+}
+
+/// A plan's schema, ready to use, or the reason why it cannot be used.
 pub struct Schema(Result<Compiled, Unchecked>);
 
 struct Compiled {
     validator: Validator,
     graph: Graph,
-    weight: usize,
+    patterns: Patterns,
+    /// Whether a part of the schema had to be left out.
+    is_partial: bool,
 }
 
 impl Schema {
     /// Compiles a schema, which takes a bounded time.
     pub fn compile(schema: &RawValue) -> Self {
-        Self(thread::scope(|scope| {
-            let compiler = thread::Builder::new()
-                .stack_size(COMPILER_STACK)
-                .spawn_scoped(scope, || compile(schema.get()));
-            compiler
-                .ok()
-                .and_then(|compiler| compiler.join().ok())
-                .unwrap_or(Err(Unchecked::Invalid))
-        }))
+        Self(stacker::grow(COMPILER_STACK, || compile(schema.get())))
     }
 
-    /// Why the schema checks nothing, if it does not.
+    /// Why all or a part of the schema is not used.
     pub fn defect(&self) -> Option<Unchecked> {
-        self.0.as_ref().err().copied()
+        match &self.0 {
+            Ok(compiled) => compiled.is_partial.then_some(Unchecked::PartOfSchema),
+            Err(defect) => Some(*defect),
+        }
     }
 
-    /// What the parameters do wrong. A missing key is fine if the schema has a default for it,
-    /// or if `supplied` says that it comes from elsewhere.
+    /// What is wrong with the parameters. A missing key is fine if the schema has a default for
+    /// it, or if `supplied` says that it comes from elsewhere.
     pub fn check(
         &self,
         parameters: Option<&RawValue>,
         supplied: &dyn Fn(&Path) -> bool,
-    ) -> Result<Checked, Unchecked> {
-        let compiled = self.0.as_ref().map_err(|&defect| defect)?;
-        let parameters = parameters
-            .map_or_else(|| serde_json::from_str("{}"), Ok)
-            .map_err(|_| Unchecked::Invalid)?;
-        if let Some(violations) = compiled.check(parameters, supplied) {
-            return Ok(Checked { violations, whole: true });
-        }
-        // One bulky parameter must not switch the check off for the others.
-        let named: HashSet<_> = compiled.graph.keys_at(&[]).collect();
-        let (mut small, mut left_out) = (BTreeMap::new(), HashSet::new());
-        for (key, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(parameters.get())
-            .unwrap_or_default()
-        {
-            let room = small.len() < MAX_SMALL_PARAMETERS || named.contains(&*key);
-            if room && key.len() + value.get().len() <= SMALL_PARAMETER_BYTES {
-                small.insert(key, value);
-            } else {
-                left_out.insert(key);
-            }
-        }
-        let supplied = |path: &Path| {
-            matches!(path.0.first(), Some(Step::Key(key)) if left_out.contains(key))
-                || supplied(path)
+    ) -> Checked {
+        let none = serde_json::from_str("{}").ok();
+        let (Ok(compiled), Some(parameters)) = (&self.0, parameters.or(none)) else {
+            return Checked { findings: Vec::new(), unchecked: self.defect() };
         };
-        let small = to_raw_value(&small).map_err(|_| Unchecked::Cost)?;
-        let mut violations = compiled.check(&small, &supplied).ok_or(Unchecked::Cost)?;
-        // What is said of the whole, or depends on what was left out, may be wrong.
-        let conditional = compiled.graph.is_conditional();
-        violations.retain(|violation| !conditional && !violation.path.0.is_empty());
-        Ok(Checked { violations, whole: false })
+        if let Some(findings) = compiled.check(parameters, supplied) {
+            return Checked { findings, unchecked: self.defect() };
+        }
+        match compiled.check_small_ones(parameters, supplied) {
+            Some(findings) => Checked { findings, unchecked: Some(Unchecked::LargeParameters) },
+            None => Checked { findings: Vec::new(), unchecked: Some(Unchecked::Cost) },
+        }
     }
 
     /// Roughly the most memory that this holds, in bytes.
     fn weight(&self) -> usize {
-        self.0.as_ref().map_or(0, |compiled| compiled.weight) + 256
+        self.0.as_ref().map_or(0, |compiled| compiled.graph.weight() + compiled.patterns.weight())
+            + 256
     }
 }
 
@@ -137,7 +119,7 @@ impl Compiled {
         &self,
         parameters: &RawValue,
         supplied: &dyn Fn(&Path) -> bool,
-    ) -> Option<Vec<Violation>> {
+    ) -> Option<Vec<Finding>> {
         let tree =
             (parameters.get().len() <= MAX_PARAMETER_BYTES).then(|| Tree::new(parameters))?;
         let affordable = tree.depth() <= MAX_PARAMETER_DEPTH
@@ -149,6 +131,7 @@ impl Compiled {
         }
         let explainer = explain::Explainer {
             graph: &self.graph,
+            patterns: &self.patterns,
             parameters: &value,
             supplied,
             searches: 0.into(),
@@ -157,9 +140,39 @@ impl Compiled {
         Some(
             self.validator
                 .iter_errors(&value)
-                .flat_map(|error| explainer.violations(&error))
+                .flat_map(|error| explainer.findings(&error))
                 .collect(),
         )
+    }
+
+    /// Checks only the small parameters, so that a bulky one cannot switch the check off.
+    fn check_small_ones(
+        &self,
+        parameters: &RawValue,
+        supplied: &dyn Fn(&Path) -> bool,
+    ) -> Option<Vec<Finding>> {
+        let named: HashSet<_> = self.graph.keys_at(&[]).collect();
+        let tree = Tree::new(parameters);
+        let mut small = BTreeMap::new();
+        let mut left_out = Vec::new();
+        for (key, value) in tree.root().members() {
+            let has_room = small.len() < MAX_SMALL_PARAMETERS || named.contains(&*key);
+            if has_room && key.len() + value.json().len() <= SMALL_PARAMETER_BYTES {
+                small.insert(key, value);
+            } else {
+                left_out.push(digest(&*key));
+            }
+        }
+        left_out.sort_unstable();
+        let is_left_out = |key: &str| left_out.binary_search(&digest(key)).is_ok();
+        let supplied = |path: &Path| {
+            matches!(path.0.first(), Some(Step::Key(key)) if is_left_out(key)) || supplied(path)
+        };
+        let mut findings = self.check(&to_raw_value(&small).ok()?, &supplied)?;
+        // A finding about the whole, or one that depends on what was left out, may be wrong.
+        let is_conditional = self.graph.is_conditional();
+        findings.retain(|finding| !is_conditional && !finding.path.0.is_empty());
+        Some(findings)
     }
 }
 
@@ -168,24 +181,51 @@ fn compile(text: &str) -> Result<Compiled, Unchecked> {
         return Err(Unchecked::SchemaSize);
     }
     let written: Value = serde_json::from_str(text).map_err(|_| Unchecked::SchemaSize)?;
-    let mut patterns = Patterns::default();
-    let (copy, graph) = rewrite::copy(&written, &mut patterns)?;
-    let declared = written["$schema"]
-        .as_str()
-        .filter(|uri| uri.contains("/draft"))
-        .map(Draft::from_schema_uri);
+    let declared = written["$schema"].as_str().filter(|uri| uri.contains("/draft"));
+    let declared = declared.map(Draft::from_schema_uri).filter(|draft| *draft != Draft::Unknown);
     // The broker API starts from draft 4, which differs from 7 only where 7 refuses the schema.
-    let drafts = declared
-        .filter(|draft| *draft != Draft::Unknown)
-        .map_or(vec![Draft::Draft7, Draft::Draft4], |draft| vec![draft]);
-    let build = |draft| {
-        jsonschema::options()
-            .offline()
-            .with_draft(draft)
-            .with_pattern_options(patterns::options())
-            .build(&copy)
-            .ok()
+    let drafts = declared.map_or(vec![Draft::Draft7, Draft::Draft4], |draft| vec![draft]);
+    let mut patterns = Patterns::default();
+    for draft in drafts {
+        let rewrite::Copy { subschemas, graph, is_partial } =
+            rewrite::copy(&written, draft, &mut patterns)?;
+        if let Some(validator) = build(draft, subschemas) {
+            return Ok(Compiled { validator, graph, patterns, is_partial });
+        }
+    }
+    Err(Unchecked::Invalid)
+}
+
+/// `None` if a subschema is not valid in this draft.
+fn build(draft: Draft, subschemas: Value) -> Option<Validator> {
+    // The library would check the subschemas itself if they were under `definitions`, but would
+    // then also demand that each pattern is in JavaScript's syntax, and ours are translated.
+    let mut meta = json!({"definitions": subschemas});
+    if !meta_schema(draft)?.is_valid(&meta) {
+        return None;
+    }
+    let root =
+        json!({"$ref": rewrite::reference(0), rewrite::SUBSCHEMAS: meta["definitions"].take()});
+    let options = jsonschema::options().offline().with_draft(draft);
+    let options = options.with_pattern_options(patterns::options());
+    options
+        .with_format("hostname", formats::is_hostname)
+        .with_format("email", formats::is_email)
+        .build(&root)
+        .ok()
+}
+
+/// The validator of a draft's own schema, which does not check formats.
+fn meta_schema(draft: Draft) -> Option<&'static Validator> {
+    static VALIDATORS: [OnceLock<Option<Validator>>; 5] = [const { OnceLock::new() }; 5];
+    let (index, uri) = match draft {
+        Draft::Draft4 => (0, "http://json-schema.org/draft-04/schema#"),
+        Draft::Draft6 => (1, "http://json-schema.org/draft-06/schema#"),
+        Draft::Draft7 => (2, "http://json-schema.org/draft-07/schema#"),
+        Draft::Draft201909 => (3, "https://json-schema.org/draft/2019-09/schema"),
+        _ => (4, "https://json-schema.org/draft/2020-12/schema"),
     };
-    let validator = drafts.into_iter().find_map(build).ok_or(Unchecked::Invalid)?;
-    Ok(Compiled { validator, weight: graph.weight() + patterns.weight(), graph })
+    let options =
+        || jsonschema::options().offline().with_draft(draft).should_validate_formats(false);
+    VALIDATORS[index].get_or_init(|| options().build(&json!({"$ref": uri})).ok()).as_ref()
 }

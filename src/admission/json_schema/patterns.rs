@@ -1,46 +1,74 @@
-//! What a schema's regular expressions cost.
+//! A schema's regular expressions, within a budget for compiling them.
+//!
+//! They run on the `regex` crate's engine, whose time is at most the size of the pattern times the
+//! length of the text.
 
 use std::collections::HashMap;
 
-use jsonschema::{FancyRegex, PatternOptions};
-use serde_json::json;
+use jsonschema::{PatternOptions, PatternSyntax, Regex};
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_syntax::hir::{Hir, HirKind};
 
-/// The sizes that a pattern is tried at. The first that it fits bounds its memory and its speed.
-const SIZES: [usize; 3] = [8 << 10, 64 << 10, 512 << 10];
-const LAZY_DFA: usize = 16 << 10;
-/// For all the patterns of one schema. Those that do not fit are not checked.
-const MAX_WEIGHT: usize = 4 << 20;
-const MAX_PATTERNS: usize = 128;
+use super::pattern_syntax::translate;
+
+/// The limits for one pattern: its text, and its automaton.
 const MAX_LENGTH: usize = 2048;
-/// Enough for the lookaheads of a password rule.
-const BACKTRACKS: usize = 2000;
+const MAX_SIZE: usize = 512 << 10;
+/// The limits for all the patterns of one schema. Those that do not fit are not checked.
+const MAX_PATTERNS: usize = 128;
+const MAX_UNICODE_CLASSES: usize = 128;
+const MAX_WEIGHT: usize = 4 << 20;
+/// The memory in which the engine may cache the states of one pattern.
+const LAZY_DFA: usize = 16 << 10;
 
-pub fn options() -> PatternOptions<FancyRegex> {
-    PatternOptions::fancy_regex()
-        .backtrack_limit(BACKTRACKS)
-        .size_limit(SIZES[2])
+pub fn options() -> PatternOptions<Regex> {
+    // Every pattern has been measured already, so this limit must only be no stricter than that.
+    PatternOptions::regex()
+        .syntax(PatternSyntax::Engine)
+        .size_limit(8 * MAX_SIZE)
         .dfa_size_limit(LAZY_DFA)
 }
 
-/// The patterns of one schema.
+/// A pattern that can be used.
+pub struct Pattern {
+    /// In the engine's syntax.
+    pub translated: String,
+    /// The cost of matching 64 bytes, in the units of [`super::graph`].
+    pub cost: usize,
+}
+
+/// The patterns of one schema, by their text as it was written.
 #[derive(Default)]
 pub struct Patterns {
-    costs: HashMap<String, Option<usize>>,
+    known: HashMap<String, Option<Pattern>>,
+    unicode_classes: usize,
+    /// The memory of the usable patterns.
     weight: usize,
+    /// The size of every automaton that has been tried, which bounds the time spent.
+    work: usize,
 }
 
 impl Patterns {
-    /// The cost of matching 64 bytes, or `None` for a pattern that cannot be used.
-    pub fn cost(&mut self, pattern: &str) -> Option<usize> {
-        if let Some(&known) = self.costs.get(pattern) {
-            return known;
+    /// `None` for a pattern that cannot be used.
+    pub fn add(&mut self, written: &str) -> Option<&Pattern> {
+        if !self.known.contains_key(written)
+            && self.known.len() < MAX_PATTERNS
+            && written.len() <= MAX_LENGTH
+        {
+            let pattern = self.measure(written);
+            self.known.insert(written.to_owned(), pattern);
         }
-        if self.costs.len() >= MAX_PATTERNS || pattern.len() > MAX_LENGTH {
-            return None;
-        }
-        let cost = self.measure(pattern);
-        self.costs.insert(pattern.to_owned(), cost);
-        cost
+        self.known.get(written)?.as_ref()
+    }
+
+    /// A translated pattern as the schema has it, for a message.
+    pub fn as_written<'p>(&'p self, translated: &'p str) -> &'p str {
+        let is_it = |pattern: &Option<Pattern>| {
+            pattern.as_ref().is_some_and(|it| it.translated == translated)
+        };
+        let written =
+            self.known.iter().filter(|(_, pattern)| is_it(pattern)).map(|(written, _)| &**written);
+        written.min().unwrap_or(translated)
     }
 
     /// The most memory that the usable patterns take.
@@ -48,28 +76,41 @@ impl Patterns {
         self.weight
     }
 
-    fn measure(&mut self, pattern: &str) -> Option<usize> {
-        // Lookaround and backreferences split a pattern into parts that are each compiled apart.
-        let backtracks = ["(?=", "(?!", "(?<", "(?>", r"\k", r"\b", r"\B", "++", "*+", "?+"]
-            .iter()
-            .any(|mark| pattern.contains(mark))
-            || pattern
-                .as_bytes()
-                .windows(2)
-                .any(|pair| pair[0] == b'\\' && pair[1].is_ascii_digit());
-        let parts = if backtracks { 1 + pattern.matches(['(', '[', '\\', '|']).count() } else { 1 };
-        let weight = |size: usize| parts * (2 * size + LAZY_DFA);
-        let schema = json!({"pattern": pattern});
-        let fits = |&size: &usize| {
-            self.weight + weight(size) <= MAX_WEIGHT
-                && jsonschema::options()
-                    .offline()
-                    .with_pattern_options(options().size_limit(size))
-                    .build(&schema)
-                    .is_ok()
-        };
-        let size = SIZES.into_iter().find(fits)?;
-        self.weight += weight(size);
-        Some(size / SIZES[0] * if backtracks { BACKTRACKS } else { 4 })
+    fn measure(&mut self, written: &str) -> Option<Pattern> {
+        let translated = translate(written)?;
+        let unicode_classes = self.unicode_classes + translated.unicode_classes;
+        if unicode_classes > MAX_UNICODE_CLASSES || self.work > MAX_WEIGHT {
+            return None;
+        }
+        self.unicode_classes = unicode_classes;
+        let parsed = regex_syntax::parse(&translated.pattern).ok()?;
+        let mut size = 0;
+        for config in [thompson::Config::new(), thompson::Config::new().reverse(true)] {
+            let config = config.which_captures(WhichCaptures::None).nfa_size_limit(Some(MAX_SIZE));
+            let automaton = thompson::Compiler::new().configure(config).build_from_hir(&parsed);
+            let built = automaton.map(|automaton| automaton.memory_usage());
+            self.work += *built.as_ref().unwrap_or(&MAX_SIZE);
+            size += built.ok()?;
+        }
+        // Matching needs working memory in proportion to the automaton.
+        let weight = self.weight + 2 * size + LAZY_DFA;
+        if weight > MAX_WEIGHT {
+            return None;
+        }
+        self.weight = weight;
+        Some(Pattern { translated: translated.pattern, cost: positions(&parsed).min(MAX_SIZE) + 4 })
+    }
+}
+
+/// How many places in the pattern a match can be at, with counted repetitions written out. The
+/// engine does at most one step for each of them and each byte. The parser limits the nesting.
+fn positions(pattern: &Hir) -> usize {
+    match pattern.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Repetition(repetition) => {
+            let copies = repetition.max.unwrap_or(repetition.min).max(1) as usize;
+            copies.saturating_mul(positions(&repetition.sub))
+        }
+        other => other.subs().iter().map(positions).fold(1, usize::saturating_add),
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Map, Value, json};
+use jsonschema::Draft;
+use serde_json::{Map, Value};
 
 use super::{
-    Unchecked,
     graph::{Graph, Node},
     patterns::Patterns,
 };
+use crate::admission::findings::Unchecked;
 
 const MAX_SUBSCHEMAS: usize = 5000;
 /// Bounds the sum of the depths of the root and of everything referred to, and so any chain
@@ -39,35 +40,75 @@ const ASSERTIONS: [&str; 20] = [
     "maxContains",
 ];
 
-/// The copy, and its graph.
+/// The key of the root under which the copies of everything that is referred to are kept.
+pub const SUBSCHEMAS: &str = "subschemas";
+
+/// The `$ref` to one of them. The schema's own root has the number 0.
+pub fn reference(id: usize) -> String {
+    format!("#/{SUBSCHEMAS}/{id}")
+}
+
+/// A schema that is safe to compile.
+pub struct Copy {
+    /// An object that holds them by number.
+    pub subschemas: Value,
+    pub graph: Graph,
+    /// Whether something had to be left out that the validator would otherwise have checked.
+    pub is_partial: bool,
+}
+
+/// Whether the keywords that negate a subschema are copied.
+#[derive(Clone, Copy, PartialEq)]
+enum Negations {
+    Keep,
+    Drop,
+}
+
+/// Copies a schema.
 ///
-/// Leaving a keyword out makes a schema accept more, except under the keywords that negate. So
-/// if anything had to be left out, those go too: the copy never refuses what the original accepts.
-pub fn copy(root: &Value, patterns: &mut Patterns) -> Result<(Value, Graph), Unchecked> {
-    let mut attempt = |relaxed| {
+/// Leaving a keyword out makes a schema accept more, except under the keywords that negate. So if
+/// anything had to be left out, those go too: the copy never refuses what its author would accept.
+pub fn copy(root: &Value, draft: Draft, patterns: &mut Patterns) -> Result<Copy, Unchecked> {
+    let mut attempt = |negations| {
         let mut copier = Copier {
             root,
+            draft,
             patterns: &mut *patterns,
-            relaxed,
-            lossy: false,
+            negations,
+            is_partial: false,
             nodes: Vec::new(),
             targets: HashMap::new(),
             queue: Vec::new(),
         };
-        Ok((copier.run()?, Graph(copier.nodes), copier.lossy))
+        let subschemas = copier.run()?;
+        Ok(Copy { subschemas, graph: Graph(copier.nodes), is_partial: copier.is_partial })
     };
-    let (copy, graph, _) = match attempt(false)? {
-        (_, _, true) => attempt(true)?,
-        exact => exact,
+    if let exact @ Copy { is_partial: false, .. } = attempt(Negations::Keep)? {
+        return Ok(exact);
+    }
+    Ok(Copy { is_partial: true, ..attempt(Negations::Drop)? })
+}
+
+/// Whether the validator ignores a keyword in this draft. The schema's author probably does not.
+fn is_unknown_in(draft: Draft, keyword: &str) -> bool {
+    let since = match keyword {
+        "const" | "contains" | "propertyNames" => Draft::Draft6,
+        "if" | "then" | "else" => Draft::Draft7,
+        "dependentRequired" | "dependentSchemas" | "minContains" | "maxContains" => {
+            Draft::Draft201909
+        }
+        "prefixItems" => Draft::Draft202012,
+        _ => return false,
     };
-    Ok((copy, graph))
+    draft < since
 }
 
 struct Copier<'c> {
     root: &'c Value,
     patterns: &'c mut Patterns,
-    relaxed: bool,
-    lossy: bool,
+    draft: Draft,
+    negations: Negations,
+    is_partial: bool,
     nodes: Vec<Node>,
     /// The node of each JSON Pointer that is referred to.
     targets: HashMap<String, usize>,
@@ -75,20 +116,21 @@ struct Copier<'c> {
 }
 
 impl<'c> Copier<'c> {
-    /// Every reference in the copy leads into its own `definitions`, so the validator cannot
+    /// Every reference in the copy leads into its own subschemas, so the validator cannot
     /// resolve one differently from the graph.
     fn run(&mut self) -> Result<Value, Unchecked> {
-        let (mut definitions, mut reach) = (Map::new(), 0);
-        let start = self.refer("#")?;
+        let mut subschemas = Map::new();
+        let mut reach = 0;
+        self.refer("#")?;
         while let Some((id, schema)) = self.queue.pop() {
             let (copy, depth) = self.fill(id, schema)?;
-            definitions.insert(id.to_string(), copy);
+            subschemas.insert(id.to_string(), copy);
             reach += depth;
             if reach > MAX_REACH {
                 return Err(Unchecked::SchemaSize);
             }
         }
-        Ok(json!({"$ref": format!("#/definitions/{start}"), "definitions": definitions}))
+        Ok(subschemas.into())
     }
 
     fn refer(&mut self, reference: &str) -> Result<usize, Unchecked> {
@@ -107,7 +149,8 @@ impl<'c> Copier<'c> {
         if let Some(&id) = self.targets.get(&pointer) {
             return Ok(id);
         }
-        let (schema, id) = (self.root.pointer(&pointer).ok_or(Unchecked::Reference)?, self.add()?);
+        let schema = self.root.pointer(&pointer).ok_or(Unchecked::Reference)?;
+        let id = self.add()?;
         self.targets.insert(pointer, id);
         self.queue.push((id, schema));
         Ok(id)
@@ -135,18 +178,38 @@ impl<'c> Copier<'c> {
             node: Node { has_default: keywords.contains_key("default"), ..Node::default() },
             depth: 0,
         };
-        let (mut copy, impossible) = (Map::new(), is_impossible(schema));
+        let mut copy = Map::new();
+        let impossible = is_impossible(schema);
+        let drops_negations = self.negations == Negations::Drop;
+        let mut names = schema["patternProperties"].as_object().into_iter().flatten();
+        let has_unusable_name = names.any(|(name, _)| self.patterns.add(name).is_none());
         // Brokers in Go write null and [] for what they do not have.
         let given = |(keyword, value): &(&String, &Value)| match value {
             Value::Null => *keyword == "const",
             Value::Array(items) => !items.is_empty() || *keyword == "const",
             _ => true,
         };
+        let draft = self.draft;
+        let is_unusable = |keyword: &str| match keyword {
+            "type" | "enum" => impossible,
+            // Without all the patterns, nobody can tell which members are additional.
+            "patternProperties" | "additionalProperties" => has_unusable_name,
+            "unevaluatedProperties" | "unevaluatedItems" => true,
+            // `regex` would compile what a user wrote. The `idn-` formats refuse hosts that are in
+            // use.
+            "format" => ["regex", "idn-hostname", "idn-email"]
+                .iter()
+                .any(|format| schema["format"] == *format),
+            _ => is_unknown_in(draft, keyword),
+        };
         for (keyword, value) in keywords.iter().filter(given) {
             let keyword = match keyword.as_str() {
-                "type" | "enum" if impossible => "unusable",
-                "oneOf" if self.relaxed && !keywords.contains_key("anyOf") => "anyOf",
-                "oneOf" | "not" | "if" | "then" | "else" | "maxContains" if self.relaxed => {
+                _ if is_unusable(keyword) => {
+                    self.is_partial = true;
+                    continue;
+                }
+                "oneOf" if drops_negations && !keywords.contains_key("anyOf") => "anyOf",
+                "oneOf" | "not" | "if" | "then" | "else" | "maxContains" if drops_negations => {
                     continue;
                 }
                 other => other,
@@ -169,7 +232,7 @@ impl<'c> Copier<'c> {
             "$ref" => {
                 let target = self.refer(value.as_str().ok_or(Unchecked::Invalid)?)?;
                 part.node.alongside.push(target);
-                json!(format!("#/definitions/{target}"))
+                reference(target).into()
             }
             "$dynamicRef" | "$recursiveRef" => return Err(Unchecked::Reference),
             "allOf" | "then" | "else" => self.each(value, part, |node| &mut node.alongside)?,
@@ -187,17 +250,12 @@ impl<'c> Copier<'c> {
                 self.by_name(keyword, value, part)?
             }
             "pattern" => {
-                let cost = self.patterns.cost(value.as_str().ok_or(Unchecked::Invalid)?);
-                self.lossy |= cost.is_none();
-                part.node.text_cost += cost.unwrap_or_default();
-                return Ok(cost.map(|_| value.clone()));
-            }
-            // That format would have the validator compile what a user wrote.
-            _ if ["unusable", "unevaluatedProperties", "unevaluatedItems"].contains(&keyword)
-                || (keyword == "format" && value == "regex") =>
-            {
-                self.lossy = true;
-                return Ok(None);
+                let pattern = self.patterns.add(value.as_str().ok_or(Unchecked::Invalid)?);
+                self.is_partial |= pattern.is_none();
+                let Some(pattern) = pattern else { return Ok(None) };
+                part.node.text_cost += pattern.cost;
+                part.node.pattern_bytes += pattern.translated.len();
+                pattern.translated.clone().into()
             }
             _ if ASSERTIONS.contains(&keyword) => {
                 part.node.size += value.to_string().len();
@@ -242,15 +300,19 @@ impl<'c> Copier<'c> {
                 continue;
             }
             let (id, copy) = self.child(schema, part)?;
-            copies.insert(name.clone(), copy);
+            let mut name = name.clone();
             match keyword {
                 "properties" => drop(part.node.properties.insert(name.clone(), id)),
                 "patternProperties" => {
-                    part.node.key_cost += self.patterns.cost(name).ok_or(Unchecked::Invalid)?;
+                    let pattern = self.patterns.add(&name).ok_or(Unchecked::Invalid)?;
+                    part.node.key_cost += pattern.cost;
+                    part.node.pattern_bytes += pattern.translated.len();
                     part.node.children.push(id);
+                    name.clone_from(&pattern.translated);
                 }
                 _ => part.node.alongside.push(id),
             }
+            copies.insert(name, copy);
         }
         Ok(copies.into())
     }

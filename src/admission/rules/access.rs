@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use super::{
     Request,
     facts::{Permission, Unknown},
-    findings::{Findings, Reason},
     require,
 };
 use crate::{
-    api::{GROUP, Kind, RESTORE_ANNOTATION, RESTORE_GROUP, VERSION},
+    admission::findings::{Findings, Reason},
+    api::{GROUP, Kind, PERMISSIONS_GROUP, RESTORE_ANNOTATION, VERSION},
     syntax::path::{Path, Quoted},
 };
 
@@ -58,8 +58,8 @@ pub fn secrets<'s>(
                 ..Permission::default()
             });
             if require(allowed, || path.clone(), "check access to the Secret", out) == Some(false) {
-                let (user, name, namespace) =
-                    (Quoted(&request.user.username), Quoted(name), Quoted(namespace));
+                let [user, name, namespace] =
+                    [&*request.user.username, name, namespace].map(Quoted);
                 out.deny(
                     path,
                     Reason::Forbidden,
@@ -86,20 +86,29 @@ pub fn may_resolve(request: &Request<'_, '_>, instance: &str) -> Result<bool, Un
     Ok(may_update("status")? || may_update("reference")?)
 }
 
+/// Whether the requester may choose an `externalID`.
+pub fn may_choose_id(request: &Request<'_, '_>) -> Result<bool, Unknown> {
+    Ok(may_create(request, "externalids")? || may_create(request, "restores")?)
+}
+
+/// Asks for one of the catalog's own cluster-wide permissions.
+fn may_create(request: &Request<'_, '_>, resource: &'static str) -> Result<bool, Unknown> {
+    request.facts.may(Permission {
+        verb: "create",
+        group: PERMISSIONS_GROUP,
+        resource,
+        ..Permission::default()
+    })
+}
+
 /// Denies a restore by someone who lacks the cluster-wide permission. Returns whether it may go on.
 pub fn restore(request: &Request<'_, '_>, out: &mut Findings) -> bool {
-    let permission = Permission {
-        verb: "create",
-        group: RESTORE_GROUP,
-        resource: "restores",
-        ..Permission::default()
-    };
     let path = || Path::from("metadata.annotations");
     let allowed =
-        require(request.facts.may(permission), path, "check the permission to restore", out);
+        require(may_create(request, "restores"), path, "check the permission to restore", out);
     if allowed == Some(false) {
         let message = format!(
-            "{RESTORE_ANNOTATION} is for those who may create restores.{RESTORE_GROUP} \
+            "{RESTORE_ANNOTATION} is for those who may create restores.{PERMISSIONS_GROUP} \
              cluster-wide; remove it to create a new object"
         );
         out.deny(path(), Reason::Forbidden, message);

@@ -6,24 +6,23 @@ use super::{
     edits::{Edits, Parent},
     external_id,
     facts::{Source, confirmed},
-    findings::{Findings, Reason},
-    identity, metadata, parameters, plan_schema,
-    plan_schema::{Plan, Subject},
+    identity, names, parameters, plan_schema,
+    plan_schema::{ParameterCheck, Plan},
     progress,
     progress::{Progress, StatusFindings},
     require,
 };
 use crate::{
+    admission::findings::{Findings, Reason},
     api::{
         Kind,
         binding::{Binding, BindingSpec, BindingStatus},
         kind::Tier,
         offering::Purpose,
-        wire::RawJson,
     },
     syntax::{
         names::Name,
-        path::{Path, Quoted, listed},
+        path::{Path, Quoted},
     },
 };
 
@@ -38,7 +37,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         out: &mut Findings,
     ) {
         let Some(old) = old else {
-            external_id::default(request, &new.spec.external_id, edits);
+            external_id::on_create(request, &new.metadata, &new.spec.external_id, edits, out);
             default_secret_name(request, new, edits);
             return identity::on_create(request, &new.metadata, &new.spec.user_info, edits, out);
         };
@@ -56,7 +55,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         identity::record(&spec.user_info, old.spec.user_info.get(), edits);
         spec.user_info.clone_from(&old.spec.user_info);
         if new.same_spec(old) {
-            edits.respell((request.spellings)(), &[]);
+            edits.respell((request.raw_specs)(), &[]);
         }
     }
 
@@ -66,16 +65,22 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         old: Option<&Binding<'a>>,
         out: &mut Findings,
     ) {
-        let (spec, status, generation) = (&*new.spec, &*new.status, *new.metadata.generation);
+        let spec = &*new.spec;
+        let status = &*new.status;
+        let generation = *new.metadata.generation;
         let names_instance = out.check_name(Name::Subdomain, &spec.instance_ref.name, || {
             "spec.instanceRef.name".into()
         });
         out.check_name(Name::Subdomain, &spec.secret_name, || "spec.secretName".into());
-        parameters::check(spec.parameters, &spec.parameters_from, out);
+        parameters::check(&spec.parameters, &spec.parameters_from, out);
         if let Some(old) = old {
-            let mut flaws = StatusFindings::default();
-            flaws.generations(generation, *status.reconciled_generation, &status.current_operation);
-            flaws.deny(out);
+            let mut findings = StatusFindings::default();
+            findings.generations(
+                generation,
+                *status.reconciled_generation,
+                &status.current_operation,
+            );
+            findings.deny(out);
             return deny_changes(spec, &old.spec, out);
         }
         progress::check_unreconciled(generation, *status.reconciled_generation, out);
@@ -92,24 +97,25 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         if names_instance {
             check_instance_stays(request, &spec.instance_ref.name, out);
             advise(request, new, out);
-            let subject = Subject {
+            let parameter_check = ParameterCheck {
                 purpose: Purpose::Bind,
                 plan: Plan::OfInstance(&spec.instance_ref.name),
-                parameters: spec.parameters,
-                stored: RawJson::default(),
+                parameters: &spec.parameters,
+                stored: None,
                 has_sources: !spec.parameters_from.is_empty(),
             };
-            plan_schema::check(request, &subject, || Ok(new.metadata.is_restore()), out);
+            plan_schema::check(request, &parameter_check, || Ok(new.metadata.is_restore()), out);
         }
     }
 
     fn validate_status(new: &Binding<'a>, old: &Binding<'a>, out: &mut Findings) {
-        status_flaws(new).deny_new(|| status_flaws(old), out);
+        status_findings(new).deny_new(|| status_findings(old), out);
     }
 }
 
 fn default_secret_name(request: &Request<'_, '_>, new: &Binding<'_>, edits: &mut Edits) {
-    let (name, prefix) = (&new.metadata.name, &new.metadata.generate_name);
+    let name = &new.metadata.name;
+    let prefix = &new.metadata.generate_name;
     if !new.spec.secret_name.is_empty() {
         return;
     }
@@ -117,7 +123,7 @@ fn default_secret_name(request: &Request<'_, '_>, new: &Binding<'_>, edits: &mut
         edits.set(Parent::Spec, "secretName", name);
     } else if !prefix.is_empty() {
         // The API server would make the name only after the last mutator.
-        let name = metadata::generate_name(prefix, request.entropy.name);
+        let name = names::generate_name(prefix, request.entropy.name);
         edits.set(Parent::Metadata, "name", &name);
         edits.set(Parent::Spec, "secretName", &name);
     }
@@ -162,7 +168,8 @@ fn copied_secrets<'s>(spec: &'s BindingSpec<'_>, out: &mut Findings) -> Vec<Secr
             out.deny(path, Reason::Required, "give the Secret's name and namespace");
             continue;
         };
-        let (name, namespace) = (&*secret.name, &*secret.namespace);
+        let name = &*secret.name;
+        let namespace = &*secret.namespace;
         for (field, _) in [("name", name), ("namespace", namespace)]
             .into_iter()
             .filter(|(_, text)| text.is_empty())
@@ -188,51 +195,44 @@ fn check_instance_stays(request: &Request<'_, '_>, instance: &str, out: &mut Fin
     });
     let path = || Path::spec("instanceRef");
     if require(stays, path, "check that the instance is not being deleted", out) == Some(Err(())) {
-        out.deny(
-            path(),
-            Reason::Forbidden,
-            format!("ServiceInstance {} is being deleted", Quoted(instance)),
-        );
+        out.deny(path(), Reason::Forbidden, "this instance is being deleted");
     }
 }
 
 fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
     let Some(cache) = request.facts.cached(&[Kind::INSTANCE, Kind::BINDING]) else { return };
-    let (namespace, instance) = (request.namespace, &*new.spec.instance_ref.name);
-    let selection =
-        cache.order(Kind::INSTANCE, namespace, instance).and_then(|found| found.selection());
+    let namespace = request.namespace;
+    let instance = cache.instance(namespace, &new.spec.instance_ref.name);
+    let selection = instance.and_then(|instance| instance.selection());
     if let Some(selection) = selection
         && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(selection.scope))).is_some()
         && let Ok(Some((class, plan))) = request.facts.selected(Source::Cache, namespace, selection)
         && plan.and_then(|plan| plan.bindable).or(class.bindable) != Some(true)
     {
         let plan = plan.map(|plan| format!("plan {} of ", Quoted(&plan.external_name)));
-        let (plan, class) = (plan.unwrap_or_default(), Quoted(&class.external_name));
+        let plan = plan.unwrap_or_default();
+        let class = Quoted(&class.external_name);
         out.warn(
             "spec.instanceRef",
             format!("{plan}class {class} is not bindable, so the binding will fail"),
         );
     }
-    let writers = cache.writers(namespace, &new.spec.secret_name).map(|other| &*other.name);
-    let mut others: Vec<_> = writers.filter(|other| new.metadata.name != *other).collect();
-    if !others.is_empty() {
-        others.sort_unstable();
-        out.warn(
-            "spec.secretName",
-            format!("this Secret is also written by ServiceBinding {}", listed(others, 2)),
-        );
+    let mut sharing = cache.bindings_of_secret(namespace, &new.spec.secret_name);
+    if sharing.any(|other| new.metadata.name != &*other.name) {
+        out.warn("spec.secretName", "this Secret is also written by another ServiceBinding");
     }
 }
 
-fn status_flaws(binding: &Binding<'_>) -> StatusFindings {
-    let (status, mut flaws) = (&*binding.status, StatusFindings::default());
-    flaws.generations(
+fn status_findings(binding: &Binding<'_>) -> StatusFindings {
+    let status = &*binding.status;
+    let mut findings = StatusFindings::default();
+    findings.generations(
         *binding.metadata.generation,
         *status.reconciled_generation,
         &status.current_operation,
     );
-    flaws.one_of("status.currentOperation", &status.current_operation, &["", "Bind", "Unbind"]);
-    flaws.one_of("status.unbindStatus", &status.unbind_status, &progress::TEARDOWN);
+    findings.one_of("status.currentOperation", &status.current_operation, &["", "Bind", "Unbind"]);
+    findings.one_of("status.unbindStatus", &status.unbind_status, &progress::TEARDOWN);
     let progress = Progress {
         conditions: &status.conditions,
         operation: &status.current_operation,
@@ -243,6 +243,6 @@ fn status_flaws(binding: &Binding<'_>) -> StatusFindings {
         in_progress: status.in_progress_properties.get(),
         external: status.external_properties.get(),
     };
-    progress.check(&["Bind"], &mut flaws);
-    flaws
+    progress.check(&["Bind"], &mut findings);
+    findings
 }

@@ -5,15 +5,16 @@ use std::borrow::Cow;
 use super::{
     Request, Rules, access,
     access::Secret,
+    counter,
     edits::{Edits, Parent},
-    findings::{Findings, Reason},
 };
 use crate::{
+    admission::findings::{Findings, Reason},
     api::{
         Kind, Scope,
         broker::{Broker, BrokerSpec, BrokerStatus},
         kind::Tier,
-        wire::{OrEmpty, Text},
+        wire::{Nanos, OrEmpty, Parsed, Text},
     },
     syntax::{
         names::Name,
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const DEFAULT_RELIST: &str = "Duration";
+/// The longest text of one list of catalog restrictions: room for 6,000 UUIDs.
+const MAX_RESTRICTIONS: usize = 256 << 10;
 
 impl<'a> Rules<'a> for BrokerSpec<'a> {
     type Status = BrokerStatus<'a>;
@@ -37,8 +40,9 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
         if new.spec.relist_behavior.is_empty() {
             edits.set(Parent::Spec, "relistBehavior", DEFAULT_RELIST);
         }
-        if let Some(old) =
-            old.filter(|old| *new.spec.relist_requests == 0 && *old.spec.relist_requests != 0)
+
+        if let Some(old) = old
+            && counter::keeps_stored(new.spec.relist_requests, old.spec.relist_requests)
         {
             edits.set(Parent::Spec, "relistRequests", &old.spec.relist_requests);
         }
@@ -46,7 +50,7 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
 
     fn unchanged(request: &Request<'_, 'a>, new: &Broker<'a>, old: &Broker<'a>) -> bool {
         new.spec.relist_requests == old.spec.relist_requests
-            && same_but_for_relists(request.kind.scope, new, old)
+            && same_except_relist_requests(request.kind.scope, new, old)
     }
 
     fn validate(
@@ -55,13 +59,14 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
         old: Option<&Broker<'a>>,
         out: &mut Findings,
     ) {
-        let (scope, spec) = (request.kind.scope, &*new.spec);
+        let scope = request.kind.scope;
+        let spec = &*new.spec;
         check_connection(spec, out);
         check_relists(spec, old.map(|old| &*old.spec), out);
         check_restrictions(scope, spec, out);
         let secrets = check_auth(request, spec, out);
         // A new URL would send the same credentials elsewhere, so any change counts.
-        if old.is_none_or(|old| !same_but_for_relists(scope, new, old)) {
+        if old.is_none_or(|old| !same_except_relist_requests(scope, new, old)) {
             access::secrets(request, secrets, out);
         }
     }
@@ -70,13 +75,14 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
         let scope = request.kind.scope;
         let cache = request.facts.cached(&[Tier::Class.kind(scope), Kind::INSTANCE]);
         if cache.is_some_and(|cache| cache.broker_has_instances(scope, request.namespace, name)) {
-            let message = "this broker still has instances, which cannot be updated or deprovisioned without it";
+            let message = "this broker still has instances, which cannot be updated or \
+                           deprovisioned without it";
             out.warn(Path::default(), message);
         }
     }
 }
 
-fn same_but_for_relists<'a>(scope: Scope, new: &Broker<'a>, old: &Broker<'a>) -> bool {
+fn same_except_relist_requests<'a>(scope: Scope, new: &Broker<'a>, old: &Broker<'a>) -> bool {
     let meaning = |broker: &Broker<'a>| {
         let mut spec = BrokerSpec { relist_requests: OrEmpty(0), ..(*broker.spec).clone() };
         // Our own default must not turn a finalizer's removal into a change of spec.
@@ -90,7 +96,7 @@ fn same_but_for_relists<'a>(scope: Scope, new: &Broker<'a>, old: &Broker<'a>) ->
         }
         spec
     };
-    meaning(new) == meaning(old) && new.same_spec_faults(old)
+    meaning(new) == meaning(old) && new.same_spec_errors(old)
 }
 
 /// No message repeats the URL, which may hold a login.
@@ -120,22 +126,18 @@ fn is_absolute(url: &str) -> bool {
 
 fn check_relists(spec: &BrokerSpec<'_>, old: Option<&BrokerSpec<'_>>, out: &mut Findings) {
     if !matches!(&*spec.relist_behavior, "Duration" | "Manual") {
-        out.deny("spec.relistBehavior", Reason::Required, "must be Duration or Manual");
+        let message = format!("{}: must be Duration or Manual", Quoted(&spec.relist_behavior));
+        out.deny("spec.relistBehavior", Reason::NotSupported, message);
     }
-    if spec.relist_duration.is_some_and(|duration| duration.0.0 <= 0) {
-        out.deny("spec.relistDuration", Reason::Required, "must be longer than zero");
+    if spec.relist_duration.is_some_and(|Parsed(Nanos(length))| length <= 0) {
+        out.deny("spec.relistDuration", Reason::Invalid, "must be longer than zero");
     }
-    let requests = *spec.relist_requests;
-    if requests < 0 {
-        out.deny("spec.relistRequests", Reason::Required, "must not be negative");
-    }
-    if let Some(stored) = old.map(|old| *old.relist_requests).filter(|&stored| requests < stored) {
-        out.deny(
-            "spec.relistRequests",
-            Reason::Invalid,
-            format!("{requests}: must not fall below {stored}"),
-        );
-    }
+    counter::check(
+        "spec.relistRequests",
+        spec.relist_requests,
+        old.map(|old| old.relist_requests),
+        out,
+    );
 }
 
 fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
@@ -148,7 +150,16 @@ fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
     ] {
         // The controller joins the items, so one expression may span several.
         let joined = items.iter().map(|item| &**item).collect::<Vec<_>>().join(", ");
-        let problem = match selector::keys(&joined) {
+        let path = Path::spec("catalogRestrictions").key(field);
+        if joined.len() > MAX_RESTRICTIONS {
+            out.deny(
+                path,
+                Reason::TooLong,
+                format!("must be at most {MAX_RESTRICTIONS} bytes in all"),
+            );
+            continue;
+        }
+        let message = match selector::keys(&joined) {
             Err(error) => format!("is not a label selector: {error}"),
             Ok(mut keys) => {
                 keys.retain(|key| !allowed.contains(key));
@@ -158,7 +169,7 @@ fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
                 format!("cannot restrict by {}, only by {}", listed(keys, 10), allowed.join(", "))
             }
         };
-        out.deny(Path::spec("catalogRestrictions").key(field), Reason::Invalid, problem);
+        out.deny(path, Reason::Invalid, message);
     }
 }
 

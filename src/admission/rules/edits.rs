@@ -3,13 +3,23 @@
 //! A patch is built from the edits and never by comparing objects, so it cannot touch what the
 //! user wrote elsewhere.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::borrow::Cow;
 
 use jsonptr::PointerBuf;
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{
+    json,
+    value::{RawValue, to_raw_value},
+};
 
-use crate::{api::meta::Resource, syntax::json};
+use crate::{
+    api::{
+        DecodeError, StoredObject, labels,
+        meta::{Metadata, Resource},
+        wire::Map,
+    },
+    syntax::json,
+};
 
 /// The places that mutators write into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,11 +53,45 @@ struct Edit {
 
 /// One operation of a JSON Patch. The value stays text, since it may nest too deep to parse.
 #[derive(Debug, Serialize)]
-pub struct Operation {
+struct Operation {
     op: &'static str,
     path: PointerBuf,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
+}
+
+/// The JSON Patch that a mutator answers with.
+#[derive(Debug, Default, Serialize)]
+pub struct Patch(Vec<Operation>);
+
+impl Patch {
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Does to an object what the API server would do with this patch.
+    pub fn apply(&self, object: &mut StoredObject) -> serde_json::Result<()> {
+        let mut metadata = json!({"metadata": object.metadata});
+        for operation in &self.0 {
+            let keys: Vec<_> =
+                operation.path.tokens().map(|token| token.decoded().into_owned()).collect();
+            match (&keys[..], &operation.value) {
+                ([section], _) if section == "spec" => {}
+                ([section, field], Some(value)) if section == "spec" => {
+                    object.spec.set(field, value)
+                }
+                ([section, field], None) if section == "spec" => drop(object.spec.0.remove(field)),
+                _ => {
+                    let operation = serde_json::from_value(serde_json::to_value(operation)?)?;
+                    json_patch::patch(&mut metadata, &[operation])
+                        .map_err(serde::de::Error::custom)?;
+                }
+            }
+        }
+        object.metadata = serde_json::from_value(metadata["metadata"].take())?;
+        Ok(())
+    }
 }
 
 /// The changes to one object.
@@ -71,32 +115,45 @@ impl Edits {
         self.0.push(Edit { parent, key: key.into(), value: None });
     }
 
-    /// Replaces all edits of the spec by those that spell it as it is stored, but for the fields
+    /// Replaces all edits of the spec by those that spell it as it is stored, except for the fields
     /// in `changed`. The API server compares by spelling, and the controller takes every new
     /// generation for new work.
     pub fn respell(&mut self, [new, stored]: [Option<&RawValue>; 2], changed: &[&str]) {
-        self.0.retain(|edit| edit.parent != Parent::Spec);
         if new.map(RawValue::get) == stored.map(RawValue::get) {
-            return;
+            return self.0.retain(|edit| edit.parent != Parent::Spec);
         }
-        let [new, stored] = [new, stored].map(|spec| {
-            let fields = spec.and_then(|spec| serde_json::from_str(spec.get()).ok());
-            let mut fields: BTreeMap<String, &RawValue> = fields.unwrap_or_default();
-            fields.retain(|key, _| !changed.contains(&key.as_str()));
-            fields
-        });
+        // Only CRDs without a schema let a spec have this many fields.
+        let fields = |spec: Option<_>| {
+            let json = spec.map_or("null", RawValue::get);
+            let Map::<&RawValue, 1000>(mut fields) = serde_json::from_str(json).ok()?;
+            fields.retain(|key, _| !changed.contains(&&**key));
+            Some(fields)
+        };
+        let (Some(new), Some(stored)) = (fields(new), fields(stored)) else { return };
+        self.0.retain(|edit| edit.parent != Parent::Spec);
         for key in new.keys().filter(|key| !stored.contains_key(*key)) {
-            self.remove(Parent::Spec, key.clone());
+            self.remove(Parent::Spec, String::from(&**key));
         }
         for (key, value) in stored {
             if !new.get(&key).is_some_and(|new| json::same(new, value)) {
-                self.set(Parent::Spec, key, value);
+                self.set(Parent::Spec, String::from(&*key), value);
             }
         }
     }
 
+    /// Makes a filter label match its field, or removes it if the field is unset.
+    pub fn derive_label(&mut self, metadata: &Metadata<'_>, field: &str, text: Option<&str>) {
+        let key = labels::key(field);
+        match (text.map(labels::value), metadata.labels.value(&key)) {
+            (Some(wanted), Some(present)) if present.trim_matches('"') == wanted => {}
+            (Some(wanted), _) => self.set(Parent::Labels, key, &wanted),
+            (None, Some(_)) => self.remove(Parent::Labels, key),
+            (None, None) => {}
+        }
+    }
+
     /// The patch that makes these edits to `object`, creating the parents that it lacks.
-    pub fn into_patch<Spec, Status>(self, object: &Resource<'_, Spec, Status>) -> Vec<Operation> {
+    pub fn into_patch<Spec, Status>(self, object: &Resource<'_, Spec, Status>) -> Patch {
         let mut absent = [
             (Parent::Metadata, !object.metadata.is_set()),
             (Parent::Labels, !object.metadata.labels.is_set()),
@@ -108,11 +165,10 @@ impl Edits {
             keys.push(&key);
             // An unreadable value reads as absent. A default in its place would change the spec,
             // and the write would no longer pass as one that leaves the spec alone.
-            if object
-                .faults
-                .iter()
-                .any(|fault| keys.get(..fault.path.0.len()).is_some_and(|k| fault.path.is_under(k)))
-            {
+            let is_at_or_above = |error: &DecodeError| {
+                keys.get(..error.path.0.len()).is_some_and(|keys| error.path.is_under(keys))
+            };
+            if object.errors.iter().any(is_at_or_above) {
                 continue;
             }
             for (ancestor, absent) in &mut absent {
@@ -128,6 +184,6 @@ impl Edits {
             let op = if value.is_some() { "add" } else { "remove" };
             patch.push(Operation { op, path: PointerBuf::from_tokens(keys), value });
         }
-        patch
+        Patch(patch)
     }
 }

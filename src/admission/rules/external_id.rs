@@ -1,30 +1,88 @@
-//! `spec.externalID`: how the broker knows an instance or a binding. Whoever has an object with
-//! another tenant's ID can bind to, or delete, that tenant's service.
+//! `spec.externalID`: how the broker knows an instance or a binding.
+//!
+//! Whoever has an object with another tenant's ID can bind to, or delete, that tenant's service. So
+//! IDs are generated, and choosing one takes a permission.
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
 
 use super::{
-    Request,
+    Request, access,
     edits::{Edits, Parent},
     facts::{Source, Unknown},
-    findings::{Finding, Findings, Reason},
+    require,
 };
-use crate::{admission::index::InstanceOrBinding, api::meta::Metadata, syntax::path::Quoted};
+use crate::{
+    admission::findings::{Finding, Findings, Reason},
+    api::{PERMISSIONS_GROUP, meta::Metadata},
+    syntax::path::Quoted,
+};
 
 const PATH: &str = "spec.externalID";
 
-/// How many cached holders are confirmed at once. More than one is left over from restores.
+/// How many cached objects with the same ID are confirmed at once. Only restores leave several.
 const BATCH: usize = 8;
 
-/// Generates an ID for a new object that has none.
-pub fn default(request: &Request<'_, '_>, id: &str, edits: &mut Edits) {
+/// Generates an ID for a new object that has none, and denies one that the requester may not
+/// choose. Only the mutator can do that, since the validator cannot tell what the requester sent.
+pub fn on_create(
+    request: &Request<'_, '_>,
+    metadata: &Metadata<'_>,
+    id: &str,
+    edits: &mut Edits,
+    out: &mut Findings,
+) {
     if id.is_empty() {
-        let id = uuid::Builder::from_random_bytes(request.entropy.id).into_uuid();
-        edits.set(Parent::Spec, "externalID", &id.to_string());
+        return edits.set(
+            Parent::Spec,
+            "externalID",
+            &generate(request, metadata, request.entropy.id),
+        );
     }
+    // A restore has its own permission checked.
+    if metadata.is_restore() || is_generated(request, metadata, id) {
+        return;
+    }
+    let allowed = access::may_choose_id(request);
+    if require(allowed, || PATH.into(), "check the permission to choose an ID", out) == Some(false)
+    {
+        let message = format!(
+            "leave this out and an ID is generated; choosing one takes the cluster-wide permission \
+             to create externalids.{PERMISSIONS_GROUP}"
+        );
+        out.deny(PATH, Reason::Forbidden, message);
+    }
+}
+
+/// A version 4 UUID, of which 48 bits are random and 74 are a hash of those and of the create.
+///
+/// The API server calls a mutator again if a later one has changed the object, and perhaps on
+/// another replica. The hash lets that call recognise our own ID with no shared state. It needs no
+/// key: anyone can compute IDs for their own object, but not one that another object has.
+fn generate(request: &Request<'_, '_>, metadata: &Metadata<'_>, random: [u8; 6]) -> String {
+    // The name is generated from its prefix between two calls.
+    let name =
+        if metadata.generate_name.is_empty() { &metadata.name } else { &metadata.generate_name };
+    let mut hash = Sha256::new_with_prefix(random);
+    for part in [request.kind.name(), request.namespace, name, &request.user.username] {
+        hash.update((part.len() as u64).to_be_bytes());
+        hash.update(part);
+    }
+    let mut bytes = [0; 16];
+    bytes[..6].copy_from_slice(&random);
+    bytes[6..].copy_from_slice(&hash.finalize()[..10]);
+    uuid::Builder::from_random_bytes(bytes).into_uuid().to_string()
+}
+
+fn is_generated(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str) -> bool {
+    let random = Uuid::try_parse(id).ok().and_then(|id| id.as_bytes().first_chunk().copied());
+    random.is_some_and(|random| generate(request, metadata, random) == id)
 }
 
 /// Checks a new object's ID. A restore only gets warnings: its services already exist.
 pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str, out: &mut Findings) {
-    for finding in [misleads_url(id), is_taken(request, &metadata.name, id)].into_iter().flatten() {
+    for finding in [check_characters(id), check_unique(request, metadata, id)].into_iter().flatten()
+    {
         match (metadata.is_restore(), finding.reason) {
             (false, _) => out.push(finding),
             (true, Reason::LookupFailed) => {}
@@ -34,59 +92,54 @@ pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str, out: 
 }
 
 /// The controller puts the ID into the broker's URL unescaped, so `x#2` would mean `x`.
-fn misleads_url(id: &str) -> Option<Finding> {
-    (id.contains(['/', '?', '#', '%']) || id == "." || id == "..").then(|| {
-        let message =
-            "must not hold '/', '?', '#' or '%', or be '.' or '..': it becomes part of a URL";
+fn check_characters(id: &str) -> Option<Finding> {
+    let is_unsafe = |c: char| c.is_control() || "/?#%".contains(c);
+    (id.contains(is_unsafe) || id == "." || id == "..").then(|| {
+        let message = "must not hold '/', '?', '#', '%' or a control character, or be '.' or '..': \
+                       it becomes part of a URL";
         Finding::new(PATH, Reason::Invalid, format!("{}: {message}", Quoted(id)))
     })
 }
 
-fn is_taken(request: &Request<'_, '_>, name: &str, id: &str) -> Option<Finding> {
-    let kind = request.kind;
-    let message = match holder(request, name, id) {
-        Ok(None) | Err(Unknown::Pending) => return None,
-        Ok(Some(other)) if *other.namespace == *request.namespace => {
-            format!("{kind} {} already has this ID", Quoted(&other.name))
-        }
-        Ok(Some(_)) => {
-            format!("a {kind} in another namespace already has this ID")
+/// The message does not say which object has the ID, since any pod can send a review.
+fn check_unique(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str) -> Option<Finding> {
+    match is_taken(request, metadata, id) {
+        Ok(false) | Err(Unknown::Pending) => None,
+        Ok(true) => {
+            let message = format!("another {} already has this ID", request.kind);
+            Some(Finding::new(PATH, Reason::Duplicate, message))
         }
         Err(Unknown::Failed(why)) => {
-            return Some(Finding::lookup_failed(PATH, "check that the ID is free", why));
+            Some(Finding::lookup_failed(PATH, "check that the ID is free", why))
         }
-    };
-    Some(Finding::new(PATH, Reason::Duplicate, message))
+    }
 }
 
-/// Another object that has the ID. One of the same name is not another: that create gets its 409.
-fn holder<'r>(
-    request: &Request<'r, '_>,
-    name: &str,
-    id: &str,
-) -> Result<Option<&'r InstanceOrBinding>, Unknown> {
-    if id.is_empty() {
-        return Ok(None);
-    }
+/// Whether another object has the ID. One of the same name does not count: that create gets its
+/// 409.
+fn is_taken(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str) -> Result<bool, Unknown> {
     let Request { kind, facts, namespace, .. } = *request;
-    let cache = facts
-        .cached(&[kind])
-        .ok_or_else(|| Unknown::Failed("the webhook is still starting".into()))?;
-    let mut others: Vec<_> = cache
-        .holders(kind, id)
-        .filter(|other| (&*other.namespace, &*other.name) != (namespace, name))
+    let cache = match facts.cached(&[kind]) {
+        _ if id.is_empty() => return Ok(false),
+        Some(cache) => cache,
+        None if is_generated(request, metadata, id) => return Ok(false),
+        None => return Err(Unknown::Failed("the webhook's cache is not up to date".into())),
+    };
+    let others: Vec<_> = cache
+        .with_external_id(kind, id)
+        .filter(|other| *other.namespace != *namespace || *other.name != *metadata.name)
         .collect();
-    others.sort_by_key(|other| *other.namespace != *namespace);
     for batch in others.chunks(BATCH) {
-        let live: Vec<_> = batch
+        // Collected first, so that the whole batch is asked for in one round.
+        let reads: Vec<_> = batch
             .iter()
             .map(|other| facts.with_object(Source::Live, kind, &other.namespace, &other.name))
             .collect();
-        for (&other, live) in batch.iter().zip(live) {
-            if live?.holders(kind, id).next().is_some() {
-                return Ok(Some(other));
+        for live in reads {
+            if live?.with_external_id(kind, id).next().is_some() {
+                return Ok(true);
             }
         }
     }
-    Ok(None)
+    Ok(false)
 }

@@ -4,9 +4,10 @@
 //! noted as a [`Need`] and the rule learns nothing. Whoever runs the rules then fetches the
 //! answers and runs them again. Most reviews need nothing and run once.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, future, sync::Arc};
 
-use super::labels;
+use futures::FutureExt;
+
 use crate::{
     admission::{
         index::{ClassOrPlan, Coverage, Index, InstanceOrBinding},
@@ -16,6 +17,7 @@ use crate::{
         Kind, Scope,
         instance::Selection,
         kind::{Style, Tier},
+        labels,
         offering::Purpose,
     },
 };
@@ -27,8 +29,19 @@ pub enum Need {
     Access(Permission),
     /// The objects of a kind that match, in a namespace if the kind has one.
     Objects { kind: Kind, namespace: String, filter: Filter },
-    /// One of a plan's schemas. If only advice depends on it, it is not worth a long wait.
-    Schema { kind: Kind, namespace: String, plan: String, purpose: Purpose, advisory: bool },
+    /// One of a plan's schemas, compiled.
+    Schema(SchemaNeed),
+}
+
+/// Which schema is needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchemaNeed {
+    pub kind: Kind,
+    pub namespace: String,
+    pub plan: String,
+    pub purpose: Purpose,
+    /// The hash of the schema's text, under which the cache may hold it by now.
+    pub digest: u64,
 }
 
 impl Need {
@@ -37,13 +50,13 @@ impl Need {
         match self {
             Self::Access(_) => "access",
             Self::Objects { kind, .. } => kind.plural(),
-            Self::Schema { .. } => "schema",
+            Self::Schema(_) => "schema",
         }
     }
 }
 
 /// Something that RBAC may let a user do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Permission {
     pub verb: &'static str,
     pub group: &'static str,
@@ -65,7 +78,7 @@ pub enum Filter {
 /// The API server's answer to a [`Need`].
 pub enum Answer {
     Access(bool),
-    Objects(Box<Index>),
+    Objects(Index),
     Schema(Option<Arc<Schema>>),
     /// Why there is no answer, in words for the user.
     Failed(String),
@@ -99,9 +112,53 @@ pub fn confirmed<T, Denial>(
     }
 }
 
+/// Runs `rules` until they need nothing more, and returns their last result.
+///
+/// `fetch` gets the open needs and the result so far. A need that it does not answer stays open and
+/// leads to no finding.
+pub async fn with_lookups<T, Answers: Future<Output = Vec<(Need, Answer)>>>(
+    index: &Index,
+    schemas: &Cache,
+    rules: impl Fn(&Facts<'_>) -> T,
+    mut fetch: impl FnMut(Vec<Need>, &T) -> Answers,
+) -> T {
+    let mut answers = Vec::new();
+    loop {
+        let (result, needs) = {
+            let facts = Facts::new(index, schemas, &answers);
+            (rules(&facts), facts.into_needs())
+        };
+        if needs.is_empty() {
+            return result;
+        }
+        let fetched = fetch(needs, &result).await;
+        if fetched.is_empty() {
+            return result;
+        }
+        answers.extend(fetched);
+    }
+}
+
+/// [`with_lookups`] for a caller whose answers take no waiting.
+pub fn with_answers<T>(
+    index: &Index,
+    schemas: &Cache,
+    rules: impl Fn(&Facts<'_>) -> T,
+    mut answer: impl FnMut(&Need) -> Option<Answer>,
+) -> T {
+    let fetch = |needs: Vec<Need>, _: &T| {
+        let answered =
+            needs.into_iter().filter_map(|need| answer(&need).map(|answer| (need, answer)));
+        future::ready(answered.collect())
+    };
+    with_lookups(index, schemas, rules, fetch)
+        .now_or_never()
+        .expect("every answer is ready at once")
+}
+
 /// The cache, and the answers fetched so far for one review.
 pub struct Facts<'f> {
-    catalog: &'f Index,
+    index: &'f Index,
     schemas: &'f Cache,
     answers: &'f [(Need, Answer)],
     needs: RefCell<Vec<Need>>,
@@ -109,21 +166,18 @@ pub struct Facts<'f> {
 
 impl<'f> Facts<'f> {
     /// Facts with no open question yet.
-    pub fn new(catalog: &'f Index, schemas: &'f Cache, answers: &'f [(Need, Answer)]) -> Self {
-        Self { catalog, schemas, answers, needs: RefCell::default() }
+    pub fn new(index: &'f Index, schemas: &'f Cache, answers: &'f [(Need, Answer)]) -> Self {
+        Self { index, schemas, answers, needs: RefCell::default() }
     }
 
-    /// The questions that rules asked in vain.
+    /// The questions that rules asked and that have no answer yet.
     pub fn into_needs(self) -> Vec<Need> {
         self.needs.into_inner()
     }
 
-    /// The cache, if it holds these kinds. Advice goes no further than this.
+    /// The cache, if it holds these kinds. Warnings rely on it alone, and cause no lookup.
     pub fn cached(&self, kinds: &[Kind]) -> Option<&'f Index> {
-        kinds
-            .iter()
-            .all(|&kind| self.catalog.coverage(kind) != Coverage::None)
-            .then_some(self.catalog)
+        kinds.iter().all(|&kind| self.index.coverage(kind) != Coverage::None).then_some(self.index)
     }
 
     /// Whether the requester has a permission. The verdict is never kept beyond this review.
@@ -186,20 +240,15 @@ impl<'f> Facts<'f> {
         namespace: &str,
         plan: &ClassOrPlan,
         purpose: Purpose,
-        advisory: bool,
     ) -> Result<Option<Arc<Schema>>, Unknown> {
         let Some(digest) = plan.schema(purpose) else { return Ok(None) };
         if let Some(schema) = self.schemas.get(digest) {
             return Ok(Some(schema));
         }
         let kind = Tier::Plan.kind(scope);
-        let need = Need::Schema {
-            kind,
-            namespace: kind.place(namespace).into(),
-            plan: plan.name.to_string(),
-            purpose,
-            advisory,
-        };
+        let namespace = kind.namespace_for(namespace).to_owned();
+        let plan = plan.name.to_string();
+        let need = Need::Schema(SchemaNeed { kind, namespace, plan, purpose, digest });
         Ok(if let Answer::Schema(schema) = self.ask(need)? { schema.clone() } else { None })
     }
 
@@ -219,7 +268,7 @@ impl<'f> Facts<'f> {
         self.view(source, Tier::Plan.kind(scope), namespace, filter)
     }
 
-    /// A catalog that has the named object if it exists.
+    /// An index that has the named object if it exists.
     pub fn with_object(
         &self,
         source: Source,
@@ -237,11 +286,7 @@ impl<'f> Facts<'f> {
         namespace: &str,
         name: &str,
     ) -> Result<Option<&'f InstanceOrBinding>, Unknown> {
-        Ok(self.with_object(source, Kind::INSTANCE, namespace, name)?.order(
-            Kind::INSTANCE,
-            namespace,
-            name,
-        ))
+        Ok(self.with_object(source, Kind::INSTANCE, namespace, name)?.instance(namespace, name))
     }
 
     fn view(
@@ -252,13 +297,13 @@ impl<'f> Facts<'f> {
         filter: impl FnOnce() -> Filter,
     ) -> Result<&'f Index, Unknown> {
         if let (Coverage::Complete, _) | (Coverage::Cached, Source::Cache) =
-            (self.catalog.coverage(kind), source)
+            (self.index.coverage(kind), source)
         {
-            return Ok(self.catalog);
+            return Ok(self.index);
         }
-        let namespace = kind.place(namespace).to_owned();
+        let namespace = kind.namespace_for(namespace).to_owned();
         match self.ask(Need::Objects { kind, namespace, filter: filter() })? {
-            Answer::Objects(catalog) => Ok(catalog),
+            Answer::Objects(index) => Ok(index),
             _ => Err(Unknown::Failed("the answer does not fit the question".into())),
         }
     }

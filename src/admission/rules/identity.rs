@@ -3,9 +3,11 @@
 use super::{
     Request, access,
     edits::{Edits, Parent},
-    findings::Findings,
 };
-use crate::api::{RESTORE_ANNOTATION, meta::Metadata, shared::UserInfo, wire::Object};
+use crate::{
+    admission::findings::Findings,
+    api::{RESTORE_ANNOTATION, meta::Metadata, shared::UserInfo, wire::Object},
+};
 
 /// Records the requester on a new instance or binding. A restore keeps what it brings.
 pub fn on_create(

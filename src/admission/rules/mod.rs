@@ -10,14 +10,15 @@
 mod access;
 mod binding;
 mod broker;
+mod counter;
 pub mod edits;
 mod external_id;
 pub mod facts;
-pub mod findings;
+
+mod finalizer;
 mod identity;
 mod instance;
-pub mod labels;
-mod metadata;
+mod names;
 mod offering;
 mod parameters;
 mod plan_schema;
@@ -26,14 +27,14 @@ mod progress;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-pub use self::metadata::generate_name;
+pub use self::names::generate_name;
 use self::{
-    edits::{Edits, Operation},
+    edits::{Edits, Patch},
     facts::{Facts, Unknown},
-    findings::{Finding, Findings, Reason},
 };
 use crate::{
-    api::{Kind, decode::DecodeError, meta::Resource, shared::UserInfo},
+    admission::findings::{Finding, Findings},
+    api::{DecodeError, DecodeErrorKind, Kind, meta::Resource, shared::UserInfo},
     syntax::path::Path,
 };
 
@@ -48,7 +49,7 @@ pub struct Settings {
 }
 
 /// What to do about parameters that break their plan's schema.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SchemaMode {
     #[default]
     Warn,
@@ -65,7 +66,7 @@ impl Default for Settings {
 /// Random bytes for whatever one review has to generate.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Entropy {
-    pub id: [u8; 16],
+    pub id: [u8; 6],
     pub name: [u8; 5],
 }
 
@@ -76,12 +77,16 @@ pub struct Request<'r, 'a> {
     /// The requester wrote `v2alpha1`, and the API server converted the objects.
     pub converted: bool,
     pub namespace: &'r str,
+    /// Empty if the API server has yet to generate it.
+    pub name: &'r str,
     pub user: &'r UserInfo<'a>,
+    /// The name that the requester's program gave itself, such as `kubectl-patch`. Often empty.
+    pub field_manager: &'r str,
     pub settings: &'r Settings,
     pub facts: &'r Facts<'r>,
     pub entropy: Entropy,
     /// The new and the stored spec as they were written. Few reviews need them.
-    pub spellings: &'r dyn Fn() -> [Option<&'a RawValue>; 2],
+    pub raw_specs: &'r dyn Fn() -> [Option<&'a RawValue>; 2],
 }
 
 /// The object whose spec is `S`.
@@ -126,15 +131,14 @@ pub fn mutate<'a, S: Rules<'a>>(
     mut new: Object<'a, S>,
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
-) -> Vec<Operation> {
-    // The API server discards a status sent to the main resource.
-    let faults = new.faults_in("metadata").chain(new.faults_in("spec"));
-    if refuse(faults.filter(|fault| old.is_none_or(|old| !old.faults.contains(fault))), out) {
-        return Vec::new();
+) -> Patch {
+    let is_new = |error: &&DecodeError| old.is_none_or(|old| !old.errors.contains(error));
+    if deny_errors(errors_to_deny(request.kind, &new, old).filter(is_new), out) {
+        return Patch::default();
     }
     let mut edits = Edits::default();
     if request.kind.has_finalizer() {
-        metadata::keep_finalizer(&new.metadata, old.map(|old| &*old.metadata), &mut edits);
+        finalizer::keep(request, &new.metadata, old.map(|old| &*old.metadata), &mut edits, out);
     }
     S::mutate(request, &mut new, old, &mut edits, out);
     edits.into_patch(&new)
@@ -151,8 +155,8 @@ pub fn validate<'a, S: Rules<'a>>(
     if old.is_some_and(|old| S::unchanged(request, new, old)) {
         return;
     }
-    if !refuse(new.faults_in("metadata").chain(new.faults_in("spec")), out) {
-        metadata::check(request, &new.metadata, out);
+    if !deny_errors(errors_to_deny(request.kind, new, old), out) {
+        names::check(request, &new.metadata, out);
         S::validate(request, new, old, out);
     }
 }
@@ -167,14 +171,33 @@ pub fn validate_status<'a, S: Rules<'a>>(
     if old.metadata.is_deleting() || new.metadata.is_deleting() {
         return;
     }
-    if !refuse(new.faults_in("status").filter(|fault| !old.faults.contains(fault)), out) {
+    if !deny_errors(new.errors_in("status").filter(|error| !old.errors.contains(error)), out) {
         S::validate_status(new, old, out);
     }
 }
 
-/// Denies values that cannot be decoded. Other rules would only see gaps in their place.
-fn refuse<'f>(faults: impl Iterator<Item = &'f DecodeError>, out: &mut Findings) -> bool {
-    faults.for_each(|fault| out.deny(fault.path.clone(), Reason::WrongType, &*fault.message));
+/// The decode errors of a create or an update. The API server discards a status that is sent with
+/// those. A list past its limit is tolerated if it is stored already, or comes from a backup.
+fn errors_to_deny<'o, Spec, Status>(
+    kind: Kind,
+    new: &'o Resource<'_, Spec, Status>,
+    old: Option<&'o Resource<'_, Spec, Status>>,
+) -> impl Iterator<Item = &'o DecodeError> {
+    // The rules of these two kinds check that the requester may restore.
+    let is_restore = [Kind::INSTANCE, Kind::BINDING].contains(&kind) && new.metadata.is_restore();
+    let is_tolerated = move |error: &DecodeError| {
+        error.kind == DecodeErrorKind::TooMany
+            && old.map_or(is_restore, |old| old.errors.contains(error))
+    };
+    new.errors_in("metadata").chain(new.errors_in("spec")).filter(move |error| !is_tolerated(error))
+}
+
+/// Denies values that cannot be decoded, and returns whether there are any. Other rules would only
+/// see gaps in their place.
+fn deny_errors<'e>(errors: impl Iterator<Item = &'e DecodeError>, out: &mut Findings) -> bool {
+    for error in errors {
+        out.deny(error.path.clone(), error.kind.into(), &*error.message);
+    }
     !out.denials.is_empty()
 }
 

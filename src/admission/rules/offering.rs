@@ -4,10 +4,9 @@
 use super::{
     Request, Rules,
     edits::{Edits, Parent},
-    findings::{Findings, Reason},
-    labels,
 };
 use crate::{
+    admission::findings::{Findings, Reason},
     api::{
         Concept,
         kind::Tier,
@@ -28,13 +27,14 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
     ) {
         let scope = request.kind.scope;
         let mut label = |field: &str, text: &str| {
-            labels::derive(&new.metadata, field, Some(text).filter(|text| !text.is_empty()), edits);
+            edits.derive_label(&new.metadata, field, Some(text).filter(|text| !text.is_empty()));
         };
         // What it belongs to is fixed at creation.
         let owner = &old.unwrap_or(new).spec;
-        let (broker, class) = (owner.broker(scope), owner.class_ref(scope));
-        let (is_plan, class_field) =
-            (request.kind.concept == Concept::Plan, scope.ref_field(Tier::Class));
+        let broker = owner.broker(scope);
+        let class = owner.class_ref(scope);
+        let class_field = scope.ref_field(Tier::Class);
+        let is_plan = request.kind.concept == Concept::Plan;
         label("externalID", &new.spec.external_id);
         label("externalName", &new.spec.external_name);
         label(scope.broker_field(), broker);
@@ -50,13 +50,13 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
     }
 
     fn unchanged(request: &Request<'_, 'a>, new: &Offering<'a>, old: &Offering<'a>) -> bool {
-        // Only a plan's `bindable` has a third state.
+        // A plan's `bindable` may be absent, which differs from `false`. A class's may not.
         let absent = (request.kind.concept == Concept::Class).then_some(false);
         let meaning = |spec: &OfferingSpec<'a>| OfferingSpec {
             bindable: spec.bindable.or(absent),
             ..spec.clone()
         };
-        meaning(&new.spec) == meaning(&old.spec) && new.same_spec_faults(old)
+        meaning(&new.spec) == meaning(&old.spec) && new.same_spec_errors(old)
     }
 
     fn validate(
@@ -65,7 +65,8 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         old: Option<&Offering<'a>>,
         out: &mut Findings,
     ) {
-        let (scope, spec) = (request.kind.scope, &*new.spec);
+        let scope = request.kind.scope;
+        let spec = &*new.spec;
         for (field, text) in [
             (scope.broker_field(), spec.broker(scope)),
             ("externalID", &spec.external_id),
@@ -80,8 +81,8 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         if request.kind.concept != Concept::Plan {
             return;
         }
-        let (class, path) =
-            (&spec.class_ref(scope).name, || Path::spec(scope.ref_field(Tier::Class)));
+        let class = &spec.class_ref(scope).name;
+        let path = || Path::spec(scope.ref_field(Tier::Class));
         if class.is_empty() {
             out.deny(path(), Reason::Required, "name the plan's class");
         }

@@ -2,11 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{
-    access::Secret,
-    findings::{Findings, Reason},
-};
+use super::access::Secret;
 use crate::{
+    admission::findings::{Findings, Reason},
     api::{
         shared::ParametersFrom,
         wire::{Object, RawJson},
@@ -15,9 +13,9 @@ use crate::{
 };
 
 /// Checks the shape of both fields.
-pub fn check(parameters: RawJson<'_>, sources: &[Object<ParametersFrom<'_>>], out: &mut Findings) {
+pub fn check(parameters: &RawJson<'_>, sources: &[Object<ParametersFrom<'_>>], out: &mut Findings) {
     if parameters.is_not_an_object() {
-        out.deny("spec.parameters", Reason::Required, "must be an object of names and values");
+        out.deny("spec.parameters", Reason::Invalid, "must be an object of names and values");
     }
     for (index, source) in sources.iter().enumerate() {
         let path = || Path::spec("parametersFrom").index(index);

@@ -3,28 +3,32 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde_json::value::RawValue;
+
 use super::{
     Request, SchemaMode,
     facts::{Source, Unknown},
-    findings::{Findings, Reason},
     require,
 };
 use crate::{
-    admission::json_schema::{Checked, Unchecked, Violation},
+    admission::{
+        findings::{Finding, Findings, Unchecked},
+        json_schema::Checked,
+    },
     api::{Kind, instance::Selection, kind::Tier, offering::Purpose, wire::RawJson},
     syntax::{
         json::{Node, Tree},
-        path::Path,
+        path::{Path, Step},
     },
 };
 
 /// Parameters to check.
-pub struct Subject<'s> {
+pub struct ParameterCheck<'s> {
     pub purpose: Purpose,
     pub plan: Plan<'s>,
-    pub parameters: RawJson<'s>,
+    pub parameters: &'s RawJson<'s>,
     /// For [`Purpose::Update`], what they were before.
-    pub stored: RawJson<'s>,
+    pub stored: Option<&'s RawValue>,
     /// Whether Secrets add to them.
     pub has_sources: bool,
 }
@@ -36,132 +40,133 @@ pub enum Plan<'s> {
     OfInstance(&'s str),
 }
 
-type Outcome = Result<Checked, Unchecked>;
-
 /// Warns of or denies what the schema refuses. `exempt` says whether this write may only be warned.
 pub fn check(
     request: &Request<'_, '_>,
-    subject: &Subject<'_>,
+    input: &ParameterCheck<'_>,
     exempt: impl FnOnce() -> Result<bool, Unknown>,
     out: &mut Findings,
 ) {
     let mode = request.settings.parameter_schema;
-    if mode == SchemaMode::Off || subject.parameters.is_not_an_object() {
+    if mode == SchemaMode::Off || input.parameters.is_not_an_object() {
         return;
     }
-    let mut outcome = violations(request, subject, Source::Cache);
-    // While the schema is still to come, ask who this is as well: a slow read could use up the time.
-    let may_object = outcome
-        .as_ref()
-        .map_or(true, |found| found.as_ref().is_ok_and(|found| !found.violations.is_empty()));
+    let path = || Path::spec("parameters");
+    let mut checked = run(request, input, Source::Cache);
+    // While the schema is still to come, ask who this is as well, so that both take one round.
+    let may_deny = !checked.as_ref().is_ok_and(|checked| checked.findings.is_empty());
     let denies = mode == SchemaMode::Deny
-        && may_object
-        && require(exempt(), || Path::spec("parameters"), "check who is asking", out)
-            == Some(false);
-    if denies && outcome.is_ok() {
-        outcome = violations(request, subject, Source::Live);
+        && may_deny
+        && require(exempt(), path, "check who is asking", out) == Some(false);
+    if denies && checked.is_ok() {
+        checked = run(request, input, Source::Live);
     }
-    let outcome = if denies {
-        require(outcome, || Path::spec("parameters"), "read the plan's schema", out)
+    let checked =
+        if denies { require(checked, path, "read the plan's schema", out) } else { checked.ok() };
+    let Some(Checked { findings, unchecked }) = checked else { return };
+
+    // The requester can make parameters smaller, but cannot repair a broker's schema.
+    if unchecked == Some(Unchecked::LargeParameters) {
+        let message = "only the small ones were checked against the plan's schema: the rest \
+            would take too long";
+        out.warn(path(), message);
     } else {
-        outcome.ok()
-    };
-    match outcome {
-        None => {}
-        Some(Ok(Checked { violations, whole })) => {
-            if !whole {
-                out.warn("spec.parameters", "only the small ones were checked against the plan's schema: the rest would take too long");
-            }
-            for Violation { path, missing, message } in violations {
-                let path = Path(Path::spec("parameters").0.into_iter().chain(path.0).collect());
-                match (denies, missing) {
-                    (false, _) => out.warn(path, message),
-                    (true, true) => out.deny(path, Reason::Required, message),
-                    (true, false) => out.deny(path, Reason::Invalid, message),
-                }
-            }
-        }
-        // A broker's broken schema is nothing that the requester can mend.
-        Some(Err(why)) => out.unchecked = Some(why),
+        out.unchecked = unchecked;
+    }
+    for Finding { path: inner, reason, message } in findings {
+        let path =
+            Path(path().0.into_iter().chain(inner.0.into_iter().map(without_value)).collect());
+        if denies { out.deny(path, reason, message) } else { out.warn(path, message) }
     }
 }
 
-fn violations(
+/// YAML reads `{password:hunter2}` as one key, so what follows such a sign may be a secret.
+fn without_value(step: Step) -> Step {
+    match &step {
+        Step::Key(key) if let Some(sign) = key.find([':', '=']) => {
+            Step::Key(format!("{}***", &key[..=sign]))
+        }
+        _ => step,
+    }
+}
+
+/// Finds the plan's schema, and checks the parameters against it.
+fn run(
     request: &Request<'_, '_>,
-    subject: &Subject<'_>,
+    input: &ParameterCheck<'_>,
     source: Source,
-) -> Result<Outcome, Unknown> {
-    let (Request { facts, namespace, .. }, nothing) =
-        (*request, Ok(Ok(Checked { violations: Vec::new(), whole: true })));
-    let advisory = request.settings.parameter_schema != SchemaMode::Deny;
-    let unknown = |kinds: &[Kind]| advisory && facts.cached(kinds).is_none();
-    let selection = match subject.plan {
+) -> Result<Checked, Unknown> {
+    let Request { facts, namespace, .. } = *request;
+    // A warning is not worth a live read of what the cache lacks.
+    let only_warns = request.settings.parameter_schema != SchemaMode::Deny;
+    let is_skipped = |kinds: &[Kind]| only_warns && facts.cached(kinds).is_none();
+    let selection = match input.plan {
         Plan::Selected(selection) => Some(selection),
-        Plan::OfInstance(_) if unknown(&[Kind::INSTANCE]) => None,
+        Plan::OfInstance(_) if is_skipped(&[Kind::INSTANCE]) => None,
         Plan::OfInstance(name) => {
             facts.instance(source, namespace, name)?.and_then(|instance| instance.selection())
         }
     };
-    let Some(selection) =
-        selection.filter(|selection| !unknown(&Tier::BOTH.map(|tier| tier.kind(selection.scope))))
-    else {
-        return nothing;
-    };
-    let Some((class, Some(plan))) = facts.selected(source, namespace, selection)? else {
-        return nothing;
-    };
-    let Some(schema) = facts.schema(selection.scope, namespace, plan, subject.purpose, advisory)?
-    else {
-        return nothing;
-    };
-    let supplied = |path: &Path| {
-        subject.has_sources
-            || (subject.purpose != Purpose::Bind
-                && (class.defaults.has(path) || plan.defaults.has(path)))
-    };
-    let mut outcome = schema.check(subject.parameters.0, &supplied);
-    if let (Purpose::Update, Ok(Checked { violations, .. })) = (subject.purpose, &mut outcome)
-        && !violations.is_empty()
+    if let Some(selection) = selection
+        && !is_skipped(&Tier::BOTH.map(|tier| tier.kind(selection.scope)))
+        && let Some((class, Some(plan))) = facts.selected(source, namespace, selection)?
+        && let Some(schema) = facts.schema(selection.scope, namespace, plan, input.purpose)?
     {
-        // The parameters as a whole have always changed, so what is said of them must be new.
-        let of_whole = |violation: &Violation| violation.path.0.is_empty();
-        if violations.iter().any(of_whole) {
-            let known = schema.check(subject.stored.0, &supplied);
-            violations.retain(|violation| {
-                !of_whole(violation)
-                    || known
-                        .as_ref()
-                        .is_ok_and(|known| known.whole && !known.violations.contains(violation))
-            });
+        let has_default = |path: &Path| class.defaults.has(path) || plan.defaults.has(path);
+        let supplied = |path: &Path| {
+            input.has_sources || (input.purpose != Purpose::Bind && has_default(path))
+        };
+        let mut checked = schema.check(input.parameters.get(), &supplied);
+        if input.purpose == Purpose::Update && !checked.findings.is_empty() {
+            checked.findings =
+                caused_by_update(checked.findings, input, || schema.check(input.stored, &supplied));
         }
-        // Update schemas often list only the keys that may change, while a manifest holds them all.
-        let trees =
-            [subject.parameters, subject.stored].map(|parameters| parameters.0.map(Tree::new));
-        let [new, old] = trees.each_ref().map(|tree| tree.as_ref().map(Tree::root));
-        *violations = about_changes(std::mem::take(violations), 0, new, old);
+        return Ok(checked);
     }
-    Ok(outcome)
+    Ok(Checked::default())
 }
 
-/// Those violations whose value differs between `new` and `old`, which are the values at the first
+/// Update schemas often list only the keys that may change, while a manifest holds them all. So
+/// only findings about what has changed count.
+fn caused_by_update(
+    mut findings: Vec<Finding>,
+    input: &ParameterCheck<'_>,
+    check_stored: impl FnOnce() -> Checked,
+) -> Vec<Finding> {
+    // The parameters as a whole have always changed, so a finding about them must be a new one.
+    let is_about_whole = |finding: &Finding| finding.path.0.is_empty();
+    if findings.iter().any(is_about_whole) {
+        let stored = check_stored();
+        let is_new = |finding: &Finding| {
+            stored.covers_every_parameter() && !stored.findings.contains(finding)
+        };
+        findings.retain(|finding| !is_about_whole(finding) || is_new(finding));
+    }
+    let trees = [input.parameters.get(), input.stored].map(|parameters| parameters.map(Tree::new));
+    let [new, old] = trees.each_ref().map(|tree| tree.as_ref().map(Tree::root));
+    about_changes(findings, 0, new, old)
+}
+
+/// Those findings whose value differs between `new` and `old`, which are the values at the first
 /// `depth` steps that all their paths share.
 fn about_changes(
-    violations: Vec<Violation>,
+    findings: Vec<Finding>,
     depth: usize,
     new: Option<Node<'_>>,
     old: Option<Node<'_>>,
-) -> Vec<Violation> {
+) -> Vec<Finding> {
     match (new, old) {
         (Some(new), Some(old)) if new.same(old) => return Vec::new(),
         (None, None) => return Vec::new(),
-        (Some(_), None) if depth > 0 => return violations,
+        (Some(_), None) if depth > 0 => return findings,
         _ => {}
     }
-    let (mut kept, mut below) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for violation in violations {
-        match violation.path.0.get(depth) {
-            Some(step) => below.entry(step.clone()).or_default().push(violation),
-            None => kept.push(violation),
+    let mut kept = Vec::new();
+    let mut below = BTreeMap::<_, Vec<_>>::new();
+    for finding in findings {
+        match finding.path.0.get(depth) {
+            Some(step) => below.entry(step.clone()).or_default().push(finding),
+            None => kept.push(finding),
         }
     }
     let [new, old] = [new, old].map(|node| {
@@ -170,9 +175,9 @@ fn about_changes(
             .filter(|(step, _)| below.contains_key(step))
             .collect::<HashMap<_, _>>()
     });
-    for (step, violations) in below {
+    for (step, findings) in below {
         kept.extend(about_changes(
-            violations,
+            findings,
             depth + 1,
             new.get(&step).copied(),
             old.get(&step).copied(),

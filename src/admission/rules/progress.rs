@@ -1,18 +1,18 @@
 //! The status rules that instances and bindings share: a record of operations must make sense.
 
-use std::{
-    collections::HashSet,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
-};
+use std::{collections::HashSet, hash::Hash};
 
-use super::findings::{Finding, Findings, Reason};
 use crate::{
+    admission::findings::{Finding, Findings, Reason},
     api::{
         instance::Properties,
         shared::Condition,
         wire::{Object, Text, Time},
     },
-    syntax::path::{Path, Quoted, listed},
+    syntax::{
+        digest,
+        path::{Path, Quoted, listed},
+    },
 };
 
 const MAX_LAST_OPERATION: usize = 10_000;
@@ -20,12 +20,12 @@ const MAX_LAST_OPERATION: usize = 10_000;
 /// The values of `deprovisionStatus` and `unbindStatus`.
 pub const TEARDOWN: [&str; 4] = ["NotRequired", "Required", "Succeeded", "Failed"];
 
-/// Faults in a status, each with a digest of the offending value.
+/// Findings about a status. Each has a hash of its value, so that it can be told from a stored one.
 #[derive(Default)]
 pub struct StatusFindings(Vec<(Finding, u64)>);
 
 impl StatusFindings {
-    /// Notes a fault.
+    /// Adds a finding about a value.
     pub fn add(
         &mut self,
         path: impl Into<Path>,
@@ -33,8 +33,7 @@ impl StatusFindings {
         message: impl Into<String>,
         value: impl Hash,
     ) {
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(value);
-        self.0.push((Finding::new(path, reason, message), digest));
+        self.0.push((Finding::new(path, reason, message), digest(value)));
     }
 
     /// Notes a value that is not one of those allowed.
@@ -46,19 +45,19 @@ impl StatusFindings {
         }
     }
 
-    /// Denies every fault.
+    /// Denies every finding.
     pub fn deny(self, out: &mut Findings) {
         self.deny_new(Self::default, out);
     }
 
-    /// Denies the faults that the stored object does not have, so that an old fault cannot stop
+    /// Denies the findings that the stored object does not have, so that an old mistake cannot stop
     /// the controller from recording anything else.
     pub fn deny_new(self, stored: impl FnOnce() -> Self, out: &mut Findings) {
         if !self.0.is_empty() {
             let stored: HashSet<_> = stored().0.into_iter().collect();
             self.0
                 .into_iter()
-                .filter(|flaw| !stored.contains(flaw))
+                .filter(|finding| !stored.contains(finding))
                 .for_each(|(finding, _)| out.push(finding));
         }
     }
@@ -77,7 +76,7 @@ impl StatusFindings {
     }
 }
 
-/// A new object cannot be reconciled already.
+/// A new object cannot have been reconciled.
 pub fn check_unreconciled(generation: i64, reconciled: i64, out: &mut Findings) {
     if reconciled >= generation {
         let message = format!("{reconciled}: must be below metadata.generation on create");
@@ -100,15 +99,15 @@ pub struct Progress<'s> {
 impl<'s> Progress<'s> {
     /// Checks the fields against each other. `with_properties` are the operations that record
     /// `inProgressProperties`.
-    pub fn check(&self, with_properties: &[&str], flaws: &mut StatusFindings) {
+    pub fn check(&self, with_properties: &[&str], findings: &mut StatusFindings) {
         if self.operation.is_empty() {
-            self.check_at_rest(flaws);
+            self.check_at_rest(findings);
         } else {
-            self.check_operation(flaws);
+            self.check_operation(findings);
         }
         let path = "status.inProgressProperties";
         match (with_properties.contains(&self.operation), self.in_progress) {
-            (true, None) => flaws.add(
+            (true, None) => findings.add(
                 path,
                 Reason::Required,
                 "the current operation must record what it asks for",
@@ -116,11 +115,11 @@ impl<'s> Progress<'s> {
             ),
             (false, Some(properties)) => {
                 let message = format!("only for the operations {}", with_properties.join(", "));
-                flaws.add(path, Reason::Forbidden, message, properties);
+                findings.add(path, Reason::Forbidden, message, properties);
             }
             _ => {}
         }
-        self.properties().for_each(|(path, properties)| check_checksum(path, properties, flaws));
+        self.properties().for_each(|(path, properties)| check_checksum(path, properties, findings));
     }
 
     /// Each set of properties that is there, with its path.
@@ -132,9 +131,9 @@ impl<'s> Progress<'s> {
         both.into_iter().filter_map(|(path, properties)| Some((path, properties?)))
     }
 
-    fn check_at_rest(&self, flaws: &mut StatusFindings) {
+    fn check_at_rest(&self, findings: &mut StatusFindings) {
         if self.started.is_some() {
-            flaws.add(
+            findings.add(
                 "status.operationStartTime",
                 Reason::Forbidden,
                 "needs a currentOperation",
@@ -142,7 +141,7 @@ impl<'s> Progress<'s> {
             );
         }
         if self.polling {
-            flaws.add(
+            findings.add(
                 "status.asyncOpInProgress",
                 Reason::Forbidden,
                 "needs a currentOperation",
@@ -151,9 +150,9 @@ impl<'s> Progress<'s> {
         }
     }
 
-    fn check_operation(&self, flaws: &mut StatusFindings) {
+    fn check_operation(&self, findings: &mut StatusFindings) {
         if let Some(token) = self.last_operation.filter(|token| token.len() > MAX_LAST_OPERATION) {
-            flaws.add(
+            findings.add(
                 "status.lastOperation",
                 Reason::TooLong,
                 format!("must be at most {MAX_LAST_OPERATION} bytes"),
@@ -161,7 +160,7 @@ impl<'s> Progress<'s> {
             );
         }
         if self.started.is_none() && !self.mitigating {
-            flaws.add(
+            findings.add(
                 "status.operationStartTime",
                 Reason::Required,
                 "an operation has a start time",
@@ -171,7 +170,7 @@ impl<'s> Progress<'s> {
         for (index, condition) in self.conditions.iter().enumerate() {
             if condition.r#type == "Ready" && condition.status == "True" {
                 let path = Path::from("status.conditions").index(index);
-                flaws.add(
+                findings.add(
                     path,
                     Reason::Forbidden,
                     "cannot be Ready during an operation",
@@ -182,23 +181,24 @@ impl<'s> Progress<'s> {
     }
 }
 
-fn check_checksum(parent: &str, properties: &Properties<'_>, flaws: &mut StatusFindings) {
-    let (checksum, parameters) = (&*properties.parameter_checksum, properties.parameters);
-    let mut flaw = |reason, message: &str| {
-        flaws.add(Path::from(parent).key("parameterChecksum"), reason, message, checksum)
+fn check_checksum(parent: &str, properties: &Properties<'_>, findings: &mut StatusFindings) {
+    let checksum = &*properties.parameter_checksum;
+    let parameters = &properties.parameters;
+    let mut add = |reason, message: &str| {
+        findings.add(Path::from(parent).key("parameterChecksum"), reason, message, checksum)
     };
     if checksum.is_empty() != parameters.0.is_none() {
-        flaw(Reason::Forbidden, "parameters and their checksum come together");
+        add(Reason::Forbidden, "parameters and their checksum come together");
     }
     if !checksum.is_empty() && checksum.len() != 64 {
-        flaw(Reason::Invalid, "must be 64 bytes long");
+        add(Reason::Invalid, "must be 64 bytes long");
     }
     if !checksum.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        flaw(Reason::Invalid, "must be hexadecimal");
+        add(Reason::Invalid, "must be hexadecimal");
     }
     if parameters.is_not_an_object() {
-        let value = parameters.0.map(|raw| raw.get());
-        flaws.add(
+        let value = parameters.get().map(|raw| raw.get());
+        findings.add(
             Path::from(parent).key("parameters"),
             Reason::Invalid,
             "must be an object",

@@ -3,18 +3,24 @@
 use std::{
     collections::HashSet,
     fs,
+    ops::Range,
     path::{Path, PathBuf},
     rc::Rc,
 };
 
+use serde_json::value::RawValue;
+
+use super::{Severity, fragments};
 use crate::{
+    admission::findings::{Finding, Reason},
     api::{API_VERSION, GROUP, Kind, conversion::Version},
     syntax::{
+        json::{Node, Tree, Type},
         names::{did_you_mean, nearest},
         path::Quoted,
     },
-    yaml,
-    yaml::{Document, Node, files},
+    tools::lists::Typed,
+    yaml::{self, Document, files},
 };
 
 /// A file's name and text.
@@ -28,56 +34,70 @@ pub struct Manifest {
     /// Which of the sources it is in.
     pub source: usize,
     pub document: Rc<Document>,
-    pub node: Rc<Node>,
+    /// Where it is in the document's JSON.
+    range: Range<usize>,
     pub version: Version,
-    /// Else the field that is wrong, and why.
-    pub kind: Result<Kind, (&'static str, String)>,
+    /// Or what is wrong with its `apiVersion` or `kind`.
+    pub kind: Result<Kind, Finding>,
 }
 
-/// Input that cannot be read.
-pub struct Failure {
+impl Manifest {
+    /// The object, as a part of its document's JSON.
+    pub fn json(&self) -> &RawValue {
+        serde_json::from_str(&self.document.json.get()[self.range.clone()])
+            .unwrap_or(RawValue::NULL)
+    }
+}
+
+/// A part of the input that could not be checked.
+pub struct Unread {
     pub source: usize,
+    /// `None` for the whole file.
     pub at: Option<usize>,
+    pub severity: Severity,
     pub message: String,
 }
 
+/// What paths are read for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    ToCheck,
+    /// What the cluster has. It may have nothing yet, so an empty `List` is enough.
+    Catalog,
+}
+
 /// Everything that some paths hold.
-#[derive(Default)]
 pub struct Inputs {
+    role: Role,
     pub sources: Vec<Source>,
     pub manifests: Vec<Manifest>,
-    pub failures: Vec<Failure>,
-    /// Documents of other kinds, and those that are no Kubernetes objects.
+    pub unread: Vec<Unread>,
+    /// Documents of other kinds, and those that are not Kubernetes objects.
     pub skipped: usize,
-    /// Kubernetes objects of any kind.
-    objects: usize,
-    /// Whether an empty `List` is enough for a path.
-    may_be_empty: bool,
+    /// Templates of charts, and patches of kustomizations.
+    pub skipped_files: usize,
+    /// Whether the path that is being read has yielded anything, even an error.
+    has_content: bool,
+    seen: HashSet<PathBuf>,
 }
 
 impl Inputs {
     /// Reads files, folders and `-`. A file that is named twice is read once.
-    pub fn read(paths: &[PathBuf], may_be_empty: bool) -> Self {
-        let (mut inputs, mut seen) = (Self { may_be_empty, ..Self::default() }, HashSet::new());
+    pub fn read(paths: &[PathBuf], role: Role) -> Self {
+        let mut inputs = Self {
+            role,
+            sources: Vec::new(),
+            manifests: Vec::new(),
+            unread: Vec::new(),
+            skipped: 0,
+            skipped_files: 0,
+            has_content: false,
+            seen: HashSet::new(),
+        };
         for path in paths {
-            let (before, mut repeated) = ((inputs.objects, inputs.failures.len()), false);
-            for file in files::below(path) {
-                match file {
-                    Ok(file) if !seen.insert(fs::canonicalize(&file).unwrap_or(file.clone())) => {
-                        repeated = true
-                    }
-                    Ok(file) => inputs.read_file(&file),
-                    Err(error) => {
-                        let cause = error.io_error().map_or(
-                            "it is a link to a folder that holds it".into(),
-                            ToString::to_string,
-                        );
-                        inputs
-                            .fail(error.path().unwrap_or(path), format!("cannot read it: {cause}"));
-                    }
-                }
-            }
-            if before == (inputs.objects, inputs.failures.len()) && !repeated {
+            inputs.has_content = false;
+            inputs.read_path(path);
+            if !inputs.has_content {
                 inputs.fail(
                     path,
                     "there is no manifest in it: no object with an apiVersion and a kind".into(),
@@ -87,9 +107,37 @@ impl Inputs {
         inputs
     }
 
+    fn read_path(&mut self, path: &Path) {
+        let found = files::below(path);
+        let readable: Vec<_> = found.iter().flatten().map(PathBuf::as_path).collect();
+        let fragments = fragments::among(path, &readable);
+        self.skipped_files += fragments.len();
+        for file in &found {
+            match file {
+                Ok(file) if fragments.contains(&**file) => self.has_content = true,
+                Ok(file) if self.seen.insert(fs::canonicalize(file).unwrap_or(file.clone())) => {
+                    self.read_file(file)
+                }
+                Ok(_) => self.has_content = true,
+                Err(error) => {
+                    let cause = error.io_error().map(ToString::to_string);
+                    let cause =
+                        cause.as_deref().unwrap_or("it is a link to a folder that holds it");
+                    self.fail(error.path().unwrap_or(path), format!("cannot read it: {cause}"));
+                }
+            }
+        }
+    }
+
     fn fail(&mut self, path: &Path, message: String) {
-        self.failures.push(Failure { source: self.sources.len(), at: None, message });
+        self.note_unread(None, Severity::Unusable, message);
         self.sources.push(Source { name: files::name(path), text: String::new() });
+    }
+
+    /// Notes something about the source that is being read.
+    fn note_unread(&mut self, at: Option<usize>, severity: Severity, message: String) {
+        self.has_content = true;
+        self.unread.push(Unread { source: self.sources.len(), at, severity, message });
     }
 
     fn read_file(&mut self, path: &Path) {
@@ -99,62 +147,75 @@ impl Inputs {
         };
         for document in yaml::documents(&text) {
             match document.map(Rc::new) {
-                Ok(document) => self.collect(&document, &document.root, ("", "")),
-                Err(error) => self.failures.push(Failure {
-                    source: self.sources.len(),
-                    at: Some(error.at),
-                    message: error.message,
-                }),
+                Ok(document) => self.collect(&document, &Typed::new(&document.json)),
+                Err(error) => self.note_unread(Some(error.at), Severity::Unusable, error.message),
             }
         }
         self.sources.push(Source { name: files::name(path), text });
     }
 
-    /// Items of a typed list may leave out the `apiVersion` and `kind` that it implies.
-    fn collect(&mut self, document: &Rc<Document>, node: &Rc<Node>, implied: (&str, &str)) {
-        let (api_version, kind) =
-            (node.text("apiVersion").unwrap_or(implied.0), node.text("kind").unwrap_or(implied.1));
-        if let (Some(item_kind), Some(items)) = (kind.strip_suffix("List"), node.member("items")) {
-            self.objects += usize::from(self.may_be_empty);
-            let implied = if item_kind.is_empty() { ("", "") } else { (api_version, item_kind) };
-            return items
-                .value
-                .items()
-                .iter()
-                .for_each(|item| self.collect(document, item, implied));
+    fn collect(&mut self, document: &Rc<Document>, value: &Typed<'_>) {
+        if let Some(items) = value.items() {
+            self.has_content |= self.role == Role::Catalog;
+            for item in items {
+                if Type::of(item.json.get()) != Type::Object {
+                    let at = document.origin_of(item.json.get()).start;
+                    let message = "each item of a list must be an object".into();
+                    return self.note_unread(Some(at), Severity::Unusable, message);
+                }
+                self.collect(document, &item);
+            }
+            return;
         }
-        if node
-            .items()
-            .iter()
-            .any(|item| item.text("apiVersion").is_some_and(|version| version.starts_with(GROUP)))
-        {
+        let Some(kind) = recognise(&value.api_version, &value.kind) else {
+            return self.skip(document, value);
+        };
+        let json = value.json.get();
+        let start = json.as_ptr().addr() - document.json.get().as_ptr().addr();
+        self.has_content = true;
+        self.manifests.push(Manifest {
+            source: self.sources.len(),
+            document: document.clone(),
+            range: start..start + json.len(),
+            version: Version::of(&value.api_version).unwrap_or(Version::V1beta1),
+            kind,
+        });
+    }
+
+    /// Counts a value of another kind, and says so if it has catalog objects inside it.
+    fn skip(&mut self, document: &Document, value: &Typed<'_>) {
+        let tree = value.json.get().contains(GROUP).then(|| Tree::new(value.json));
+        let inner = tree.as_ref().and_then(|tree| find_catalog_object(tree.root()));
+        let at = inner.map(|inner| document.origin_of(inner.json()).start);
+        if at.is_some() && Type::of(value.json.get()) == Type::List {
             let message = "kubectl does not read a bare list: separate the objects with ---".into();
-            return self.failures.push(Failure {
-                source: self.sources.len(),
-                at: Some(node.span.start),
-                message,
-            });
+            return self.note_unread(at, Severity::Unusable, message);
         }
-        let ours = recognise(api_version, kind);
-        self.objects +=
-            usize::from(ours.is_some() || (!api_version.is_empty() && !kind.is_empty()));
-        match ours {
-            Some(kind) => self.manifests.push(Manifest {
-                source: self.sources.len(),
-                document: document.clone(),
-                node: node.clone(),
-                version: Version::of(api_version).unwrap_or(Version::V1beta1),
-                kind,
-            }),
-            None => self.skipped += 1,
+        if at.is_some() && self.role == Role::ToCheck {
+            let message = "this document holds catalog objects, \
+                which were not checked; render it and check the result";
+            self.note_unread(at, Severity::Warning, message.into());
         }
+        self.has_content |= !value.api_version.is_empty() && !value.kind.is_empty();
+        self.skipped += 1;
     }
 }
 
+/// An owner reference also has an `apiVersion` and a `kind`, but no `metadata` or `spec`.
+fn find_catalog_object(node: Node<'_>) -> Option<Node<'_>> {
+    let api_version = node.get("apiVersion").and_then(Node::text);
+    let is_ours = api_version.is_some_and(|api_version| api_version.starts_with(GROUP));
+    if is_ours && node.get("metadata").or(node.get("spec")).is_some() {
+        return Some(node);
+    }
+    node.items().find_map(find_catalog_object)
+}
+
 /// `None` for another project's object. Several have a kind called ServiceBinding.
-fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, (&'static str, String)>> {
-    let (group, kind) = (api_version.split('/').next().unwrap_or_default(), Kind::named(name));
-    match kind {
+fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, Finding>> {
+    let group = api_version.split('/').next().unwrap_or_default();
+    let invalid = |field, message: String| Some(Err(Finding::new(field, Reason::Invalid, message)));
+    match Kind::named(name) {
         Some(kind)
             if api_version == API_VERSION
                 || (kind == Kind::INSTANCE && Version::of(api_version).is_some()) =>
@@ -162,11 +223,11 @@ fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, (&'static str
             Some(Ok(kind))
         }
         Some(_) if !api_version.contains('/') || !nearest(group, [GROUP]).is_empty() => {
-            Some(Err(("apiVersion", format!("{}: must be {API_VERSION}", Quoted(api_version)))))
+            invalid("apiVersion", format!("{}: must be {API_VERSION}", Quoted(api_version)))
         }
         None if group == GROUP => {
             let hint = did_you_mean(name, Kind::ALL.map(Kind::name));
-            Some(Err(("kind", format!("{}: is no kind of the catalog{hint}", Quoted(name)))))
+            invalid("kind", format!("{}: is not a kind of the catalog{hint}", Quoted(name)))
         }
         _ => None,
     }

@@ -1,87 +1,95 @@
-//! Plays the API server's part in a create, around the same reviews that the server answers.
+//! Simulates the API server's handling of a create, around the same rules that the server runs.
 
 use std::collections::{BTreeSet, HashMap};
 
-use serde_json::{
-    Value, json,
-    value::{RawValue, to_raw_value},
-};
+use kube::{ResourceExt, api::ObjectMeta};
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Options, Problem, Severity, inputs::Manifest, shape, shape::error};
+use super::{Options, inputs::Manifest, shape};
 use crate::{
-    admission,
     admission::{
-        Context, Outcome,
+        self, Context, Outcome, Write,
+        findings::{Finding, Reason, Warning},
         index::{Coverage, Index},
         json_schema::Cache,
         routes::{Phase, Route},
-        rules,
         rules::{
-            Entropy, Settings,
-            facts::{Answer, Facts, Need},
+            self, Entropy, Settings,
+            facts::{self, Answer, Facts, Need},
         },
     },
-    api::{Concept, GROUP, Kind, Scope, VERSION, conversion, conversion::Version, kind::Tier},
-    syntax::path::Path,
+    api::{
+        Concept, Fields, Kind, Scope, StoredObject,
+        binding::BindingSpec,
+        conversion::{self, Version},
+        instance::InstanceSpec,
+        kind::Tier,
+    },
+    syntax::{digest, json::Tree, path::Path},
 };
 
 /// The most that the API server takes in one request.
 const MAX_OBJECT: usize = 3 << 20;
 
-const ACCESS: &str =
-    "whether the requester may read the Secrets named, or restore: that takes a cluster";
-const CATALOG: &str = "the class, the default plan and the parameters: no classes or plans of that scope were given (see --catalog)";
+const ACCESS: &str = "whether the requester may read the Secrets named, \
+    choose an ID or restore: that takes a cluster";
+const CATALOG: &str = "the class, the default plan and the parameters: no classes or plans of that \
+                       scope were given (see --catalog)";
 const ID: &str = "whether an object in the cluster has the same externalID";
+const INSTANCE: &str = "the instance of a binding, and so its plan: it was not given";
 
+/// A cluster as far as the files describe it.
 pub struct Judge<'j> {
     namespace: &'j str,
     settings: Settings,
-    catalog: Index,
+    index: Index,
     schemas: Cache,
     /// By namespace and name, for their schemas.
     plans: HashMap<(String, String), Box<RawValue>>,
+    /// A hash of each manifest that has been created, by its kind, namespace and name.
+    created: HashMap<(Kind, String, String), u64>,
 }
 
 /// What would come of creating one object.
 #[derive(Default)]
 pub struct Created {
-    pub problems: Vec<Problem>,
+    pub denials: Vec<Finding>,
+    pub warnings: Vec<Warning>,
+    /// The checks that could not be made.
     pub unchecked: BTreeSet<String>,
-    /// `None` if it is denied.
-    pub stored: Option<Value>,
+    /// The object as it would be stored, in the manifest's version. `None` if it is denied.
+    pub stored: Option<Box<RawValue>>,
 }
 
 impl<'j> Judge<'j> {
     pub fn new(options: &'j Options) -> Self {
-        // Nobody is asking, so there is no user to record.
+        // There is no requester, so there is no user to record.
         let settings = Settings {
             originating_identity: false,
             parameter_schema: options.parameter_schema,
             ..Settings::default()
         };
-        let mut catalog = Index::default();
-        [Kind::INSTANCE, Kind::BINDING]
-            .into_iter()
-            .for_each(|kind| catalog.set_coverage(kind, Coverage::Complete));
+        let mut index = Index::default();
+        index.set_coverage(Kind::INSTANCE, Coverage::Complete);
+        index.set_coverage(Kind::BINDING, Coverage::Complete);
         Self {
             namespace: &options.namespace,
             settings,
-            catalog,
+            index,
             schemas: Cache::default(),
             plans: HashMap::new(),
+            created: HashMap::new(),
         }
     }
 
-    /// Takes an object to be in the cluster already.
+    /// Adds an object that the cluster already has.
     pub fn learn(&mut self, manifest: &Manifest) {
-        let (Ok(kind), mut object) =
-            (&manifest.kind, in_version(manifest.node.to_json(), Version::V1beta1))
-        else {
-            return;
-        };
-        if object["metadata"].is_object() {
-            self.place(*kind, &mut object);
-            self.store(*kind, &object);
+        if let Ok(kind) = manifest.kind
+            && let Some(fields) = in_v1beta1(kind, manifest)
+            && let Ok(mut object) = StoredObject::try_from(fields)
+        {
+            self.set_namespace(kind, &mut object);
+            self.store(kind, &object);
         }
     }
 
@@ -89,188 +97,172 @@ impl<'j> Judge<'j> {
         let mut created = Created::default();
         match &manifest.kind {
             Ok(kind) => created.stored = self.admit(*kind, manifest, &mut created),
-            Err((field, message)) => {
-                created.problems.push(error("Invalid", Path::from(*field), message.clone()))
-            }
+            Err(finding) => created.denials.push(finding.clone()),
         }
         created
     }
 
-    fn admit(&mut self, kind: Kind, manifest: &Manifest, created: &mut Created) -> Option<Value> {
-        let mut object = manifest.node.to_json();
-        (object["apiVersion"], object["kind"]) =
-            (manifest.version.api_version().into(), kind.name().into());
-        let json = to_raw_value(&object).ok()?;
-        if json.get().len() > MAX_OBJECT {
-            created.problems.push(error(
-                "TooLong",
-                Path::default(),
-                format!("the API server takes at most {} MiB", MAX_OBJECT >> 20),
-            ));
+    fn admit(
+        &mut self,
+        kind: Kind,
+        manifest: &Manifest,
+        created: &mut Created,
+    ) -> Option<Box<RawValue>> {
+        created.denials = check_shape(kind, manifest);
+        // Like the server, report nothing else while a value has the wrong type.
+        if created.denials.iter().any(|finding| finding.reason != Reason::UnknownField) {
             return None;
         }
-        created.problems =
-            shape::check_fields(shape::schema(kind, manifest.version), &mut object, &json);
-        // Like the server, say nothing more until the types are right.
-        created.problems.extend(shape::check_scopes(&object["spec"]));
-        if created.problems.iter().any(|problem| problem.reason != "UnknownField") {
-            return None;
-        }
-        let mut object = in_version(object, Version::V1beta1);
-        object.as_object_mut()?.remove("status");
-        self.place(kind, &mut object);
-        self.know_what_is_given(kind, &object, created);
+        let mut fields = in_v1beta1(kind, manifest)?;
+        fields.0.remove("status");
+        let mut object = StoredObject::try_from(fields)
+            .inspect_err(|_| {
+                created.denials.push(Finding::new("metadata", Reason::WrongType, "cannot be read"));
+            })
+            .ok()?;
+        self.set_namespace(kind, &mut object);
+        self.warn_of_repeat(kind, &object, created);
+        self.set_coverage(&object);
+        created.unchecked.extend(self.unchecked(kind, &object).into_iter().map(String::from));
 
         let entropy = Entropy { id: rand::random(), name: rand::random() };
-        if self.review(
-            Route { kind, phase: Phase::Mutate },
-            manifest.version,
-            &mut object,
-            entropy,
-            created,
-        ) {
-            fill_in_metadata(&mut object["metadata"], entropy);
-            self.review(
-                Route { kind, phase: Phase::Validate },
-                manifest.version,
-                &mut object,
-                entropy,
-                created,
-            );
+        let run = |phase, object: &mut StoredObject, created: &mut Created| {
+            self.run_phase(Route { kind, phase }, manifest.version, entropy, object, created)
+        };
+        if run(Phase::Mutate, &mut object, created) {
+            fill_in_metadata(&mut object.metadata, entropy);
+            run(Phase::Validate, &mut object, created);
         }
-        let mut own = shape::check_metadata(&object["metadata"]);
-        own.retain(|problem| !created.problems.iter().any(|known| known.path == problem.path));
-        created.problems.extend(own);
-
-        let admitted = created.problems.iter().all(|problem| problem.severity == Severity::Warning);
-        admitted.then(|| self.store(kind, &object)).map(|()| in_version(object, manifest.version))
-    }
-
-    fn place(&self, kind: Kind, object: &mut Value) {
-        let namespace = &mut object["metadata"]["namespace"];
-        if kind.scope == Scope::Cluster {
-            object["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
-        } else if text(namespace).is_empty() {
-            *namespace = self.namespace.into();
+        let mut of_metadata = shape::check_metadata(&object.metadata);
+        of_metadata
+            .retain(|finding| !created.denials.iter().any(|known| known.path == finding.path));
+        created.denials.extend(of_metadata);
+        if !created.denials.is_empty() {
+            return None;
+        }
+        let json = self.store(kind, &object);
+        if manifest.version == Version::V1beta1 {
+            Some(json)
+        } else {
+            conversion::convert(&json, manifest.version)
         }
     }
 
-    fn store(&mut self, kind: Kind, object: &Value) {
-        let Ok(json) = to_raw_value(object) else { return };
-        self.catalog.insert(kind, &json);
+    fn set_namespace(&self, kind: Kind, object: &mut StoredObject) {
+        let own = object.metadata.namespace.take().filter(|namespace| !namespace.is_empty());
+        object.metadata.namespace =
+            kind.scope.pick(None, own.or_else(|| Some(self.namespace.into())));
+    }
+
+    fn store(&mut self, kind: Kind, object: &StoredObject) -> Box<RawValue> {
+        let json = object.to_json();
+        self.index.insert(kind, &json);
         if kind.concept == Concept::Plan {
-            let [namespace, name] =
-                ["namespace", "name"].map(|key| text(&object["metadata"][key]).to_owned());
-            self.plans.insert((namespace, name), json);
+            self.plans
+                .insert((object.namespace().unwrap_or_default(), object.name_any()), json.clone());
+        }
+        json
+    }
+
+    /// The same manifest twice does no harm to `kubectl apply`, but two different ones do.
+    fn warn_of_repeat(&mut self, kind: Kind, object: &StoredObject, created: &mut Created) {
+        let Some(name) = object.metadata.name.clone().filter(|name| !name.is_empty()) else {
+            return;
+        };
+        let content = digest(object.to_json().get());
+        let earlier =
+            self.created.insert((kind, object.namespace().unwrap_or_default(), name), content);
+        if earlier.is_some_and(|earlier| earlier != content) {
+            let message = format!(
+                "an earlier {kind} has this name too; kubectl create refuses the second, and kubectl apply \
+                 keeps only the second"
+            );
+            created.warnings.push(Warning { path: "metadata.name".into(), message });
         }
     }
 
-    /// A scope's catalog counts as whole if any of it is given for this namespace, and as unknown
-    /// otherwise. Nothing is ever denied for what is unknown.
-    fn know_what_is_given(&mut self, kind: Kind, object: &Value, created: &mut Created) {
-        let (namespace, spec) = (text(&object["metadata"]["namespace"]), &object["spec"]);
+    /// A scope's catalog counts as complete if any of it is given for the object's namespace, and
+    /// as unknown otherwise. Nothing is ever denied for what is unknown.
+    fn set_coverage(&mut self, object: &StoredObject) {
+        let namespace = object.namespace().unwrap_or_default();
         for scope in Scope::BOTH {
-            let given = self.catalog.all_classes(scope, namespace).next().is_some()
-                && self.catalog.count(Tier::Plan.kind(scope)) > 0;
+            let is_given = self.index.all_classes(scope, &namespace).next().is_some()
+                && self.index.count(Tier::Plan.kind(scope)) > 0;
             for tier in Tier::BOTH {
-                self.catalog.set_coverage(
+                self.index.set_coverage(
                     tier.kind(scope),
-                    if given { Coverage::Complete } else { Coverage::None },
+                    if is_given { Coverage::Complete } else { Coverage::None },
                 );
             }
-            let selects = crate::api::kind::Style::ALL
-                .iter()
-                .any(|&style| !text(&spec[scope.selector_field(Tier::Class, style)]).is_empty());
-            created.unchecked.extend((selects && !given).then(|| CATALOG.into()));
         }
-        if kind == Kind::BINDING {
-            let instance =
-                self.catalog.order(Kind::INSTANCE, namespace, text(&spec["instanceRef"]["name"]));
-            match instance.map(|instance| {
-                instance
+    }
+
+    /// The checks that the rules silently skip, for lack of a cluster.
+    fn unchecked(&self, kind: Kind, object: &StoredObject) -> Vec<&'static str> {
+        let is_unknown = |scope| self.index.coverage(Tier::Plan.kind(scope)) == Coverage::None;
+        let mut unchecked = Vec::new();
+        if kind == Kind::INSTANCE {
+            let spec: InstanceSpec = object.spec.view();
+            let lacks_catalog = |scope| spec.selects(scope, Tier::Class) && is_unknown(scope);
+            unchecked.extend(Scope::BOTH.into_iter().any(lacks_catalog).then_some(CATALOG));
+            unchecked.extend((!spec.external_id.is_empty()).then_some(ID));
+        } else if kind == Kind::BINDING {
+            let spec: BindingSpec = object.spec.view();
+            let namespace = object.namespace().unwrap_or_default();
+            unchecked.extend(match self.index.instance(&namespace, &spec.instance_ref.name) {
+                None => Some(INSTANCE),
+                Some(instance) => instance
                     .selection()
-                    .map(|selection| self.catalog.coverage(Tier::Plan.kind(selection.scope)))
-            }) {
-                None => created
-                    .unchecked
-                    .insert("the instance of a binding, and so its plan: it was not given".into()),
-                Some(Some(Coverage::Complete)) => false,
-                Some(_) => created.unchecked.insert(CATALOG.into()),
-            };
+                    .is_none_or(|found| is_unknown(found.scope))
+                    .then_some(CATALOG),
+            });
+            unchecked.extend((!spec.external_id.is_empty()).then_some(ID));
         }
-        created.unchecked.extend(
-            (kind.has_finalizer() && !text(&spec["externalID"]).is_empty()).then(|| ID.into()),
-        );
+        unchecked
     }
 
     /// Runs one phase and applies its patch. Returns whether the write goes on.
-    fn review(
+    fn run_phase(
         &self,
         route: Route,
         version: Version,
-        object: &mut Value,
         entropy: Entropy,
+        object: &mut StoredObject,
         created: &mut Created,
     ) -> bool {
-        let request = json!({
-            "operation": "CREATE", "kind": {"group": GROUP, "version": VERSION, "kind": route.kind.name()},
-            "requestKind": {"version": version}, "namespace": object["metadata"]["namespace"], "object": object,
-        });
-        let body = json!({"apiVersion": "admission.k8s.io/v1", "request": request}).to_string();
-        let mut answers = Vec::new();
-        let verdict = loop {
-            let facts = Facts::new(&self.catalog, &self.schemas, &answers);
-            let verdict = admission::review(
-                Context { route, settings: &self.settings, facts: &facts, entropy },
-                body.as_bytes(),
-            );
-            let answered: Vec<_> = facts
-                .into_needs()
-                .into_iter()
-                .filter_map(|need| self.answer(need, created))
-                .collect();
-            if answered.is_empty() {
-                break verdict;
-            }
-            answers.extend(answered);
+        let json = object.to_json();
+        let write = Write { version, new: &json, old: None };
+        let rules = |facts: &Facts<'_>| {
+            admission::judge(Context { route, settings: &self.settings, facts, entropy }, write)
         };
-        let admitted = verdict.reason().is_none();
-        match verdict.outcome {
-            Outcome::Refused(refusal) => {
-                created.problems.push(error("BadRequest", Path::default(), refusal.to_string()))
-            }
+        let denials_before = created.denials.len();
+        let failure = match facts::with_answers(&self.index, &self.schemas, rules, |need| {
+            self.answer(need, created)
+        }) {
+            Outcome::Refused(refusal) => Some(refusal.to_string()),
             Outcome::Judged { findings, patch } => {
-                let patch = serde_json::to_vec(&patch)
-                    .and_then(|json| serde_json::from_slice::<json_patch::Patch>(&json));
-                drop(patch.map(|patch| json_patch::patch(object, &patch)));
-                created.problems.extend(
-                    findings
-                        .denials
-                        .into_iter()
-                        .map(|denial| error(denial.reason.name(), denial.path, denial.message)),
-                );
-                let warnings = findings
-                    .warnings
-                    .into_iter()
-                    .map(|warning| error("Warning", warning.path, warning.message));
-                created.problems.extend(
-                    warnings.map(|problem| Problem { severity: Severity::Warning, ..problem }),
-                );
+                created.denials.extend(findings.denials);
+                created.warnings.extend(findings.warnings);
                 created
                     .unchecked
-                    .extend(findings.unchecked.iter().map(|why| format!("the parameters: {why}")));
+                    .extend(findings.unchecked.map(|why| format!("the parameters: {why}")));
+                patch.apply(object).err().map(|_| "its defaults cannot be applied".into())
             }
-        }
-        admitted
+        };
+        created
+            .denials
+            .extend(failure.map(|message| Finding::new(Path::default(), Reason::Invalid, message)));
+        created.denials.len() == denials_before
     }
 
     /// A need that is left open leads to no finding.
-    fn answer(&self, need: Need, created: &mut Created) -> Option<(Need, Answer)> {
-        match &need {
-            Need::Schema { namespace, plan, purpose, .. } => {
-                let plan = self.plans.get(&(namespace.clone(), plan.clone()));
-                let schema = plan.and_then(|plan| self.schemas.of_plan(plan, *purpose));
-                return Some((need, Answer::Schema(schema)));
+    fn answer(&self, need: &Need, created: &mut Created) -> Option<Answer> {
+        match need {
+            Need::Schema(need) => {
+                let plan = self.plans.get(&(need.namespace.clone(), need.plan.clone()));
+                return Some(Answer::Schema(
+                    plan.and_then(|plan| self.schemas.of_plan(plan, need.purpose)),
+                ));
             }
             Need::Access(_) => created.unchecked.insert(ACCESS.into()),
             Need::Objects { .. } => created.unchecked.insert(CATALOG.into()),
@@ -279,31 +271,46 @@ impl<'j> Judge<'j> {
     }
 }
 
-fn in_version(object: Value, version: Version) -> Value {
-    let is_other = Version::of(text(&object["apiVersion"])) != Some(version);
-    is_other.then(|| conversion::convert_value(&object, version)).flatten().unwrap_or(object)
+/// What the API server refuses before it calls any webhook.
+fn check_shape(kind: Kind, manifest: &Manifest) -> Vec<Finding> {
+    let json = manifest.json();
+    if json.get().len() > MAX_OBJECT {
+        let message = format!("the API server takes at most {} MiB", MAX_OBJECT >> 20);
+        return vec![Finding::new(Path::default(), Reason::TooLong, message)];
+    }
+    let tree = Tree::new(json);
+    let mut findings = shape::check_fields(shape::schema(kind, manifest.version), tree.root());
+    if manifest.version == Version::V2alpha1 {
+        findings.extend(shape::check_scopes(tree.root()));
+    }
+    findings
 }
 
-fn fill_in_metadata(metadata: &mut Value, entropy: Entropy) {
-    if text(&metadata["name"]).is_empty() && !text(&metadata["generateName"]).is_empty() {
-        metadata["name"] =
-            rules::generate_name(text(&metadata["generateName"]), entropy.name).into();
+/// The manifest's top-level fields, with the `apiVersion` and `kind` that its list may only imply.
+fn in_v1beta1(kind: Kind, manifest: &Manifest) -> Option<Fields> {
+    let mut fields: Fields = serde_json::from_str(manifest.json().get()).ok()?;
+    fields.set("apiVersion", manifest.version.api_version());
+    fields.set("kind", kind.name());
+    if manifest.version == Version::V1beta1 {
+        return Some(fields);
     }
-    metadata["generation"] = 1.into();
-    let own = [
-        "uid",
-        "resourceVersion",
-        "selfLink",
-        "creationTimestamp",
-        "deletionTimestamp",
-        "deletionGracePeriodSeconds",
-        "managedFields",
-    ];
-    if let Some(metadata) = metadata.as_object_mut() {
-        metadata.retain(|key, _| !own.contains(&key.as_str()));
-    }
+    let converted = conversion::convert(&to_raw_value(&fields).ok()?, Version::V1beta1)?;
+    serde_json::from_str(converted.get()).ok()
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+/// What the API server sets and clears between the two phases.
+fn fill_in_metadata(metadata: &mut ObjectMeta, entropy: Entropy) {
+    let prefix = metadata.generate_name.as_deref().filter(|prefix| !prefix.is_empty());
+    let name = metadata.name.take().filter(|name| !name.is_empty());
+    *metadata = ObjectMeta {
+        name: name.or(prefix.map(|prefix| rules::generate_name(prefix, entropy.name))),
+        generation: Some(1),
+        uid: None,
+        resource_version: None,
+        self_link: None,
+        creation_timestamp: None,
+        deletion_timestamp: None,
+        deletion_grace_period_seconds: None,
+        ..std::mem::take(metadata)
+    };
 }

@@ -2,13 +2,13 @@
 
 use std::{io, io::Write};
 
-use anstyle::{AnsiColor, Style};
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::{Diagnostic, Report, Severity};
 use crate::syntax::path::{Quoted, printable};
 
 /// The forms of a report.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Text,
     Json,
@@ -18,18 +18,22 @@ pub enum Format {
 /// Writes the report. Text is coloured, so `out` should strip colour where it is not wanted.
 pub fn write(report: &Report, format: Format, out: &mut impl Write) -> io::Result<()> {
     if format == Format::Json {
-        serde_json::to_writer_pretty(&mut *out, report)?;
-        return writeln!(out);
+        // CI services obey `##[command]` anywhere in a line. In JSON it can only be inside a
+        // string.
+        return writeln!(
+            out,
+            "{}",
+            serde_json::to_string_pretty(report)?.replace("##", r"#\u0023")
+        );
     }
-    // One mistake can be a fault in several fields, as when no class is selected.
+    // One mistake can concern several fields, as when no class is selected.
     let same_mistake = |a: &Diagnostic, b: &Diagnostic| {
         (&a.file, a.line, a.column, &a.message) == (&b.file, b.line, b.column, &b.message)
     };
     for alike in report.diagnostics.chunk_by(same_mistake) {
-        let (first, fields) = (
-            &alike[0],
-            alike.iter().map(|diagnostic| &*diagnostic.field).collect::<Vec<_>>().join(", "),
-        );
+        let first = &alike[0];
+        let fields =
+            alike.iter().map(|diagnostic| &*diagnostic.field).collect::<Vec<_>>().join(", ");
         let title = if fields.is_empty() {
             first.message.clone()
         } else {
@@ -61,6 +65,13 @@ pub fn write(report: &Report, format: Format, out: &mut impl Write) -> io::Resul
     if report.skipped > 0 {
         write!(out, "; {} of other kinds skipped", count(report.skipped, "document"))?;
     }
+    if report.skipped_files > 0 {
+        write!(
+            out,
+            "; {} skipped as Helm templates or Kustomize patches",
+            count(report.skipped_files, "file")
+        )?;
+    }
     match with(Severity::Unusable) {
         0 => writeln!(out),
         unusable => writeln!(out, "; {} could not be used", count(unusable, "input")),
@@ -80,30 +91,28 @@ fn subject(diagnostic: &Diagnostic) -> String {
 }
 
 fn for_people(diagnostic: &Diagnostic, title: &str) -> String {
-    let (word, colour) = if diagnostic.severity == Severity::Warning {
-        ("warning", AnsiColor::Yellow)
-    } else {
-        ("error", AnsiColor::Red)
-    };
-    let (alarm, frame, bold) =
-        (colour.on_default().bold(), AnsiColor::Blue.on_default().bold(), Style::new().bold());
-    let Diagnostic { line, column, .. } = diagnostic;
-    let gutter = " ".repeat(line.to_string().len());
-    let place = if *line > 0 { format!(":{line}:{column}") } else { String::new() };
-    let mut text = format!("{alarm}{word}{alarm:#}{bold}: {}{bold:#}\n", printable(title));
-    text += &format!("{gutter}{frame}-->{frame:#} {}{place}\n", printable(&diagnostic.file));
-    if let Some((source, marked)) = &diagnostic.excerpt {
-        let (indent, width) =
-            (source[..marked.start].chars().count(), source[marked.clone()].chars().count());
-        let mark =
-            format!("{}{} {}", " ".repeat(indent), "^".repeat(width.max(1)), subject(diagnostic));
-        text += &format!(
-            "{frame}{gutter} |\n{line} |{frame:#} {}\n",
-            printable(&source.replace('\t', " "))
-        );
-        text += &format!("{frame}{gutter} |{frame:#} {alarm}{}{alarm:#}\n", mark.trim_end());
+    let level =
+        if diagnostic.severity == Severity::Warning { Level::WARNING } else { Level::ERROR };
+    let Diagnostic { line, column, .. } = *diagnostic;
+    // The place is given separately, since masking shifts the columns of the excerpt.
+    let mut origin = Origin::path(printable(&diagnostic.file));
+    if line > 0 {
+        origin = origin.line(line).char_column(column);
     }
-    text
+    let mut groups =
+        vec![Group::with_title(level.clone().primary_title(printable(title))).element(origin)];
+    if let Some((source, marked)) = &diagnostic.excerpt {
+        let shown = |end: usize| printable(&source[..end].replace('\t', " "));
+        let span = shown(marked.start).len()..shown(marked.end).len();
+        let mark = AnnotationKind::Primary.span(span).label(printable(&subject(diagnostic)));
+        let snippet = Snippet::source(shown(source.len())).line_start(line).annotation(mark);
+        groups.push(Group::with_level(level).element(snippet));
+    }
+    let rendered = Renderer::styled().render(&groups);
+    let mut lines: Vec<_> = rendered.lines().collect();
+    // Both groups draw the empty line between them.
+    lines.dedup();
+    lines.join("\n") + "\n"
 }
 
 fn for_github(diagnostic: &Diagnostic, title: &str) -> String {

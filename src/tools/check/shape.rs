@@ -2,24 +2,26 @@
 
 use std::sync::LazyLock;
 
-use serde_json::{Value, json, value::RawValue};
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
 
-use super::{Problem, Severity};
 use crate::{
+    admission::findings::{Finding, Reason},
     api::{
-        Kind, MAX_ANNOTATIONS, conversion,
-        conversion::Version,
-        decode,
-        decode::Misfit,
-        schema,
+        DecodeErrorKind, Kind, MAX_ANNOTATIONS,
+        conversion::{self, Version},
+        decode, schema,
         v2alpha1::{SCOPED, SCOPES},
     },
     syntax::{
-        json::Tree,
+        json::{Node, Type},
         names::{Name, did_you_mean},
         path::{Path, Quoted, Step},
     },
 };
+
+/// The most findings of one sort that are listed for an object. The rest are counted.
+const MAX_FINDINGS: usize = 100;
 
 /// The schema of a whole manifest.
 pub fn schema(kind: Kind, version: Version) -> &'static Value {
@@ -36,16 +38,19 @@ pub fn schema(kind: Kind, version: Version) -> &'static Value {
 }
 
 /// The one rule that the schema of `v2alpha1` has.
-pub fn check_scopes(spec: &Value) -> impl Iterator<Item = Problem> {
-    let lacks_scope = |field: &&str| {
-        spec[field].is_object() && !SCOPES.iter().any(|scope| spec[field]["scope"] == *scope)
-    };
-    SCOPED.into_iter().filter(lacks_scope).map(|field| {
-        error(
-            "Required",
+pub fn check_scopes(object: Node<'_>) -> impl Iterator<Item = Finding> {
+    SCOPED.into_iter().filter_map(move |field| {
+        let value = object.get("spec")?.get(field).filter(|value| value.kind() == Type::Object)?;
+        let reason = match value.get("scope").and_then(Node::text) {
+            Some(scope) if SCOPES.contains(&&*scope) => return None,
+            Some(_) => Reason::NotSupported,
+            None => Reason::Required,
+        };
+        Some(Finding::new(
             Path::spec(field).key("scope"),
+            reason,
             format!("must be {}", SCOPES.join(" or ")),
-        )
+        ))
     })
 }
 
@@ -53,50 +58,74 @@ fn with_envelope(mut schema: Value) -> Value {
     let [text, number, flag] = ["string", "integer", "boolean"].map(|kind| json!({"type": kind}));
     let time = json!({"type": "string", "format": "date-time"});
     let texts = json!({"type": "object", "additionalProperties": text});
-    let owner = json!({"apiVersion": text, "kind": text, "name": text, "uid": text, "controller": flag, "blockOwnerDeletion": flag});
+    let owner = json!({
+        "apiVersion": text, "kind": text, "name": text, "uid": text,
+        "controller": flag, "blockOwnerDeletion": flag,
+    });
     schema["properties"]["metadata"] = json!({"type": "object", "properties": {
-        "name": text, "generateName": text, "namespace": text, "uid": text, "resourceVersion": text, "selfLink": text,
-        "generation": number, "deletionGracePeriodSeconds": number, "creationTimestamp": time, "deletionTimestamp": time,
+        "name": text, "generateName": text, "namespace": text,
+        "uid": text, "resourceVersion": text, "selfLink": text,
+        "generation": number, "deletionGracePeriodSeconds": number,
+        "creationTimestamp": time, "deletionTimestamp": time,
         "labels": texts, "annotations": texts,
         "finalizers": {"type": "array", "items": text},
         "ownerReferences": {"type": "array", "items": {"type": "object", "properties": owner}},
         "managedFields": {"type": "array"},
     }});
-    (schema["properties"]["apiVersion"], schema["properties"]["kind"]) = (text.clone(), text);
+    schema["properties"]["apiVersion"] = text.clone();
+    schema["properties"]["kind"] = text;
     schema
 }
 
-/// Reports unknown fields and wrong types, and takes them out so that the rules can go on.
-pub fn check_fields(schema: &Value, object: &mut Value, json: &RawValue) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    decode::walk(Tree::new(json).root(), schema, &mut |path, misfit| {
-        let problem = match (misfit, path.0.last()) {
-            (Misfit::Unknown { known }, Some(Step::Key(key))) => {
-                error("UnknownField", path.clone(), format!("unknown field{}", suggest(key, known)))
-            }
-            // A create's status is dropped before its types are looked at.
-            _ if path.is_under(&["status"]) => return,
-            (Misfit::Type { message, .. }, _) => error("WrongType", path.clone(), message),
-            (Misfit::NullItem, _) => {
-                error("WrongType", path.clone(), "a list's item must not be empty".into())
-            }
-            _ => return,
-        };
-        problems.push(problem);
-    });
-    for Problem { path, .. } in &problems {
-        let Some((last, parents)) = path.0.split_last() else { continue };
-        let parent = parents.iter().try_fold(&mut *object, |value, step| match step {
-            Step::Key(key) => value.get_mut(key),
-            Step::Index(index) => value.get_mut(index),
-        });
-        match (parent, last) {
-            (Some(Value::Object(members)), Step::Key(key)) => drop(members.remove(key)),
-            (Some(Value::Array(items)), Step::Index(index)) => items[*index] = Value::Null,
-            _ => {}
+/// Findings, of which only the first are kept.
+#[derive(Default)]
+struct Capped {
+    findings: Vec<Finding>,
+    omitted: usize,
+}
+
+impl Capped {
+    fn push(&mut self, finding: impl FnOnce() -> Finding) {
+        if self.findings.len() < MAX_FINDINGS {
+            self.findings.push(finding());
+        } else {
+            self.omitted += 1;
         }
     }
-    problems
+
+    fn finish(mut self, reason: Reason, what: &str) -> Vec<Finding> {
+        if self.omitted > 0 {
+            self.findings.push(Finding::new(
+                Path::default(),
+                reason,
+                format!("and {} more {what}", self.omitted),
+            ));
+        }
+        self.findings
+    }
+}
+
+/// Unknown fields, and values of the wrong type.
+pub fn check_fields(schema: &Value, object: Node<'_>) -> Vec<Finding> {
+    let mut unknown = Capped::default();
+    let mut wrong = Capped::default();
+    decode::walk(object, schema, &mut |mismatch| {
+        let finding = |hint: &str| {
+            Finding::new(mismatch.path.clone(), mismatch.kind.into(), mismatch.message() + hint)
+        };
+        match (mismatch.kind, mismatch.path.0.last()) {
+            (DecodeErrorKind::UnknownField, Some(Step::Key(key))) => {
+                let known = mismatch.schema["properties"].as_object();
+                unknown
+                    .push(|| finding(&known.map(|known| suggest(key, known)).unwrap_or_default()));
+            }
+            // A create's status is dropped before its types are looked at.
+            _ if mismatch.path.is_under(&["status"]) => {}
+            _ => wrong.push(|| finding("")),
+        }
+    });
+    let unknown = unknown.finish(Reason::UnknownField, "unknown fields");
+    [unknown, wrong.finish(Reason::WrongType, "values of the wrong type")].concat()
 }
 
 /// A near spelling or, failing that, a name made of the same words, as the old field names were.
@@ -117,67 +146,50 @@ fn suggest(key: &str, known: &serde_json::Map<String, Value>) -> String {
 }
 
 /// Kubernetes' own rules for any object's metadata.
-pub fn check_metadata(metadata: &Value) -> Vec<Problem> {
-    let mut problems = Vec::new();
-    let mut check = |rule: Name, text: &str, path: Path| {
-        problems.extend(
-            (!rule.fits(text))
-                .then(|| error("Invalid", path, format!("{}: {}", Quoted(text), rule.demand()))),
-        );
-    };
+pub fn check_metadata(metadata: &ObjectMeta) -> Vec<Finding> {
+    let mut found = Capped::default();
     let field = |name: &str| Path::from("metadata").key(name);
-    let entries = |name: &str| {
-        metadata[name]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (key, value.as_str().unwrap_or_default()))
+    let mut check = |rule: Name, subject: &str, text: &str, path: Path| {
+        if !rule.fits(text) {
+            found.push(|| {
+                Finding::new(path, Reason::Invalid, format!("the {subject} {}", rule.requirement()))
+            });
+        }
     };
-    let items = |name: &str| metadata[name].as_array().into_iter().flatten().enumerate();
-    if let Some(name) = metadata["name"].as_str().filter(|name| !name.is_empty()) {
-        check(Name::Subdomain, name, field("name"));
+    if let Some(name) = metadata.name.as_ref().filter(|name| !name.is_empty()) {
+        check(Name::Subdomain, "name", name, field("name"));
     }
-    for (key, value) in entries("labels") {
-        check(Name::Qualified, key, field("labels").key(key));
-        check(Name::LabelValue, value, field("labels").key(key));
+    for (key, value) in metadata.labels.iter().flatten() {
+        check(Name::Qualified, "key", key, field("labels").key(key));
+        check(Name::LabelValue, "value", value, field("labels").key(key));
     }
-    entries("annotations").for_each(|(key, _)| {
-        check(Name::Qualified, &key.to_lowercase(), field("annotations").key(key))
-    });
-    items("finalizers").for_each(|(index, name)| {
-        check(Name::Qualified, name.as_str().unwrap_or_default(), field("finalizers").index(index))
-    });
-    if entries("annotations").map(|(key, value)| key.len() + value.len()).sum::<usize>()
-        > MAX_ANNOTATIONS
-    {
-        problems.push(error(
-            "TooLong",
-            field("annotations"),
-            format!("must be at most {MAX_ANNOTATIONS} bytes in all"),
-        ));
+    let annotations = || metadata.annotations.iter().flatten();
+    for (key, _) in annotations() {
+        check(Name::Qualified, "key", &key.to_lowercase(), field("annotations").key(key));
     }
-    for (index, owner) in items("ownerReferences") {
-        let missing = ["apiVersion", "kind", "name", "uid"]
-            .into_iter()
-            .filter(|key| owner[key].as_str().is_none_or(str::is_empty));
-        problems.extend(missing.map(|key| {
-            error(
-                "Required",
-                field("ownerReferences").index(index).key(key),
-                "must not be empty".into(),
-            )
-        }));
+    for (index, name) in metadata.finalizers.iter().flatten().enumerate() {
+        check(Name::Qualified, "name", name, field("finalizers").index(index));
     }
-    if items("ownerReferences").filter(|(_, owner)| owner["controller"] == true).count() > 1 {
-        problems.push(error(
-            "Invalid",
-            field("ownerReferences"),
-            "only one owner can be the controller".into(),
-        ));
+    if annotations().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ANNOTATIONS {
+        let message = format!("must be at most {MAX_ANNOTATIONS} bytes in all");
+        found.push(|| Finding::new(field("annotations"), Reason::TooLong, message));
     }
-    problems
-}
-
-pub fn error(reason: &'static str, path: Path, message: String) -> Problem {
-    Problem { severity: Severity::Error, reason, path, message }
+    let owners = || metadata.owner_references.iter().flatten();
+    for (index, owner) in owners().enumerate() {
+        let required = [
+            ("apiVersion", &owner.api_version),
+            ("kind", &owner.kind),
+            ("name", &owner.name),
+            ("uid", &owner.uid),
+        ];
+        for (key, _) in required.into_iter().filter(|(_, value)| value.is_empty()) {
+            let path = field("ownerReferences").index(index).key(key);
+            found.push(|| Finding::new(path, Reason::Required, "must not be empty"));
+        }
+    }
+    if owners().filter(|owner| owner.controller == Some(true)).count() > 1 {
+        let message = "only one owner can be the controller";
+        found.push(|| Finding::new(field("ownerReferences"), Reason::Invalid, message));
+    }
+    found.finish(Reason::Invalid, "mistakes in the metadata")
 }

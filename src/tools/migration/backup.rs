@@ -1,14 +1,14 @@
 //! Taking a backup, by itself or as the first half of a move.
 
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::{collections::HashMap, panic::AssertUnwindSafe, path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail, ensure};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use anyhow::{Context, anyhow, bail, ensure};
+use futures::FutureExt;
+use kube::ResourceExt;
 
 use super::{
     Controller,
-    archive::{Archive, Writer, fingerprint},
+    archive::{self, Archive, Entry, Origin, Writer, fingerprint},
     blocker, object,
     object::Id,
     secrets,
@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     api::Kind,
-    k8s::{RetryingClient, Write, optional},
-    tools::{report, report::Report},
+    k8s::{RetryingClient, optional},
+    tools::{progress, report::Report},
 };
 
 /// Time for every API server to see the blocker come or go.
@@ -30,12 +30,25 @@ pub struct Options {
     pub dry_run: bool,
 }
 
+impl Options {
+    fn origin(&self) -> Origin {
+        if self.cut_over.is_some() { Origin::CutOver } else { Origin::Running }
+    }
+}
+
 /// A backup after which the source is not used again.
 pub struct CutOver {
     pub controller: Controller,
     /// If this Deployment is not there, there is nothing to move.
     pub apiserver: Option<String>,
     pub delete_source: bool,
+}
+
+/// Where the backup goes.
+enum Target {
+    /// An earlier run has finished it.
+    Finished(Archive),
+    New(Writer),
 }
 
 /// Takes the backup. A cut-over that fails or is `interrupted` before it has one is undone.
@@ -47,57 +60,88 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     if let Some(CutOver { controller, apiserver, .. }) = &options.cut_over {
         if let Some(name) = apiserver
-            && api.get::<IgnoredAny>(&controller.deployment_url(name)).await?.is_none()
+            && !api.exists(controller.deployments().get(name)).await?
         {
             report.note(format!(
                 "There is no Deployment {}/{name}, and so nothing to migrate.",
                 controller.namespace
             ));
-            return Ok(());
+            return if options.dry_run {
+                Ok(())
+            } else {
+                archive::mark_nothing_to_migrate(&options.folder)
+            };
         }
         controller.check(api).await?;
     }
     let finished = Archive::open_sealed(&options.folder)?;
-    // Before anything is blocked or stopped. A rerun must instead go on, to undo its blocker.
+    // A rerun of a cut-over makes this check later, since it may have a blocker to remove first.
     if let Some(archive) = &finished
-        && (options.dry_run || !archive.cut_over && options.cut_over.is_some())
+        && (options.dry_run || archive.origin != options.origin())
     {
         check_still_true(api, options, archive).await?;
     }
     if options.dry_run {
         return describe(api, options, report).await;
     }
-    let Some(cut_over) = &options.cut_over else {
-        snapshot(api, options, finished, report).await?;
-        return Ok(());
+    let target = match finished {
+        Some(archive) => Target::Finished(archive),
+        None => Target::New(Writer::new(&options.folder)?),
     };
+    match &options.cut_over {
+        Some(cut_over) => run_cut_over(api, options, cut_over, target, interrupted, report).await,
+        None => snapshot(api, options, target, report).await.map(drop),
+    }
+}
 
+async fn run_cut_over(
+    api: &RetryingClient,
+    options: &Options,
+    cut_over: &CutOver,
+    target: Target,
+    interrupted: impl Future<Output = ()>,
+    report: &mut Report,
+) -> anyhow::Result<()> {
     let controller = &cut_over.controller;
-    let mut sealed =
-        controller.waits_for(api, finished.as_ref().map(|archive| &*archive.id)).await?;
-    let frozen = async {
+    let finished_id =
+        if let Target::Finished(archive) = &target { Some(&*archive.id) } else { None };
+    let mut is_sealed = controller.waits_for(api, finished_id).await?;
+    blocker::check_permissions(api).await?;
+    controller.check_permissions(api).await?;
+
+    let while_blocked = AssertUnwindSafe(async {
         blocker::deploy(api).await?;
         controller.stop(api).await?;
         tokio::time::sleep(SETTLING).await;
-        let archive = snapshot(api, options, finished, report).await?;
-        sealed = true;
+        let archive = snapshot(api, options, target, report).await?;
+        is_sealed = true;
         controller.hold_for(api, &archive.id).await?;
         detach_secrets(api, &archive, report).await;
         anyhow::Ok(archive)
+    });
+    let archive = tokio::select! {
+        biased;
+        () = interrupted => Err(anyhow!("interrupted")),
+        ended = while_blocked.catch_unwind() => ended.unwrap_or_else(|_| Err(anyhow!("an internal error"))),
     };
-    let archive = tokio::select! { archive = frozen => archive, () = interrupted => Err(anyhow::anyhow!("interrupted")) };
-    blocker::undeploy(api).await?;
-    if sealed {
-        report.note("The controller stays stopped. A restore of this backup starts it, here or in the new catalog.");
-    } else {
-        controller.start(api, None).await?;
+    let are_secrets_detached = report.error_count() == 0;
+
+    // A failure of either step must hide neither the other step nor the first error.
+    blocker::undeploy(api).await.unwrap_or_else(|error| report.error("unblocking", error));
+    if is_sealed {
+        report.note(
+            "The controller stays stopped. A restore of this backup starts it, \
+            here or in the new catalog.",
+        );
+    } else if let Err(error) = controller.start(api, None).await {
+        report.error("starting the controller again", error);
     }
     let archive = archive?;
     ensure!(
-        report.problems() == 0,
-        "some Secrets are not detached; mend the problems above and run this again"
+        are_secrets_detached,
+        "some Secrets are not detached; fix the problems above and run this again"
     );
-    if cut_over.delete_source {
+    if cut_over.delete_source && report.error_count() == 0 {
         tokio::time::sleep(SETTLING).await;
         delete_source(api, &archive, report).await?;
     }
@@ -116,7 +160,10 @@ async fn describe(
     }
     if let Some(CutOver { delete_source, .. }) = options.cut_over {
         let last = if delete_source { ", and delete these objects" } else { "" };
-        report.note(format!("A real run would block writes, stop the controller, write the backup, detach the bindings' Secrets{last}."));
+        report.note(format!(
+            "A real run would block writes, stop the controller, write the backup, detach \
+             the bindings' Secrets{last}."
+        ));
     }
     report.note("Dry run: nothing was changed.");
     Ok(())
@@ -126,28 +173,29 @@ async fn describe(
 async fn snapshot(
     api: &RetryingClient,
     options: &Options,
-    finished: Option<Archive>,
+    target: Target,
     report: &mut Report,
 ) -> anyhow::Result<Archive> {
-    let (folder, cut_over) = (options.folder.display(), options.cut_over.as_ref());
-    let archive = if let Some(archive) = finished {
-        check_still_true(api, options, &archive).await?;
-        archive
-    } else {
-        let mut writer = Writer::new(&options.folder)?;
-        // Dependents first, so that on a live catalog no binding is without its instance.
-        for kind in Kind::ALL.into_iter().rev() {
-            writer.copy(api, kind).await?;
+    let archive = match target {
+        Target::Finished(archive) => {
+            check_still_true(api, options, &archive).await?;
+            archive
         }
-        let held_still = async |archive: &Archive| {
-            let Some(cut_over) = cut_over else { return Ok(()) };
-            compare(api, archive, false)
-                .await
-                .context("a write got past the blocker; run this again")?;
-            cut_over.controller.check_stopped(api).await
-        };
-        writer.seal(cut_over.is_some(), held_still).await?
+        Target::New(mut writer) => {
+            // Dependents first, so that on a live catalog no binding is without its instance.
+            for kind in Kind::ALL.into_iter().rev() {
+                writer.copy(api, kind).await?;
+            }
+            let nothing_has_changed = async |archive: &Archive| {
+                let Some(cut_over) = &options.cut_over else { return Ok(()) };
+                let compared = compare(api, archive, Deletions::Count).await;
+                compared.context("a write got past the blocker; run this again")?;
+                cut_over.controller.check_stopped(api).await
+            };
+            writer.seal(options.origin(), nothing_has_changed).await?
+        }
     };
+    let folder = options.folder.display();
     for kind in Kind::ALL {
         report.count(
             kind.name(),
@@ -167,37 +215,46 @@ async fn check_still_true(
     options: &Options,
     archive: &Archive,
 ) -> anyhow::Result<()> {
-    let (folder, cut_over) = (options.folder.display(), options.cut_over.as_ref());
+    let folder = options.folder.display();
     let another = || {
         format!(
             "{folder} already holds a finished backup, which is never overwritten; choose another folder"
         )
     };
-    ensure!(archive.cut_over == cut_over.is_some(), another());
-    compare(api, archive, cut_over.is_some_and(|cut_over| cut_over.delete_source))
-        .await
-        .with_context(another)
+    ensure!(archive.origin == options.origin(), another());
+    let deletes_source = options.cut_over.as_ref().is_some_and(|cut_over| cut_over.delete_source);
+    let deletions = if deletes_source { Deletions::AreOurs } else { Deletions::Count };
+    compare(api, archive, deletions).await.with_context(another)
+}
+
+/// Whether an object that has been deleted since the backup counts as a change.
+#[derive(Clone, Copy, PartialEq)]
+enum Deletions {
+    Count,
+    /// An earlier run has begun to delete the source.
+    AreOurs,
 }
 
 /// Fails if the live catalog differs from the backup.
 async fn compare(
     api: &RetryingClient,
     archive: &Archive,
-    being_deleted: bool,
+    deletions: Deletions,
 ) -> anyhow::Result<()> {
     let mut unseen: HashMap<_, _> =
         archive.entries.iter().map(|entry| (&entry.id, entry)).collect();
     for kind in Kind::ALL {
         let mut changed = None;
         object::for_each(api, kind, |object, _| {
-            let (id, deleting) =
-                (Id::of(kind, &object.metadata), object.metadata.deletion_timestamp.is_some());
-            let same = |entry: &super::archive::Entry| match (being_deleted, deleting) {
-                // The aggregated server writes the deleter into the spec.
-                (true, true) => entry.uid == object.metadata.uid,
-                _ => entry.fingerprint == fingerprint(&object) && entry.deleting == deleting,
+            let is_same = |entry: &Entry| {
+                if deletions == Deletions::AreOurs && object.is_deleting() {
+                    // The aggregated server writes the deleter into the spec.
+                    return object.uid().is_some_and(|uid| uid == entry.uid);
+                }
+                entry.fingerprint == fingerprint(&object) && entry.deleting == object.is_deleting()
             };
-            if !unseen.remove(&id).is_some_and(same) {
+            let id = Id::of(kind, &object);
+            if !unseen.remove(&id).is_some_and(is_same) {
                 changed = Some(id);
             }
         })
@@ -206,19 +263,18 @@ async fn compare(
             bail!("{id} has changed since");
         }
     }
-    unseen
-        .keys()
-        .next()
-        .filter(|_| !being_deleted)
-        .map_or(Ok(()), |id| Err(anyhow::anyhow!("{id} is gone since")))
+    match unseen.keys().next() {
+        Some(id) if deletions == Deletions::Count => bail!("{id} is gone since"),
+        _ => Ok(()),
+    }
 }
 
 async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Report) {
     let bindings: Vec<_> =
         archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING).collect();
-    let bar = report::progress("Detaching Secrets", Some(bindings.len()));
+    let bar = progress::bar("Detaching Secrets", Some(bindings.len()));
     for (entry, outcome) in
-        report::each(&bar, &bindings, async |entry| secrets::detach(api, &entry.load()?).await)
+        progress::each(&bar, &bindings, async |entry| secrets::detach(api, &entry.load()?).await)
             .await
     {
         match outcome {
@@ -227,7 +283,7 @@ async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Re
                 "secrets detached",
                 usize::from(outcome == Outcome::Done),
             ),
-            Err(error) => report.problem(format!("the Secret of {}", entry.id), error),
+            Err(error) => report.error(format!("the Secret of {}", entry.id), error),
         }
     }
 }
@@ -240,32 +296,25 @@ async fn delete_source(
     let entries: Vec<_> = archive.entries.iter().rev().collect();
     // Every finalizer goes before any object does, since a deletion can cascade. A controller
     // that met a deleted object with its finalizer still on would deprovision it.
-    let bar = report::progress("Removing finalizers", Some(entries.len()));
+    let bar = progress::bar("Removing finalizers", Some(entries.len()));
     for (entry, released) in
-        report::each(&bar, &entries, async |entry| entry.id.release(api).await).await
+        progress::each(&bar, &entries, async |entry| entry.id.release(api).await).await
     {
-        released.unwrap_or_else(|error| report.problem(&entry.id, error));
+        released.unwrap_or_else(|error| report.error(&entry.id, error));
     }
     ensure!(
-        report.problems() == 0,
-        "nothing was deleted; mend the problems above and run this again"
+        report.error_count() == 0,
+        "nothing was deleted; fix the problems above and run this again"
     );
     drop(bar);
-    let bar = report::progress("Deleting", Some(entries.len()));
-    let delete = async |entry: &super::archive::Entry| {
-        optional(
-            api.write::<IgnoredAny>(
-                Write::Delete,
-                &entry.id.url(),
-                &json!({"preconditions": {"uid": entry.uid}}),
-            )
-            .await,
-        )
+    let bar = progress::bar("Deleting", Some(entries.len()));
+    let delete = async |Entry { id, uid, .. }: &Entry| {
+        optional(api.send(id.collection().delete(&id.name, Some(uid))).await)
     };
-    for (entry, deleted) in report::each(&bar, &entries, delete).await {
+    for (entry, deleted) in progress::each(&bar, &entries, delete).await {
         match deleted {
             Ok(_) => report.count(entry.id.kind.name(), "deleted", 1),
-            Err(error) => report.problem(&entry.id, error),
+            Err(error) => report.error(&entry.id, error),
         }
     }
     Ok(())

@@ -1,18 +1,18 @@
 //! Removing the catalog completely. No broker is called, so what was provisioned stays there.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, ensure};
-use serde::de::IgnoredAny;
-use serde_json::json;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
 
 use super::{Controller, object, object::Id};
 use crate::{
-    api::Kind,
-    k8s::{
-        CRDS, MUTATING_CONFIGURATIONS, Metadata, RetryingClient, VALIDATING_CONFIGURATIONS, Write,
-        optional,
-    },
+    api::{Kind, StoredObject},
+    k8s::{Collection, Crds, RetryingClient, optional},
     syntax::path::{Quoted, printable},
-    tools::{report, report::Report},
+    tools::{progress, report::Report},
 };
 
 /// What to remove.
@@ -31,13 +31,23 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let abandoned = services(api).await?;
     if !abandoned.is_empty() {
-        println!("These would be abandoned at their brokers, and the bindings' Secrets deleted:");
-        abandoned.iter().for_each(|line| println!("  {}", printable(line)));
+        // Printed at once and not in the final report, since it is the only record of what is
+        // abandoned.
+        let mut out = io::stdout().lock();
+        writeln!(
+            out,
+            "These would be abandoned at their brokers, and the bindings' Secrets deleted:"
+        )?;
+        abandoned.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
     note_unknown_names(api, options, report).await?;
-    let refusal = "instances or bindings exist; delete them, or pass --abandon-services";
+    let refusal = "instances or bindings exist; delete them, or pass --abandon-services. After a failed \
+                   helm uninstall, run it again or, to keep the catalog, run helm rollback";
     if options.dry_run {
-        report.note("Dry run: a real one would stop the controller and delete the webhook configurations and the CRDs, with every object.");
+        report.note(
+            "Dry run: a real one would stop the controller and delete the webhook \
+             configurations and the CRDs, with every object.",
+        );
         report.note(if abandoned.is_empty() || options.abandon_services {
             "Nothing was changed.".into()
         } else {
@@ -52,8 +62,8 @@ pub async fn run(
         anyhow::bail!("nothing was changed: {refusal}");
     }
     for name in &options.configurations {
-        for collection in [MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS] {
-            delete(api, &format!("{collection}/{name}")).await?;
+        for collection in configurations() {
+            optional(api.send(collection.delete(name, None)).await)?;
         }
     }
     // Finalizers go before anything is deleted. A controller that runs after all would otherwise
@@ -61,14 +71,15 @@ pub async fn run(
     for kind in [Kind::INSTANCE, Kind::BINDING] {
         release_all(api, kind).await?;
     }
-    // Instances first: they may need the webhook for conversion, and it turns unready once a CRD is gone.
+    // Instances first: they may need the webhook for conversion, and it turns unready once a CRD is
+    // gone.
     for kind in [Kind::INSTANCE]
         .into_iter()
         .chain(Kind::ALL.into_iter().rev().filter(|&kind| kind != Kind::INSTANCE))
     {
         remove(api, kind, report)
             .await
-            .unwrap_or_else(|error| report.problem(kind.crd_name(), error));
+            .unwrap_or_else(|error| report.error(kind.crd_name(), error));
     }
     Ok(())
 }
@@ -86,11 +97,9 @@ async fn note_unknown_names(
     }
     for name in &options.configurations {
         let mut found = false;
-        for collection in [MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS] {
+        for collection in configurations() {
             // The Job's account may delete these, but not read them.
-            let (url, rehearsal) = (format!("{collection}/{name}"), json!({"dryRun": ["All"]}));
-            found |=
-                optional(api.write::<IgnoredAny>(Write::Delete, &url, &rehearsal).await)?.is_some();
+            found |= optional(api.send(collection.dry_run().delete(name, None)).await)?.is_some();
         }
         if !found {
             report.note(format!(
@@ -104,12 +113,12 @@ async fn note_unknown_names(
 async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
     let mut lines = Vec::new();
     for kind in [Kind::INSTANCE, Kind::BINDING] {
-        if api.get::<IgnoredAny>(&crd_url(kind)).await?.is_some() {
+        if has_crd(api, kind).await? {
             object::for_each(api, kind, |object, _| {
                 lines.push(format!(
                     "{}, externalID {}",
-                    Id::of(kind, &object.metadata),
-                    Quoted(&object.identity(kind))
+                    Id::of(kind, &object),
+                    Quoted(&object::identity(kind, &object))
                 ))
             })
             .await?;
@@ -120,21 +129,19 @@ async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
 
 async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Id>> {
     let mut ids = Vec::new();
-    optional(
-        api.list(&kind.url(""), |raw| {
-            ids.extend(Metadata::of(raw).map(|metadata| Id::of(kind, &metadata)))
-        })
-        .await,
-    )?;
+    let pages = Collection::catalog(kind, "").all().metadata_only();
+    let add =
+        |json: &_| ids.extend(StoredObject::metadata_of(json).map(|object| Id::of(kind, &object)));
+    optional(api.list(pages, add).await)?;
     Ok(ids)
 }
 
 /// Returns the objects that there were.
 async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Id>> {
     let ids = list(api, kind).await?;
-    let bar = report::progress(kind.plural(), Some(ids.len()));
+    let bar = progress::bar(kind.plural(), Some(ids.len()));
     for (id, released) in
-        report::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
+        progress::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
     {
         released.with_context(|| id.to_string())?;
     }
@@ -143,24 +150,27 @@ async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Id>
 
 async fn remove(api: &RetryingClient, kind: Kind, report: &mut Report) -> anyhow::Result<()> {
     let count = list(api, kind).await?.len();
-    delete(api, &crd_url(kind)).await?;
+    optional(api.send(Crds::collection().delete(&kind.crd_name(), None)).await)?;
     let gone = async || {
         let ids = release_all(api, kind).await?;
         let held = ids.first().map_or(format!("CRD {} is still there", kind.crd_name()), |id| {
             format!("{id} is still there; does it have another finalizer?")
         });
-        ensure!(api.get::<IgnoredAny>(&crd_url(kind)).await?.is_none(), held);
+        ensure!(!has_crd(api, kind).await?, held);
         Ok(())
     };
-    api.wait(gone).await?;
+    progress::wait_until(api.timeout, gone).await?;
     report.count(kind.name(), "removed", count);
     Ok(())
 }
 
-fn crd_url(kind: Kind) -> String {
-    format!("{CRDS}/{}", kind.crd_name())
+async fn has_crd(api: &RetryingClient, kind: Kind) -> anyhow::Result<bool> {
+    Ok(api.exists(Crds::collection().get_metadata(&kind.crd_name())).await?)
 }
 
-async fn delete(api: &RetryingClient, url: &str) -> anyhow::Result<()> {
-    Ok(optional(api.write::<IgnoredAny>(Write::Delete, url, &json!({})).await).map(drop)?)
+fn configurations() -> [Collection; 2] {
+    [
+        Collection::cluster::<MutatingWebhookConfiguration>(),
+        Collection::cluster::<ValidatingWebhookConfiguration>(),
+    ]
 }

@@ -1,20 +1,21 @@
 //! Stopping and starting the controller-manager.
 
 use anyhow::{Context, ensure};
-use k8s_openapi::api::apps::v1::Deployment;
-use kube::core::Selector;
-use serde::de::IgnoredAny;
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use kube::{ResourceExt, api::ListParams, core::Selector};
 use serde_json::{Value, json};
 
-use crate::k8s::{RetryingClient, Write, with_query};
+use crate::{
+    k8s::{Collection, RetryingClient},
+    tools::progress,
+};
 
 /// On a Deployment that we have stopped: how many replicas it had.
 const REPLICAS: &str = "migration.servicecatalog.k8s.io/replicas";
 
-/// And the ID of the backup that must be restored before it may run again.
+/// On a Deployment that we have stopped: the ID of the backup that must be restored before it may
+/// run again.
 const BACKUP: &str = "migration.servicecatalog.k8s.io/backup";
-
-const MANAGER: &str = "service-catalog-migration";
 
 /// The controller-manager's Deployment. With no name there is none, and nothing is done.
 #[derive(Clone, Default)]
@@ -24,16 +25,16 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// The URL of a Deployment in the catalog's namespace.
-    pub fn deployment_url(&self, name: &str) -> String {
-        format!("/apis/apps/v1/namespaces/{}/deployments/{name}", self.namespace)
+    /// The Deployments in the catalog's namespace.
+    pub fn deployments(&self) -> Collection {
+        Collection::namespaced::<Deployment>(&self.namespace)
     }
 
     async fn find(&self, api: &RetryingClient) -> anyhow::Result<Option<Deployment>> {
         if self.name.is_empty() {
             Ok(None)
         } else {
-            Ok(api.get(&self.deployment_url(&self.name)).await?)
+            Ok(api.read(self.deployments().get(&self.name)).await?)
         }
     }
 
@@ -69,8 +70,9 @@ impl Controller {
         };
         ensure!(
             backup == Some(&awaited),
-            "a migration is under way with the backup whose id is {awaited}, which is not in this folder. Use its folder \
-             (chart: migration.existingClaim) or, if it is lost, remove the annotation {BACKUP} from Deployment {}",
+            "a migration is under way with the backup whose id is {awaited}, which is not in this \
+             folder. Use its folder (chart: migration.existingClaim) or, if it is lost, remove the \
+             annotation {BACKUP} from Deployment {}",
             self.name
         );
         Ok(true)
@@ -92,23 +94,19 @@ impl Controller {
         let replicas =
             spec.replicas.filter(|&count| count > 0).or(remembered(&deployment)).unwrap_or(0);
         // One write changes the count and notes the old one, so no kill can come between.
-        self.patch(api, json!({"metadata": {"annotations": {REPLICAS: replicas.to_string()}}, "spec": {"replicas": 0}})).await?;
-        let selector = Selector::try_from(spec.selector)?.to_string();
-        let pods = format!("/api/v1/namespaces/{}/pods", self.namespace);
-        let pods = with_query(
-            &pods,
-            &[
-                ("labelSelector", &selector),
-                ("fieldSelector", "status.phase!=Failed,status.phase!=Succeeded"),
-            ],
-        );
+        let metadata = json!({"annotations": {REPLICAS: replicas.to_string()}});
+        self.patch(api, json!({"metadata": metadata, "spec": {"replicas": 0}})).await?;
+        let running = ListParams::default()
+            .labels_from(&Selector::try_from(spec.selector)?)
+            .fields("status.phase!=Failed,status.phase!=Succeeded");
+        let pods = Collection::namespaced::<Pod>(&self.namespace);
         let gone = async || {
             let mut count = 0;
-            api.list(&pods, |_| count += 1).await?;
+            api.list(pods.matching(running.clone()), |_| count += 1).await?;
             ensure!(count == 0, "{count} of the controller's pods have not ended");
             Ok(())
         };
-        api.wait(gone).await.context("cannot stop the controller")
+        progress::wait_until(api.timeout, gone).await.context("cannot stop the controller")
     }
 
     /// Fails if something, such as a GitOps tool, has scaled it up again.
@@ -127,26 +125,33 @@ impl Controller {
         api: &RetryingClient,
         replicas: Option<i32>,
     ) -> anyhow::Result<Option<i32>> {
-        let replicas =
-            self.find(api).await?.and_then(|deployment| replicas.or(remembered(&deployment)));
+        let Some(deployment) = self.find(api).await? else { return Ok(None) };
+        let replicas = replicas.or(remembered(&deployment));
+        let mut patch = json!({"metadata": {"annotations": {REPLICAS: null, BACKUP: null}}});
         if replicas.is_some() {
-            self.patch(api, json!({"metadata": {"annotations": {REPLICAS: null, BACKUP: null}}, "spec": {"replicas": replicas}})).await?;
+            patch["spec"] = json!({"replicas": replicas});
+        }
+        if replicas.is_some() || deployment.annotations().contains_key(BACKUP) {
+            self.patch(api, patch).await?;
         }
         Ok(replicas)
     }
 
+    /// Makes sure, with a dry run, that it can be scaled.
+    pub async fn check_permissions(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        if self.name.is_empty() {
+            return Ok(());
+        }
+        let dry_run = self.deployments().dry_run().merge_patch(&self.name, &json!({}));
+        api.send(dry_run).await.context("cannot scale the controller")
+    }
+
     async fn patch(&self, api: &RetryingClient, patch: Value) -> anyhow::Result<()> {
-        let url = with_query(&self.deployment_url(&self.name), &[("fieldManager", MANAGER)]);
-        let scaled: Deployment = api
-            .write(Write::MergePatch, &url, &patch)
-            .await
-            .context("cannot scale the controller")?;
-        // As the field's manager we would be in conflict with Helm's next server-side apply.
-        let mut managers = scaled.metadata.managed_fields.iter().flatten();
-        if let Some(index) = managers.position(|entry| entry.manager.as_deref() == Some(MANAGER)) {
-            let path = format!("/metadata/managedFields/{index}");
-            let disown = json!([{"op": "test", "path": format!("{path}/manager"), "value": MANAGER}, {"op": "remove", "path": path}]);
-            drop(api.write::<IgnoredAny>(Write::JsonPatch, &url, &disown).await);
+        let deployments = self.deployments();
+        let call = deployments.merge_patch(&self.name, &patch);
+        let scaled: Deployment = api.write(call).await.context("cannot scale the controller")?;
+        if let Some(disown) = deployments.disown(&scaled.metadata) {
+            drop(api.send(disown).await);
         }
         Ok(())
     }

@@ -1,48 +1,22 @@
-//! A catalog object on its way between clusters.
+//! Naming, listing and releasing catalog objects.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    fmt::{Display, Formatter},
-};
+use std::fmt::{self, Display, Formatter};
 
-use http::StatusCode;
-use serde::{Deserialize, Serialize, de::IgnoredAny};
+use anyhow::{Context, bail, ensure};
+use kube::ResourceExt;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    api::{Concept, FINALIZER, Kind, Scope, wire::OrEmpty},
-    k8s::{Error, Metadata, RetryingClient, Write, optional},
+    api::{Concept, FINALIZER, Kind, Scope, StoredObject},
+    k8s::{Collection, RetryingClient, optional, retry},
 };
 
-/// The fields of a spec or status. Their values stay text, so that they arrive exactly as they
-/// left, however deep they nest.
-pub type Fields = BTreeMap<String, Box<RawValue>>;
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Object {
-    pub metadata: Metadata,
-    #[serde(default)]
-    pub spec: OrEmpty<Fields>,
-    #[serde(default, skip_serializing_if = "Fields::is_empty")]
-    pub status: OrEmpty<Fields>,
-}
-
-impl Object {
-    /// Whether it has the catalog's finalizer.
-    pub fn has_finalizer(&self) -> bool {
-        self.metadata.finalizers.iter().any(|name| name == FINALIZER)
-    }
-
-    /// What a broker knows the object by or, for a broker, where it is.
-    pub fn identity(&self, kind: Kind) -> String {
-        field(&self.spec, if kind.concept == Concept::Broker { "url" } else { "externalID" })
-    }
-}
-
-/// A field's value, or the empty one if it is absent or has another type.
-pub fn field<'f, T: Deserialize<'f> + Default>(fields: &'f Fields, name: &str) -> T {
-    fields.get(name).and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+/// What a broker knows an object by or, for a broker, where it is.
+pub fn identity(kind: Kind, object: &StoredObject) -> String {
+    object
+        .spec
+        .get(if kind.concept == Concept::Broker { "url" } else { "externalID" })
+        .unwrap_or_default()
 }
 
 /// Which object is meant.
@@ -54,45 +28,52 @@ pub struct Id {
 }
 
 impl Id {
-    pub fn of(kind: Kind, metadata: &Metadata) -> Self {
+    pub fn of(kind: Kind, object: &StoredObject) -> Self {
+        let namespace =
+            kind.namespace_for(object.metadata.namespace.as_deref().unwrap_or_default());
         Self {
             kind,
-            namespace: kind.place(&metadata.namespace).to_owned(),
-            name: metadata.name.clone(),
+            namespace: namespace.to_owned(),
+            name: object.metadata.name.clone().unwrap_or_default(),
         }
     }
 
-    pub fn url(&self) -> String {
-        format!("{}/{}", self.kind.url(&self.namespace), crate::k8s::segment(&self.name))
+    pub fn collection(&self) -> Collection {
+        Collection::catalog(self.kind, &self.namespace)
+    }
+
+    /// The live object, if there is one.
+    pub async fn get(&self, api: &RetryingClient) -> anyhow::Result<Option<StoredObject>> {
+        Ok(api.read(self.collection().get(&self.name)).await?)
     }
 
     /// Removes the catalog's finalizer and no other.
-    pub async fn release(&self, api: &RetryingClient) -> Result<(), Error> {
-        while let Some(Object { mut metadata, .. }) =
-            api.get(&self.url()).await?.filter(Object::has_finalizer)
-        {
-            metadata.finalizers.retain(|name| name != FINALIZER);
-            let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": metadata.finalizers}});
-            match optional(api.write::<IgnoredAny>(Write::MergePatch, &self.url(), &patch).await) {
-                Err(error) if error.is(StatusCode::CONFLICT) => {}
-                done => return done.map(drop),
-            }
-        }
-        Ok(())
+    pub async fn release(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        retry::on_conflict(|| async {
+            let Some(object) = self.get(api).await?.filter(StoredObject::has_finalizer) else {
+                return Ok(());
+            };
+            let others: Vec<_> =
+                object.finalizers().iter().filter(|name| *name != FINALIZER).collect();
+            let patch = json!({
+                "metadata": {"resourceVersion": object.resource_version(), "finalizers": others},
+            });
+            optional(api.send(self.collection().merge_patch(&self.name, &patch)).await)?;
+            Ok(())
+        })
+        .await
     }
 }
 
 /// As `--skip` takes it.
 impl Display for Id {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}/{}{}{}",
-            self.kind,
-            self.namespace,
-            if self.namespace.is_empty() { "" } else { "/" },
-            self.name
-        )
+        let Self { kind, namespace, name } = self;
+        if namespace.is_empty() {
+            write!(f, "{kind}/{name}")
+        } else {
+            write!(f, "{kind}/{namespace}/{name}")
+        }
     }
 }
 
@@ -100,31 +81,30 @@ impl Display for Id {
 pub async fn for_each(
     api: &RetryingClient,
     kind: Kind,
-    mut each: impl FnMut(Object, &RawValue),
+    mut each: impl FnMut(StoredObject, &RawValue),
 ) -> anyhow::Result<()> {
     let mut unreadable = None;
-    let url = kind.url("");
-    let listed = api.list(&url, |raw| match serde_json::from_str(raw.get()) {
-        Ok(object) => each(object, raw),
-        Err(_) => {
-            unreadable = Metadata::of(raw)
-                .map(|metadata| Id::of(kind, &metadata).to_string())
-                .or(Some(kind.to_string()))
+    let listed = api.list(Collection::catalog(kind, "").all(), |json| {
+        match serde_json::from_str(json.get()) {
+            Ok(object) => each(object, json),
+            Err(_) => {
+                unreadable =
+                    Some(Id::of(kind, &StoredObject::metadata_of(json).unwrap_or_default()))
+            }
         }
     });
-    match listed.await {
-        // An aggregated server without namespaced brokers does not have their three kinds.
-        Err(error)
-            if error.is(StatusCode::NOT_FOUND)
-                && kind.scope == Scope::Namespaced
-                && ![Kind::INSTANCE, Kind::BINDING].contains(&kind) => {}
-        Err(error) if error.is(StatusCode::NOT_FOUND) => {
-            anyhow::bail!("this cluster serves no {}; is the catalog installed?", kind.plural())
-        }
-        listed => listed.map_err(|error| {
-            anyhow::Error::from(error).context(format!("cannot list {}", kind.plural()))
-        })?,
+    let listed =
+        optional(listed.await).with_context(|| format!("cannot list {}", kind.plural()))?;
+    // An aggregated server without namespaced brokers does not have their three kinds.
+    let is_optional =
+        kind.scope == Scope::Namespaced && ![Kind::INSTANCE, Kind::BINDING].contains(&kind);
+    ensure!(
+        listed.is_some() || is_optional,
+        "this cluster serves no {}; is the catalog installed?",
+        kind.plural()
+    );
+    match unreadable {
+        Some(id) => bail!("{id} has a spec or status that is not an object"),
+        None => Ok(()),
     }
-    unreadable
-        .map_or(Ok(()), |id| Err(anyhow::anyhow!("{id} has a spec or status that is no object")))
 }

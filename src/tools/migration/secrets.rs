@@ -3,15 +3,17 @@
 //! A restored binding has a new UID, and the garbage collector deletes a Secret that still names
 //! the old one. Only that reference is ever touched.
 
-use http::StatusCode;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use serde::de::IgnoredAny;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::OwnerReference};
+use kube::ResourceExt;
 use serde_json::json;
 
-use super::object::{Object, field};
+use super::archive::Origin;
 use crate::{
-    api::{API_VERSION, Kind},
-    k8s::{Any, Metadata, RetryingClient, Write, segment},
+    api::{
+        API_VERSION, Kind, StoredObject,
+        binding::{BindingSpec, BindingStatus},
+    },
+    k8s::{Collection, RetryingClient, retry},
 };
 
 /// On a detached Secret: the UID of the binding that owned it.
@@ -21,95 +23,96 @@ const DETACHED: &str = "migration.servicecatalog.k8s.io/detached-from";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Outcome {
     Done,
-    /// As for a binding that failed, is pending or is being deleted.
+    /// There is none, as is normal for a binding that failed, is pending or is being deleted.
     Absent,
     NotTheBindings,
 }
 
 /// Takes the binding off its Secret's owners.
-pub async fn detach(api: &RetryingClient, binding: &Object) -> anyhow::Result<Outcome> {
-    let uid = &binding.metadata.uid;
+pub async fn detach(api: &RetryingClient, binding: &StoredObject) -> anyhow::Result<Outcome> {
+    let uid = binding.uid().unwrap_or_default();
     edit(api, binding, |secret| {
-        let owned = secret.owner_references.extract_if(.., |owner| owner.uid == *uid).count() > 0;
-        owned.then(|| secret.annotations.insert(DETACHED.into(), uid.clone()));
-        secret.annotations.get(DETACHED) == Some(uid)
+        if secret.owner_references_mut().extract_if(.., |owner| owner.uid == uid).count() > 0 {
+            secret.annotations_mut().insert(DETACHED.into(), uid.clone());
+        }
+        secret.annotations().get(DETACHED) == Some(&uid)
     })
     .await
 }
 
 /// Makes the binding, under its new UID, the Secret's controlling owner again.
 ///
-/// Without `marked`, nothing says whose an ownerless Secret was. It is then taken to be the
+/// Only a cut-over marks whose an ownerless Secret was. Otherwise the Secret is taken to be the
 /// binding's only if that was bound: the controller writes to no Secret but the binding's own.
 pub async fn attach(
     api: &RetryingClient,
-    binding: &Object,
+    binding: &StoredObject,
     new_uid: &str,
-    marked: bool,
+    origin: Origin,
 ) -> anyhow::Result<Outcome> {
-    let old_uid = &binding.metadata.uid;
-    let was_bound = was_bound(binding);
+    let old_uid = binding.uid().unwrap_or_default();
+    let is_assumed_ours = origin != Origin::CutOver && was_bound(binding);
     edit(api, binding, |secret| {
-        let owners = &mut secret.owner_references;
-        if let Some(own) = owners.iter_mut().find(|owner| [old_uid, new_uid].contains(&&*owner.uid))
-        {
+        let mut owners = secret.owner_references_mut().iter_mut();
+        if let Some(own) = owners.find(|owner| owner.uid == old_uid || owner.uid == new_uid) {
             new_uid.clone_into(&mut own.uid);
             return true;
         }
-        let ours =
-            secret.annotations.remove(DETACHED).map_or(!marked && was_bound, |uid| uid == *old_uid);
-        let free = owners.iter().all(|owner| owner.controller != Some(true));
-        owners.insert(
-            0,
-            OwnerReference {
-                api_version: API_VERSION.into(),
-                kind: Kind::BINDING.name().into(),
-                name: binding.metadata.name.clone(),
-                uid: new_uid.into(),
-                controller: Some(true),
-                block_owner_deletion: Some(true),
-            },
-        );
-        ours && free
+        let is_ours =
+            secret.annotations_mut().remove(DETACHED).map_or(is_assumed_ours, |uid| uid == old_uid);
+        let is_free = secret.owner_references().iter().all(|owner| owner.controller != Some(true));
+        let owner = OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: Kind::BINDING.name().into(),
+            name: binding.name_any(),
+            uid: new_uid.into(),
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+        };
+        secret.owner_references_mut().insert(0, owner);
+        is_ours && is_free
     })
     .await
 }
 
 /// Whether the binding had a Secret that is not in this cluster.
-pub async fn is_lost(api: &RetryingClient, binding: &Object) -> anyhow::Result<bool> {
+pub async fn is_lost(api: &RetryingClient, binding: &StoredObject) -> anyhow::Result<bool> {
     Ok(was_bound(binding) && edit(api, binding, |_| false).await? == Outcome::Absent)
 }
 
-fn was_bound(binding: &Object) -> bool {
-    let conditions: Vec<serde_json::Value> = field(&binding.status, "conditions");
-    field::<Option<IgnoredAny>>(&binding.status, "externalProperties").is_some()
-        && conditions.iter().all(|condition| condition["reason"] != "ErrorInjectingBindResult")
+fn was_bound(binding: &StoredObject) -> bool {
+    let status: BindingStatus = binding.status.view();
+    status.external_properties.is_set()
+        && status.conditions.iter().all(|condition| condition.reason != "ErrorInjectingBindResult")
 }
 
 /// Writes the changes that `change` makes, if it says that the Secret is the binding's.
 async fn edit(
     api: &RetryingClient,
-    binding: &Object,
-    change: impl Fn(&mut Metadata) -> bool,
+    binding: &StoredObject,
+    change: impl Fn(&mut StoredObject) -> bool,
 ) -> anyhow::Result<Outcome> {
-    let name: String = field(&binding.spec, "secretName");
-    let url =
-        format!("/api/v1/namespaces/{}/secrets/{}", binding.metadata.namespace, segment(&name));
-    loop {
-        let found = if name.is_empty() { None } else { api.get(&url).await? };
-        let Some(Any { metadata: before }) = found else { return Ok(Outcome::Absent) };
+    let BindingSpec { secret_name, .. } = binding.spec.view();
+    if secret_name.is_empty() {
+        return Ok(Outcome::Absent);
+    }
+    let secrets = Collection::namespaced::<Secret>(&binding.namespace().unwrap_or_default());
+    retry::on_conflict(|| async {
+        let found: Option<StoredObject> = api.read(secrets.get_metadata(&secret_name)).await?;
+        let Some(before) = found else { return Ok(Outcome::Absent) };
         let mut after = before.clone();
         if !change(&mut after) {
             return Ok(Outcome::NotTheBindings);
         }
-        if after.owner_references == before.owner_references {
-            return Ok(Outcome::Done);
+        if after.owner_references() != before.owner_references() {
+            let patch = json!({"metadata": {
+                "resourceVersion": before.resource_version(),
+                "ownerReferences": after.owner_references(),
+                "annotations": {DETACHED: after.annotations().get(DETACHED)},
+            }});
+            api.send(secrets.merge_patch(&secret_name, &patch)).await?;
         }
-        let annotations = json!({DETACHED: after.annotations.get(DETACHED)});
-        let patch = json!({"metadata": {"resourceVersion": before.resource_version, "ownerReferences": after.owner_references, "annotations": annotations}});
-        match api.write::<IgnoredAny>(Write::MergePatch, &url, &patch).await {
-            Err(error) if error.is(StatusCode::CONFLICT) => {}
-            written => return Ok(written.map(|_| Outcome::Done)?),
-        }
-    }
+        Ok(Outcome::Done)
+    })
+    .await
 }

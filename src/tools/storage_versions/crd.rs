@@ -1,15 +1,16 @@
 //! What the migrator reads of a CustomResourceDefinition.
 
 use anyhow::Context;
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::walk::Resource;
-use crate::k8s::{CRDS, Metadata, RetryingClient, segment};
+use crate::k8s::{Crds, RetryingClient};
 
 #[derive(Clone, Deserialize)]
 pub struct Crd {
-    pub metadata: Metadata,
+    pub metadata: ObjectMeta,
     pub spec: Spec,
     pub status: Status,
 }
@@ -43,12 +44,14 @@ pub struct Status {
 }
 
 impl Crd {
-    pub fn url(name: &str) -> String {
-        format!("{CRDS}/{}", segment(name))
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
     }
 
     pub async fn get(api: &RetryingClient, name: &str) -> anyhow::Result<Self> {
-        api.get(&Self::url(name)).await?.with_context(|| format!("there is no CRD {name}"))
+        api.read(Crds::collection().get(name))
+            .await?
+            .with_context(|| format!("there is no CRD {name}"))
     }
 
     pub fn storage(&self) -> &str {
@@ -59,7 +62,8 @@ impl Crd {
             .map_or("", |version| &version.name)
     }
 
-    /// The version to work in: the storage version if it is served, which needs the least conversion.
+    /// The version to work in: the storage version if it is served, which needs the least
+    /// conversion.
     fn working_version(&self) -> Option<&Version> {
         self.spec
             .versions
@@ -75,11 +79,11 @@ impl Crd {
     pub fn resource(&self) -> anyhow::Result<Resource> {
         let version = self
             .working_version()
-            .with_context(|| format!("no version of {} is served", self.metadata.name))?;
+            .with_context(|| format!("no version of {} is served", self.name()))?;
+        let kind = GroupVersionKind::gvk(&self.spec.group, &version.name, &self.spec.names.kind);
         Ok(Resource {
-            name: self.metadata.name.clone(),
-            api_version: format!("{}/{}", self.spec.group, version.name),
-            plural: self.spec.names.plural.clone(),
+            name: self.name().into(),
+            api: ApiResource::from_gvk_with_plural(&kind, &self.spec.names.plural),
         })
     }
 }

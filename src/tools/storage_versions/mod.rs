@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use http::StatusCode;
-use serde::de::IgnoredAny;
+use kube::ResourceExt;
 use serde_json::json;
 
 use self::{crd::Crd, walk::Step};
 use crate::{
-    k8s::{Metadata, RetryingClient, Write},
+    api::StoredObject,
+    k8s::{Crds, RetryingClient, retry},
     tools::report::Report,
 };
 
@@ -61,17 +62,17 @@ pub async fn run(
         tokio::time::sleep(SETTLING).await;
     }
     for crd in &crds {
-        let name = &crd.metadata.name;
+        let name = crd.name();
         if is_due(crd) {
-            migrate(api, crd.clone(), options.dry_run, report)
+            migrate(api, crd.clone(), options, report)
                 .await
-                .unwrap_or_else(|error| report.problem(name, error));
+                .unwrap_or_else(|error| report.error(name, error));
         } else {
             report.note(format!("{name} is stored only as {}.", crd.storage()));
         }
     }
     if let Some(version) = &options.retire {
-        retire::run(api, &crds, version, &dependents, options.dry_run, report).await?;
+        retire::run(api, &crds, version, &dependents, options, report).await?;
     }
     if options.dry_run {
         report.note("Dry run: nothing was changed.");
@@ -82,43 +83,44 @@ pub async fn run(
 async fn migrate(
     api: &RetryingClient,
     mut crd: Crd,
-    dry_run: bool,
+    options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
+    let dry_run = options.dry_run;
     for _ in 0..PASSES {
-        let (resource, problems) = (crd.resource()?, report.problems());
-        // A patch that changes nothing is still stored afresh. Through `/status` it meets no
-        // mutating webhook of the main resource, and cannot raise the generation.
-        let subresource = if crd.has_status() { "/status" } else { "" };
-        let rewrite = async |object: &Metadata| {
+        let resource = crd.resource()?;
+        let errors_before = report.error_count();
+        let rewrite = async |object: &StoredObject| {
             if dry_run {
                 return Ok(Step::Counted("to rewrite"));
             }
-            let patch = json!({"metadata": {"resourceVersion": object.resource_version}});
-            match api
-                .write::<IgnoredAny>(
-                    Write::MergePatch,
-                    &(resource.url_of(object) + subresource),
-                    &patch,
-                )
-                .await
-            {
+            // A patch that changes nothing is still stored afresh. Through `/status` it meets no
+            // mutating webhook of the main resource, and cannot raise the generation.
+            let patch = json!({"metadata": {"resourceVersion": object.resource_version()}});
+            let collection = resource.collection_of(object);
+            let call = if crd.has_status() {
+                collection.merge_patch_status(&object.name_any(), &patch)
+            } else {
+                collection.merge_patch(&object.name_any(), &patch)
+            };
+            match api.send(call).await {
                 // Someone else has stored it, or deleted it, since the list.
                 Err(error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND) => {
                     Ok(Step::Counted("changed meanwhile"))
                 }
-                written => written.map(|_| Step::Counted("rewritten")),
+                written => Ok(written.map(|()| Step::Counted("rewritten"))?),
             }
         };
         report.count(&resource.name, if dry_run { "to rewrite" } else { "rewritten" }, 0);
         walk::each(api, &resource, rewrite, report).await?;
         ensure!(
-            report.problems() == problems,
-            "storedVersions is left as it was; mend the objects above and run this again"
+            report.error_count() == errors_before,
+            "storedVersions is left as it was; fix the objects above and run this again"
         );
-        if dry_run || trim(api, &mut crd).await? {
+        if dry_run || trim(api, &crd).await? {
             return Ok(());
         }
+        crd = Crd::get(api, crd.name()).await?;
         tokio::time::sleep(SETTLING).await;
     }
     bail!("the CRD changed during each of {PASSES} passes, so storedVersions is left as it was")
@@ -126,23 +128,22 @@ async fn migrate(
 
 /// Records that only the storage version is stored, unless the CRD's spec has changed since the
 /// pass began. Comparing versions would miss a change that was taken back.
-async fn trim(api: &RetryingClient, crd: &mut Crd) -> anyhow::Result<bool> {
-    loop {
-        let before = std::mem::replace(crd, Crd::get(api, &crd.metadata.name).await?).metadata;
-        if (before.uid, before.generation) != (crd.metadata.uid.clone(), crd.metadata.generation) {
+async fn trim(api: &RetryingClient, before: &Crd) -> anyhow::Result<bool> {
+    retry::on_conflict(|| async {
+        let now = Crd::get(api, before.name()).await?;
+        if now.metadata.uid != before.metadata.uid
+            || now.metadata.generation != before.metadata.generation
+        {
             return Ok(false);
         }
-        let patch = json!({"metadata": {"resourceVersion": crd.metadata.resource_version}, "status": {"storedVersions": [crd.storage()]}});
-        match api
-            .write::<IgnoredAny>(
-                Write::MergePatch,
-                &(Crd::url(&crd.metadata.name) + "/status"),
-                &patch,
-            )
+        let patch = json!({
+            "metadata": {"resourceVersion": now.metadata.resource_version},
+            "status": {"storedVersions": [now.storage()]},
+        });
+        api.send(Crds::collection().merge_patch_status(now.name(), &patch))
             .await
-        {
-            Err(error) if error.is(StatusCode::CONFLICT) => {}
-            written => return written.map(|_| true).context("cannot trim storedVersions"),
-        }
-    }
+            .context("cannot trim storedVersions")?;
+        Ok(true)
+    })
+    .await
 }

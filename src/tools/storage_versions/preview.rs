@@ -3,23 +3,28 @@
 use std::{cell::Cell, path::Path};
 
 use anyhow::ensure;
+use serde_json::Value;
 
 use super::{crd::Crd, retire, walk, walk::Step};
 use crate::{
-    k8s::{Metadata, RetryingClient},
-    tools::report::Report,
-    yaml::{Node, files},
+    api::StoredObject,
+    k8s::{Crds, RetryingClient},
+    tools::{lists::Typed, report::Report},
+    yaml::files,
 };
 
-/// Holds each CRD in a file, a folder or standard input against the installed one.
+/// Compares each CRD in a file, a folder or standard input with the installed one.
 pub async fn run(api: &RetryingClient, path: &Path, report: &mut Report) -> anyhow::Result<()> {
     let mut crds = Vec::new();
     for file in files::below(path) {
-        files::parse(&file?)?.1.iter().for_each(|document| collect(&document.root, &mut crds));
+        files::parse(&file?)?
+            .1
+            .iter()
+            .for_each(|document| collect(&Typed::new(&document.json), &mut crds));
     }
     ensure!(!crds.is_empty(), "there is no CustomResourceDefinition in {}", files::name(path));
     for (name, versions) in crds {
-        let Some(installed) = api.get::<Crd>(&Crd::url(&name)).await? else {
+        let Some(installed) = api.read::<Crd>(Crds::collection().get(&name)).await? else {
             report.note(format!("{name} is new."));
             continue;
         };
@@ -40,7 +45,13 @@ pub async fn run(api: &RetryingClient, path: &Path, report: &mut Report) -> anyh
                 ""
             };
             let dropped = dropped.join(", ");
-            report.problem(&name, format!("objects may be stored as {dropped}, which the new CRD drops; {first}run storage-migrate --crd {name} --retire {dropped}"));
+            report.error(
+                &name,
+                format!(
+                    "objects may be stored as {dropped}, which the new CRD drops; {first}run \
+                     storage-migrate --crd {name} --retire {dropped}"
+                ),
+            );
         }
     }
     Ok(())
@@ -53,33 +64,37 @@ async fn check_managers(
     kept: &[String],
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let name = &crd.metadata.name;
+    let name = crd.name();
     for version in
         crd.spec.versions.iter().map(|version| &version.name).filter(|&name| !kept.contains(name))
     {
-        let (api_version, count) = (format!("{}/{version}", crd.spec.group), Cell::new(0));
-        let look = async |object: &Metadata| {
+        let api_version = format!("{}/{version}", crd.spec.group);
+        let count = Cell::new(0);
+        let look = async |object: &StoredObject| {
             let named = retire::managers(object).any(|entry| entry.api_version == api_version);
             count.set(count.get() + usize::from(named));
             Ok(Step::Nothing)
         };
         walk::each(api, &crd.resource()?, look, report).await?;
         if count.get() > 0 {
-            report.problem(name, format!("the new CRD drops {version}, which is in the managedFields of {} of its objects; run storage-migrate --crd {name} --retire {version}", count.get()));
+            report.error(
+                name,
+                format!(
+                    "the new CRD drops {version}, which is in the managedFields of {} of its \
+                     objects; run storage-migrate --crd {name} --retire {version}",
+                    count.get()
+                ),
+            );
         }
     }
     Ok(())
 }
 
-fn collect(node: &Node, crds: &mut Vec<(String, Vec<String>)>) {
-    if node.text("kind") != Some("CustomResourceDefinition") {
-        return node
-            .member("items")
-            .iter()
-            .flat_map(|items| items.value.items())
-            .for_each(|item| collect(item, crds));
+fn collect(value: &Typed<'_>, crds: &mut Vec<(String, Vec<String>)>) {
+    if value.kind != "CustomResourceDefinition" {
+        return value.items().into_iter().flatten().for_each(|item| collect(&item, crds));
     }
-    let crd = node.to_json();
+    let crd: Value = serde_json::from_str(value.json.get()).unwrap_or_default();
     let versions = crd["spec"]["versions"]
         .as_array()
         .into_iter()

@@ -5,21 +5,21 @@
 
 use anyhow::Context;
 use http::StatusCode;
-use serde::{Deserialize, de::IgnoredAny};
+use kube::ResourceExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
+    Options,
     crd::Crd,
     walk,
     walk::{Resource, Step},
 };
 use crate::{
-    api::Kind,
-    k8s::{Any, Error, Metadata, RetryingClient, Write, optional},
+    api::{Kind, StoredObject},
+    k8s::{Error, RetryingClient, optional, retry},
     tools::report::Report,
 };
-
-const TRIES: usize = 10;
 
 /// Secrets, bindings if the cluster has them, and the named resources in their preferred versions.
 pub async fn find_dependents(
@@ -38,30 +38,7 @@ pub async fn find_dependents(
 }
 
 async fn find(api: &RetryingClient, name: &str) -> anyhow::Result<Option<Resource>> {
-    let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-    let mut versions = vec!["/api/v1".to_owned()];
-    if !group.is_empty() {
-        let group: Value = api.get(&format!("/apis/{group}")).await?.unwrap_or_default();
-        let listed = [&group["preferredVersion"]]
-            .into_iter()
-            .chain(group["versions"].as_array().into_iter().flatten());
-        versions = listed
-            .filter_map(|version| Some(format!("/apis/{}", version["groupVersion"].as_str()?)))
-            .collect();
-    }
-    for url in versions {
-        let list: Value = api.get(&url).await?.unwrap_or_default();
-        if list["resources"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .any(|resource| resource["name"] == plural)
-        {
-            let api_version = list["groupVersion"].as_str().unwrap_or_default().into();
-            return Ok(Some(Resource { name: name.into(), api_version, plural: plural.into() }));
-        }
-    }
-    Ok(None)
+    Ok(api.resource_named(name).await?.map(|api| Resource { name: name.into(), api }))
 }
 
 pub async fn run(
@@ -69,7 +46,7 @@ pub async fn run(
     crds: &[Crd],
     version: &str,
     dependents: &[Resource],
-    dry_run: bool,
+    options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     if crds.iter().flat_map(|crd| &crd.spec.versions).all(|listed| listed.name != version) {
@@ -79,14 +56,19 @@ pub async fn run(
     }
     let mut moves = Vec::new();
     for crd in crds {
-        let (from, to) = (format!("{}/{version}", crd.spec.group), crd.resource()?);
+        let from = format!("{}/{version}", crd.spec.group);
+        let to = crd.resource()?;
         anyhow::ensure!(
-            from != to.api_version,
+            from != to.api.api_version,
             "{} serves no other version that could take the place of {version}",
             to.name
         );
         if crd.spec.versions.iter().any(|listed| listed.name == version && listed.served) {
-            report.note(format!("{} still serves {version}, so clients can bring it back. Stop serving it and run this again before you drop it.", to.name));
+            report.note(format!(
+                "{} still serves {version}, so clients can bring it back. Stop serving it and \
+                 run this again before you drop it.",
+                to.name
+            ));
         }
         moves.push(Move { kind: &crd.spec.names.kind, from, to });
     }
@@ -95,43 +77,42 @@ pub async fn run(
     for (resource, own) in
         moves.iter().map(|own| (&own.to, Some(own))).chain(others.map(|other| (other, None)))
     {
-        let clear = async |listed: &Metadata| {
-            let (url, mut object) = (resource.url_of(listed), listed.clone());
-            for _ in 0..TRIES {
-                let Some(patch) = patch(&object, own, &moves) else { return Ok(Step::Nothing) };
-                if dry_run {
-                    return Ok(Step::Counted("to clear"));
-                }
-                match optional(api.write::<IgnoredAny>(Write::JsonPatch, &url, &patch).await) {
-                    // A patch is applied before its version is compared, so a stale index can fail first.
-                    Err(error)
-                        if error.is(StatusCode::CONFLICT)
-                            || error.is(StatusCode::UNPROCESSABLE_ENTITY) =>
-                    {
-                        match api.get::<Any>(&url).await? {
-                            Some(fresh)
-                                if fresh.metadata.resource_version != object.resource_version =>
-                            {
-                                object = fresh.metadata
-                            }
-                            Some(_) => return Err(error),
-                            None => return Ok(Step::Nothing),
-                        }
-                    }
-                    written => return written.map(|_| Step::Counted("cleared")),
-                }
-            }
-            Err(Error::Status {
-                code: StatusCode::CONFLICT,
-                message: "it keeps changing".into(),
-                resume: String::new(),
-            })
+        let clear = async |listed: &StoredObject| match patch(listed, own, &moves) {
+            None => Ok(Step::Nothing),
+            Some(_) if options.dry_run => Ok(Step::Counted("to clear")),
+            Some(_) => retry::on_conflict(|| clear(api, resource, listed, own, &moves)).await,
         };
         walk::each(api, resource, clear, report)
             .await
-            .unwrap_or_else(|error| report.problem(&resource.name, error));
+            .unwrap_or_else(|error| report.error(&resource.name, error));
     }
     Ok(())
+}
+
+/// Reads an object afresh, and clears the version from it.
+async fn clear(
+    api: &RetryingClient,
+    resource: &Resource,
+    listed: &StoredObject,
+    own: Option<&Move<'_>>,
+    moves: &[Move<'_>],
+) -> anyhow::Result<Step> {
+    let collection = resource.collection_of(listed);
+    let name = listed.name_any();
+    let read = || api.read::<StoredObject>(collection.get_metadata(&name));
+    let Some(object) = read().await? else { return Ok(Step::Nothing) };
+    let Some(patch) = patch(&object, own, moves) else { return Ok(Step::Nothing) };
+    match optional(api.send(collection.json_patch(&name, patch)).await) {
+        // A patch is applied before its version is compared, so a stale index fails as invalid.
+        Err(Error::Status { code: StatusCode::UNPROCESSABLE_ENTITY, status, retry_after })
+            if read()
+                .await?
+                .is_none_or(|now| now.resource_version() != object.resource_version()) =>
+        {
+            Err(Error::Status { code: StatusCode::CONFLICT, status, retry_after }.into())
+        }
+        written => Ok(written.map(|_| Step::Counted("cleared"))?),
+    }
 }
 
 /// One kind's retired `apiVersion`, and what takes its place.
@@ -150,17 +131,20 @@ pub struct Entry {
     operation: String,
 }
 
-pub fn managers(object: &Metadata) -> impl Iterator<Item = Entry> {
+pub fn managers(object: &StoredObject) -> impl Iterator<Item = Entry> {
     object.managed_fields.iter().map(|entry| serde_json::from_str(entry.get()).unwrap_or_default())
 }
 
 /// The JSON Patch that clears an object, if it needs one. `own` is the move of its own kind.
-fn patch(object: &Metadata, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Option<Vec<Value>> {
+fn patch(object: &StoredObject, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Option<Vec<Value>> {
     let mut patch = Vec::new();
-    for (index, owner) in object.owner_references.iter().enumerate() {
+    for (index, owner) in object.owner_references().iter().enumerate() {
         let moved =
             moves.iter().find(|moved| owner.kind == moved.kind && owner.api_version == moved.from);
-        patch.extend(moved.map(|moved| json!({"op": "replace", "path": format!("/metadata/ownerReferences/{index}/apiVersion"), "value": moved.to.api_version})));
+        let path = format!("/metadata/ownerReferences/{index}/apiVersion");
+        patch.extend(moved.map(
+            |moved| json!({"op": "replace", "path": path, "value": moved.to.api.api_version}),
+        ));
     }
     if let Some(own) = own {
         let entries: Vec<_> = managers(object).collect();
@@ -169,9 +153,10 @@ fn patch(object: &Metadata, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Optio
             .filter(|&index| entries[index].api_version == own.from)
             .collect();
         if let Some(first) = entries.first().filter(|_| retired.len() == entries.len()) {
-            // An empty list means "no change", and with none the next apply would invent an owner of every field.
+            // An empty list means "no change", and with none the next apply would
+            // invent an owner of every field.
             let stub = json!({
-                "manager": first.manager, "operation": first.operation, "apiVersion": own.to.api_version,
+                "manager": first.manager, "operation": first.operation, "apiVersion": own.to.api.api_version,
                 "fieldsType": "FieldsV1", "fieldsV1": {"f:metadata": {"f:name": {}}},
             });
             patch
@@ -183,6 +168,7 @@ fn patch(object: &Metadata, own: Option<&Move<'_>>, moves: &[Move<'_>]) -> Optio
         }
     }
     patch.first()?;
-    patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": object.resource_version}));
+    let version = object.resource_version();
+    patch.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}));
     Some(patch)
 }

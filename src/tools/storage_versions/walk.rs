@@ -1,34 +1,25 @@
 //! Doing something to every object of a resource, a page at a time.
 
-use http::StatusCode;
+use kube::{ResourceExt, api::ApiResource};
 
 use crate::{
-    k8s::{Error, Metadata, RetryingClient, segment},
-    tools::{report, report::Report},
+    api::StoredObject,
+    k8s::{Collection, Error, RetryingClient},
+    tools::{progress, report::Report},
 };
 
-/// How often a list may expire before the walk gives up.
-const MAX_EXPIRIES: usize = 100;
-
 /// A resource in one version.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub struct Resource {
     /// As the report shows it.
     pub name: String,
-    pub api_version: String,
-    pub plural: String,
+    pub api: ApiResource,
 }
 
 impl Resource {
-    fn url(&self, namespace: &str) -> String {
-        let root = if self.api_version.contains('/') { "apis" } else { "api" };
-        let place =
-            if namespace.is_empty() { String::new() } else { format!("/namespaces/{namespace}") };
-        format!("/{root}/{}{place}/{}", self.api_version, self.plural)
-    }
-
-    pub fn url_of(&self, object: &Metadata) -> String {
-        format!("{}/{}", self.url(&object.namespace), segment(&object.name))
+    /// The collection that an object is in.
+    pub fn collection_of(&self, object: &StoredObject) -> Collection {
+        Collection::dynamic(&self.api, &object.namespace().unwrap_or_default())
     }
 }
 
@@ -43,46 +34,32 @@ pub enum Step {
 pub async fn each(
     api: &RetryingClient,
     resource: &Resource,
-    step: impl AsyncFn(&Metadata) -> Result<Step, Error>,
+    step: impl AsyncFn(&StoredObject) -> anyhow::Result<Step>,
     report: &mut Report,
 ) -> Result<(), Error> {
-    let (bar, mut pages, mut expiries) = (
-        report::progress(&resource.name, None),
-        api.client.pages(&resource.url("")).metadata_only(),
-        0,
-    );
-    loop {
+    let bar = progress::bar(&resource.name, None);
+    let mut pages = Collection::dynamic(&resource.api, "").all().metadata_only();
+    while !pages.is_finished() {
+        // If the list expires it goes on in a newer snapshot. What was written since needs nothing.
         let mut objects = Vec::new();
-        match api.page(&mut pages, |object| objects.push(Metadata::of(object))).await {
-            Ok(true) => {}
-            Ok(false) => return Ok(()),
-            // The snapshot is too old. Whatever has been written since needs nothing from us.
-            Err(Error::Status { code: StatusCode::GONE, resume, .. })
-                if expiries < MAX_EXPIRIES =>
-            {
-                pages.resume(resume);
-                expiries += 1;
-            }
-            Err(error) => return Err(error),
-        }
+        api.next_page(&mut pages, |object| objects.push(StoredObject::metadata_of(object))).await?;
         let objects: Vec<_> =
             objects.iter().map(Option::as_ref).collect::<Option<_>>().ok_or(Error::Malformed)?;
-        for (object, result) in report::each(&bar, &objects, &step).await {
+        for (object, result) in progress::each(&bar, &objects, &step).await {
             match result {
                 Ok(Step::Nothing) => {}
                 Ok(Step::Counted(column)) => report.count(&resource.name, column, 1),
                 Err(error) => {
+                    let namespace =
+                        object.namespace().map(|namespace| namespace + "/").unwrap_or_default();
                     report.count(&resource.name, "failed", 1);
-                    report.problem(
-                        format!(
-                            "{} {}",
-                            resource.name,
-                            [&*object.namespace, &object.name].join("/").trim_start_matches('/')
-                        ),
+                    report.error(
+                        format!("{} {namespace}{}", resource.name, object.name_any()),
                         error,
                     );
                 }
             }
         }
     }
+    Ok(())
 }

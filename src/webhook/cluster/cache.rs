@@ -1,86 +1,178 @@
-//! Keeping one kind's cache filled.
+//! Keeping one kind's cache current, and withdrawing it when that fails.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use backon::BackoffBuilder;
+use futures::FutureExt;
 use http::StatusCode;
+use kube::api::WatchParams;
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info, warn};
 
 use super::Cluster;
 use crate::{
     admission::index::{Coverage, Index},
     api::Kind,
-    k8s::{Error, Event},
+    k8s::{Collection, Crds, Error, Event, retry},
 };
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+/// How long a cache is still trusted after its watch has ended. After that, rules read from the API
+/// server, and deny what only the cache could have told them.
+const TRUSTED_WITHOUT_WATCH: Duration = Duration::from_secs(20);
+/// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.
+const HEALTHY_WATCH: Duration = Duration::from_secs(15);
+
+/// What readiness needs to know about one kind's cache.
+#[derive(Default)]
+pub struct CacheState {
+    was_filled: bool,
+    is_trusted: bool,
+    /// Why the latest list or watch failed, unless a list has succeeded since.
+    error: Option<Error>,
+}
+
+impl CacheState {
+    pub fn reason_not_ready(&self, kind: Kind, crds: Option<&Crds>) -> Option<String> {
+        // A list of instances may be waiting for our conversion webhook, and so for us to be ready.
+        let may_wait_for_us =
+            kind == Kind::INSTANCE && crds.is_some_and(|crds| crds.has_conversion);
+        let state = if self.was_filled { "out of date" } else { "not filled" };
+        let reason = format!("the cache of {} is {state}", kind.plural());
+        match &self.error {
+            _ if self.is_trusted => None,
+            Some(error) if !error.is_transient() => Some(format!("{reason}: {}", error.summary())),
+            // An API server that is away or busy must not take every replica out of service.
+            _ if self.was_filled => None,
+            Some(_) if may_wait_for_us => None,
+            _ => Some(reason),
+        }
+    }
+}
 
 impl Cluster {
     pub(super) async fn keep_cached(self: Arc<Self>, kind: Kind) {
-        let (resource, metrics) = (kind.plural(), self.metrics.cache(kind));
-        let (mut pause, mut reported) = (FIRST_PAUSE, String::new());
+        let mut pauses = retry::backoff().build();
+        let mut pause = Duration::ZERO;
         loop {
-            let started = Instant::now();
             // Reviews use the old records until the new ones are complete.
-            let mut listed = Index::default();
-            let error =
-                match self.client.list(&kind.url(""), |object| listed.insert(kind, object)).await {
-                    Ok(version) => {
-                        let objects = listed.count(kind);
-                        self.replace(kind, listed, Coverage::Cached);
-                        if std::mem::take(&mut reported).is_empty() {
-                            debug!(resource, objects, "filled the cache");
-                        } else {
-                            info!(resource, objects, "the cache has recovered");
-                        }
-                        metrics.current.set(1);
-                        self.follow(kind, version).await
-                    }
-                    Err(error) => error,
-                };
-            metrics.current.set(0);
-            self.instances_failed.fetch_or(kind == Kind::INSTANCE, Relaxed);
-            if error.is(StatusCode::NOT_FOUND) {
-                self.replace(kind, Index::default(), Coverage::None);
-            }
-            // Kubernetes forgets old versions as a matter of course.
-            if !error.is(StatusCode::GONE) {
-                metrics.errors.inc();
-                if reported != error.to_string() {
-                    reported = error.to_string();
-                    warn!(resource, error = reported, "cannot keep the cache current; retrying");
+            let mut refill = pin!(sleep(pause).then(|()| self.list_until_it_succeeds(kind)));
+            let (records, version) = match timeout(TRUSTED_WITHOUT_WATCH, &mut refill).await {
+                Ok(listed) => listed,
+                Err(_) => {
+                    self.withdraw(kind);
+                    refill.await
                 }
-            }
-            pause = if started.elapsed() > LONGEST_PAUSE * 4 {
-                FIRST_PAUSE
-            } else {
-                LONGEST_PAUSE.min(pause * 2)
             };
-            tokio::time::sleep(pause.mul_f64(rand::random_range(0.5..1.0))).await;
+            let started = Instant::now();
+            let error = self.follow(kind, records, version).await;
+            self.record_failure(kind, &error);
+            if started.elapsed() > HEALTHY_WATCH {
+                pauses = retry::backoff().build();
+            }
+            pause = pauses.next().unwrap_or_default().max(error.retry_after());
         }
     }
 
-    async fn follow(&self, kind: Kind, version: String) -> Error {
-        let objects = self.metrics.cache(kind).objects;
-        let apply = |event: Event<'_>| {
-            let mut catalog = self.catalog.write();
-            match event {
-                Event::Applied(object) => catalog.insert(kind, object),
-                Event::Deleted { namespace, name } => catalog.remove(kind, namespace, name),
+    /// Every object of the kind, and the version to watch from.
+    async fn list_until_it_succeeds(&self, kind: Kind) -> (Index, String) {
+        let mut pauses = retry::backoff().build();
+        loop {
+            let mut records = Index::default();
+            let all = Collection::catalog(kind, "").all();
+            match self.client.list(all, |object| records.insert(kind, object)).await {
+                Ok(version) => return (records, version),
+                Err(error) => {
+                    self.record_failure(kind, &error);
+                    sleep(pauses.next().unwrap_or_default().max(error.retry_after())).await;
+                }
             }
-            objects.set(catalog.count(kind) as i64);
-        };
-        self.client.watch(&kind.url(""), version, apply).await
+        }
     }
 
-    /// The old records are dropped after the lock is released.
-    fn replace(&self, kind: Kind, mut records: Index, coverage: Coverage) {
+    /// Publishes the records, and then each change to them, until the watch fails.
+    async fn follow(&self, kind: Kind, mut records: Index, version: String) -> Error {
+        records.set_coverage(kind, Coverage::Cached);
+        self.publish(kind, &records);
+        self.metrics.cache(kind).current.set(1);
+        let filled = CacheState { was_filled: true, is_trusted: true, error: None };
+        let before = self.caches.lock().insert(kind, filled);
+        let objects = records.count(kind);
+        if before.is_some_and(|before| before.error.is_some()) {
+            info!(resource = kind.plural(), objects, "the cache has recovered");
+        } else {
+            debug!(resource = kind.plural(), objects, "filled the cache");
+        }
+        let apply = |event: Event<'_>| {
+            match event {
+                Event::Applied(object) => records.insert(kind, object),
+                Event::Deleted { namespace, name } => records.remove(kind, namespace, name),
+            }
+            self.publish(kind, &records);
+        };
+        self.client
+            .watch(&Collection::catalog(kind, ""), WatchParams::default(), version, apply)
+            .await
+    }
+
+    fn publish(&self, kind: Kind, records: &Index) {
+        self.index.rcu(|index| index.with_kind_from(kind, records));
         self.metrics.cache(kind).objects.set(records.count(kind) as i64);
-        let mut catalog = self.catalog.write();
-        catalog.swap(kind, &mut records);
-        catalog.set_coverage(kind, coverage);
+    }
+
+    fn withdraw(&self, kind: Kind) {
+        self.publish(kind, &Index::default());
+        if std::mem::take(&mut self.caches.lock().entry(kind).or_default().is_trusted) {
+            warn!(resource = kind.plural(), "the cache is out of date, and is no longer used");
+        }
+    }
+
+    fn record_failure(&self, kind: Kind, error: &Error) {
+        let metrics = self.metrics.cache(kind);
+        metrics.current.set(0);
+        // An expired resource version is routine, so it is not reported as a failure.
+        if error.is(StatusCode::GONE) {
+            return;
+        }
+        metrics.errors.inc();
+        let before = self.caches.lock().entry(kind).or_default().error.replace(error.clone());
+        if before.is_none_or(|before| before.to_string() != error.to_string()) {
+            warn!(
+                resource = kind.plural(),
+                error = error.to_string(),
+                "cannot keep the cache current; retrying"
+            );
+        }
+        if error.is(StatusCode::NOT_FOUND) {
+            self.withdraw(kind);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_error_that_may_pass_excuses_a_cache() {
+        let is_ready = |state: CacheState, has_conversion| {
+            let crds = Crds { missing: Default::default(), has_conversion };
+            state.reason_not_ready(Kind::INSTANCE, Some(&crds)).is_none()
+        };
+        for (was_filled, code, has_conversion, wanted) in [
+            (false, 500, false, false),
+            (false, 500, true, true),
+            (false, 403, true, false),
+            (true, 500, false, true),
+            (true, 403, false, false),
+        ] {
+            let code = StatusCode::from_u16(code).unwrap();
+            let error = Some(Error::Status { code, status: Box::default(), retry_after: None });
+            let state = CacheState { was_filled, is_trusted: false, error };
+            assert_eq!(
+                is_ready(state, has_conversion),
+                wanted,
+                "{was_filled} {code} {has_conversion}"
+            );
+        }
     }
 }

@@ -3,104 +3,112 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use serde::Deserialize;
-use serde_json::{json, value::RawValue};
-use tokio::time::{Instant, sleep, timeout_at};
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
+};
+use kube::api::ListParams;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, timeout_at};
 use tracing::{debug, info, warn};
 
-use super::Cluster;
+use super::{Cluster, fair_queue::FairQueue};
 use crate::{
     admission::{
         index::Index,
-        rules::facts::{Answer, Filter, Need, Permission},
+        rules::{
+            SchemaMode,
+            facts::{Answer, Filter, Need, Permission, SchemaNeed},
+        },
     },
-    api::{Kind, Scope, shared::UserInfo},
-    k8s::{Error, Write, optional, with_query},
+    api::{Kind, Scope, shared::UserInfo, wire::Text},
+    k8s::{Collection, Error, optional, retry},
     syntax::names::Name,
 };
 
-/// The most lookups that one review has under way, so that it cannot take every slot.
+/// The most lookups that one review has under way.
 const PER_REVIEW: usize = 8;
-/// The longest that a write waits for something that can only lead to a warning.
-const FOR_ADVICE: Duration = Duration::from_millis(1500);
-/// The pauses before each further try.
-const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(250)];
+/// How often a lookup is repeated after a transient error.
+const RETRIES: usize = 3;
+/// The longest that a write waits for a schema that can only lead to warnings.
+const WAIT_FOR_WARNINGS: Duration = Duration::from_millis(1500);
+
+/// The limits on lookups under way. They bound the connections to the API server, and the memory:
+/// each read can hold an object of 1.5 MB, and each compiler a few MB more.
+pub struct Queues {
+    access_reviews: FairQueue,
+    reads: FairQueue,
+    schemas: FairQueue,
+}
+
+impl Default for Queues {
+    fn default() -> Self {
+        Self {
+            access_reviews: FairQueue::new(64),
+            reads: FairQueue::new(8),
+            schemas: FairQueue::new(2),
+        }
+    }
+}
+
+/// The review that lookups are made for.
+pub struct Requester<'r> {
+    pub uid: String,
+    pub namespace: String,
+    pub user: UserInfo<'r>,
+    pub schema_mode: SchemaMode,
+    pub deadline: Instant,
+}
 
 impl Cluster {
     /// Answers every need by the deadline, with a failure if there is nothing better.
-    pub async fn gather(
-        &self,
-        needs: Vec<Need>,
-        uid: &str,
-        user: &UserInfo<'_>,
-        deadline: Instant,
-    ) -> Vec<(Need, Answer)> {
-        let answer = |need: Need| async move {
-            let started = Instant::now();
-            let advisory = matches!(need, Need::Schema { advisory: true, .. });
-            let deadline = if advisory { deadline.min(started + FOR_ADVICE) } else { deadline };
-            let result = timeout_at(deadline, self.persist(&need, user))
-                .await
-                .unwrap_or(Err(Error::Timeout));
-            self.metrics.lookup(need.name(), result.is_ok(), started.elapsed());
-            let answer = match result {
-                Ok(answer) => {
-                    debug!(uid, lookup = need.name(), took = ?started.elapsed(), "looked up");
-                    answer
-                }
-                Err(error) => {
-                    warn!(uid, lookup = need.name(), error = error.to_string(), "a lookup failed");
-                    Answer::Failed(error.summary())
-                }
-            };
-            (need, answer)
-        };
-        stream::iter(needs).map(answer).buffer_unordered(PER_REVIEW).collect().await
-    }
-
-    async fn persist(&self, need: &Need, user: &UserInfo<'_>) -> Result<Answer, Error> {
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            match (self.look_up(need, user).await, pauses.next()) {
-                (Err(error), Some(pause)) if error.is_transient() => sleep(pause).await,
-                (result, _) => return result,
-            }
+    pub async fn gather(&self, needs: Vec<Need>, requester: Requester<'_>) -> Vec<(Need, Answer)> {
+        // Schemas come last. Each is large, and an answer keeps it alive outside the cache's limit.
+        let (schemas, others): (Vec<_>, _) =
+            needs.into_iter().partition(|need| matches!(need, Need::Schema(_)));
+        let mut answers = Vec::new();
+        for needs in [others, schemas] {
+            let pending = stream::iter(needs).map(|need| self.answer(need, &requester));
+            answers.extend(pending.buffer_unordered(PER_REVIEW).collect::<Vec<_>>().await);
         }
+        answers
     }
 
-    async fn look_up(&self, need: &Need, user: &UserInfo<'_>) -> Result<Answer, Error> {
-        let slot = self.lookups.acquire().await;
-        Ok(match need {
-            Need::Access(permission) => Answer::Access(self.review_access(permission, user).await?),
+    async fn answer(&self, need: Need, requester: &Requester<'_>) -> (Need, Answer) {
+        let started = Instant::now();
+        let mut deadline = requester.deadline;
+        if matches!(need, Need::Schema(_)) && requester.schema_mode != SchemaMode::Deny {
+            deadline = deadline.min(started + WAIT_FOR_WARNINGS);
+        }
+        let backoff = retry::backoff().with_max_times(RETRIES);
+        let lookup = retry::while_transient(backoff, deadline, || self.look_up(&need, requester));
+        let result = timeout_at(deadline, lookup).await.unwrap_or(Err(Error::Timeout));
+        self.metrics.lookup(need.name(), &result, started.elapsed());
+        let uid = &*requester.uid;
+        let answer = match result {
+            Ok(answer) => {
+                debug!(uid, lookup = need.name(), took = ?started.elapsed(), "looked up");
+                answer
+            }
+            Err(error) => {
+                warn!(uid, lookup = need.name(), error = error.to_string(), "a lookup failed");
+                Answer::Failed(error.summary())
+            }
+        };
+        (need, answer)
+    }
+
+    async fn look_up(&self, need: &Need, requester: &Requester<'_>) -> Result<Answer, Error> {
+        match need {
+            Need::Access(permission) => {
+                let _turn = self.queues.access_reviews.turn(&requester.namespace).await;
+                self.review_access(permission, &requester.user).await.map(Answer::Access)
+            }
             Need::Objects { kind, namespace, filter } => {
-                let mut found = Box::<Index>::default();
-                self.read(*kind, namespace, filter, |object| found.insert(*kind, object)).await?;
-                Answer::Objects(found)
+                let _turn = self.queues.reads.turn(&requester.namespace).await;
+                self.find(*kind, namespace, filter).await.map(Answer::Objects)
             }
-            Need::Schema { kind, namespace, plan, purpose, .. } => {
-                let mut found = None;
-                self.read(*kind, namespace, &Filter::Name(plan.clone()), |object| {
-                    found = Some(object.to_owned())
-                })
-                .await?;
-                drop(slot);
-                let (turn, schemas, purpose) =
-                    (self.compiler.clone().acquire_owned().await, self.schemas.clone(), *purpose);
-                let compile =
-                    move || (turn, found.and_then(|plan| schemas.of_plan(&plan, purpose))).1;
-                let schema = tokio::task::spawn_blocking(compile).await.unwrap_or_default();
-                if let Some(defect) = schema.as_ref().and_then(|schema| schema.defect()) {
-                    info!(
-                        kind = kind.name(),
-                        namespace,
-                        plan,
-                        ?purpose,
-                        "parameters go unchecked: {defect}"
-                    );
-                }
-                Answer::Schema(schema)
-            }
-        })
+            Need::Schema(need) => self.compile(need, &requester.namespace).await,
+        }
     }
 
     async fn review_access(
@@ -108,48 +116,105 @@ impl Cluster {
         permission: &Permission,
         user: &UserInfo<'_>,
     ) -> Result<bool, Error> {
-        #[derive(Deserialize)]
-        struct Review {
-            status: Status,
+        let some = |text: &str| Some(text.to_owned());
+        let strings = |texts: &[Text<'_>]| texts.iter().map(|text| String::from(&**text)).collect();
+        let attributes = ResourceAttributes {
+            verb: some(permission.verb),
+            group: some(permission.group),
+            version: some(permission.version),
+            resource: some(permission.resource),
+            subresource: some(permission.subresource),
+            namespace: some(&permission.namespace),
+            name: some(&permission.name),
+            ..ResourceAttributes::default()
+        };
+        let spec = SubjectAccessReviewSpec {
+            user: some(&user.username),
+            uid: some(&user.uid),
+            groups: Some(strings(&user.groups)),
+            extra: Some(
+                user.extra
+                    .0
+                    .iter()
+                    .map(|(key, values)| (String::from(&**key), strings(values)))
+                    .collect(),
+            ),
+            resource_attributes: Some(attributes),
+            non_resource_attributes: None,
+        };
+        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
+        let call = Collection::cluster::<SubjectAccessReview>().create(&review);
+        let status =
+            self.client.call::<SubjectAccessReview>(&call).await?.status.ok_or(Error::Malformed)?;
+        // An authorizer that failed might have allowed it.
+        let is_decided = status.allowed || status.denied == Some(true);
+        match status.evaluation_error.filter(|error| !is_decided && !error.is_empty()) {
+            Some(error) => Err(Error::AccessUndecided(error)),
+            None => Ok(status.allowed),
         }
-        #[derive(Deserialize)]
-        struct Status {
-            allowed: bool,
-        }
-        let review = json!({
-            "apiVersion": "authorization.k8s.io/v1",
-            "kind": "SubjectAccessReview",
-            "spec": {
-                "user": user.username, "uid": user.uid, "groups": user.groups, "extra": user.extra,
-                "resourceAttributes": permission,
-            },
-        });
-        let url = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
-        Ok(self.client.write::<Review>(Write::Create, url, &review).await?.status.allowed)
     }
 
-    async fn read(
-        &self,
-        kind: Kind,
-        namespace: &str,
-        filter: &Filter,
-        mut each: impl FnMut(&RawValue),
-    ) -> Result<(), Error> {
+    async fn find(&self, kind: Kind, namespace: &str, filter: &Filter) -> Result<Index, Error> {
+        let mut found = Index::default();
         match filter {
-            // Nothing has such a name, and it must not become part of a URL.
-            _ if kind.scope == Scope::Namespaced && !Name::DnsLabel.fits(namespace) => {}
-            Filter::Name(name) if !Name::Subdomain.fits(name) => {}
             Filter::Name(name) => {
-                let url = format!("{}/{name}", kind.url(namespace));
-                if let Some(object) = optional(self.client.get::<Box<RawValue>>(&url).await)? {
-                    each(&object);
+                if let Some(object) = self.get(kind, namespace, name).await? {
+                    found.insert(kind, &object);
                 }
             }
             Filter::Label(selector) => {
-                let url = with_query(&kind.url(namespace), &[("labelSelector", selector)]);
-                self.client.list(&url, each).await?;
+                if let Some(collection) = collection(kind, namespace) {
+                    let pages = collection.matching(ListParams::default().labels(selector));
+                    self.client.list(pages, |object| found.insert(kind, object)).await?;
+                }
             }
         }
-        Ok(())
+        Ok(found)
     }
+
+    async fn get(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<Box<RawValue>>, Error> {
+        match collection(kind, namespace).filter(|_| Name::Subdomain.fits(name)) {
+            Some(collection) => optional(self.client.call(&collection.get(name)).await),
+            None => Ok(None),
+        }
+    }
+
+    /// The plan is read only once it is this review's turn, so waiting reviews hold no copy of it.
+    async fn compile(&self, need: &SchemaNeed, for_namespace: &str) -> Result<Answer, Error> {
+        let turn = self.queues.schemas.turn(for_namespace).await;
+        // A review that was ahead in the queue may have needed the same one.
+        if let Some(schema) = self.schemas.get(need.digest) {
+            return Ok(Answer::Schema(Some(schema)));
+        }
+        let SchemaNeed { kind, namespace, plan, purpose, .. } = need.clone();
+        let object = self.get(kind, &namespace, &plan).await?;
+        let schemas = self.schemas.clone();
+        let compile = move || {
+            // The thread goes on if the review gives up, so the turn is the thread's to end.
+            let _turn = turn;
+            let schema = schemas.of_plan(&object?, purpose)?;
+            if let Some(defect) = schema.defect() {
+                info!(
+                    kind = kind.name(),
+                    namespace,
+                    plan,
+                    ?purpose,
+                    "parameters go unchecked: {defect}"
+                );
+            }
+            Some(schema)
+        };
+        Ok(Answer::Schema(tokio::task::spawn_blocking(compile).await.unwrap_or_default()))
+    }
+}
+
+/// `None` for a name that no namespace can have, and that must not become part of a URL.
+fn collection(kind: Kind, namespace: &str) -> Option<Collection> {
+    let is_valid = kind.scope == Scope::Cluster || Name::DnsLabel.fits(namespace);
+    is_valid.then(|| Collection::catalog(kind, namespace))
 }

@@ -2,77 +2,63 @@
 
 mod cache;
 mod crds;
+mod fair_queue;
 mod lookups;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use tokio::sync::Semaphore;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
-pub use self::crds::Crds;
+pub use self::lookups::Requester;
+use self::{cache::CacheState, lookups::Queues};
+use super::metrics::Metrics;
 use crate::{
-    admission::{
-        index::{Coverage, Index},
-        json_schema::Cache,
-    },
+    admission::{index::Index, json_schema::Cache},
     api::{Kind, Scope},
-    k8s::Client,
-    webhook::metrics::Metrics,
+    k8s::{Client, Crds},
 };
-
-/// The most lookups under way at once. Each takes a connection to the API server.
-const MAX_LOOKUPS: usize = 32;
 
 /// What the server knows about the cluster, and its way to learn more.
 pub struct Cluster {
     client: Client,
     metrics: Arc<Metrics>,
-    watched: Vec<Kind>,
-    catalog: RwLock<Index>,
-    /// What is wrong with the CRDs, as of the last answer. `None` before the first.
-    crd_problems: Mutex<Option<Vec<String>>>,
-    /// Whether the instances' CRD has a conversion webhook, and whether a list of them has failed.
-    /// With both, the list may be waiting for us to be ready, so readiness cannot wait for the list.
-    converts: AtomicBool,
-    instances_failed: AtomicBool,
-    lookups: Semaphore,
+    /// Each change publishes a new index, so neither reviews nor watches wait for a lock.
+    index: ArcSwap<Index>,
+    caches: Mutex<BTreeMap<Kind, CacheState>>,
+    /// The CRDs' state in the API server's last answer. `None` before the first.
+    crds: Mutex<Option<Crds>>,
+    queues: Queues,
     schemas: Arc<Cache>,
-    /// Schemas compile one at a time, away from the threads that answer reviews.
-    compiler: Arc<Semaphore>,
 }
 
 impl Cluster {
-    /// Starts the watches. Without `namespaced_brokers` the account may have no access to
-    /// namespaced classes and plans, so those are not cached.
-    pub fn start(client: Client, metrics: Arc<Metrics>, namespaced_brokers: bool) -> Arc<Self> {
-        let wanted = |kind: &Kind| {
-            namespaced_brokers || kind.scope == Scope::Cluster || kind.has_finalizer()
+    /// Starts the watches. Classes and plans are cached only for these scopes, since the account
+    /// may have no access to the others.
+    pub fn start(client: Client, metrics: Arc<Metrics>, broker_scopes: &[Scope]) -> Arc<Self> {
+        let watched = || {
+            Index::kinds()
+                .filter(|kind| kind.has_finalizer() || broker_scopes.contains(&kind.scope))
         };
         let cluster = Arc::new(Self {
             client,
             metrics,
-            watched: Index::kinds().filter(wanted).collect(),
-            catalog: RwLock::default(),
-            crd_problems: Mutex::default(),
-            converts: false.into(),
-            instances_failed: false.into(),
-            lookups: Semaphore::new(MAX_LOOKUPS),
+            index: ArcSwap::default(),
+            caches: Mutex::new(watched().map(|kind| (kind, CacheState::default())).collect()),
+            crds: Mutex::default(),
+            queues: Queues::default(),
             schemas: Arc::default(),
-            compiler: Semaphore::new(1).into(),
         });
-        for &kind in &cluster.watched {
+        for kind in watched() {
             tokio::spawn(cluster.clone().keep_cached(kind));
         }
         tokio::spawn(cluster.clone().keep_checking_crds());
         cluster
     }
 
-    /// The cached objects. Watches wait while this is held.
-    pub fn catalog(&self) -> RwLockReadGuard<'_, Index> {
-        self.catalog.read()
+    /// The cached objects as they are now.
+    pub fn index(&self) -> Arc<Index> {
+        self.index.load_full()
     }
 
     /// The schemas that have been compiled.
@@ -80,20 +66,18 @@ impl Cluster {
         &self.schemas
     }
 
-    /// What stands between the server and being ready.
-    pub fn problems(&self) -> Vec<String> {
-        let unchecked =
-            || vec![format!("the CRDs have not been listed from {} yet", self.client.host())];
-        let mut problems = self.crd_problems.lock().clone().unwrap_or_else(unchecked);
-        let catalog = self.catalog();
-        let excused = (self.converts.load(Relaxed) && self.instances_failed.load(Relaxed))
-            .then_some(Kind::INSTANCE);
-        let unfilled = self
-            .watched
-            .iter()
-            .filter(|&&kind| catalog.coverage(kind) == Coverage::None && Some(kind) != excused);
-        problems
-            .extend(unfilled.map(|kind| format!("the cache of {} is not filled", kind.plural())));
-        problems
+    /// Why the server is not ready, if it is not.
+    pub fn reasons_not_ready(&self) -> Vec<String> {
+        let crds = self.crds.lock().clone();
+        let mut reasons = match &crds {
+            None => vec![format!("the CRDs have not been listed from {} yet", self.client.host())],
+            Some(crds) => {
+                crds.missing.iter().map(|name| format!("CRD {name} is not Established")).collect()
+            }
+        };
+        for (&kind, cache) in &*self.caches.lock() {
+            reasons.extend(cache.reason_not_ready(kind, crds.as_ref()));
+        }
+        reasons
     }
 }

@@ -1,6 +1,6 @@
 //! The managed certificate authority, and its form in a Secret.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use anyhow::{Context, ensure};
 use pem::{EncodeConfig, LineEnding, Pem};
@@ -11,14 +11,14 @@ use rcgen::{
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use time::OffsetDateTime;
 
-/// How far behind ours the API server's clock may be.
+/// How far the clocks of a cluster's API servers may differ.
 const SKEW: Duration = Duration::from_secs(3600);
 
 /// A CA whose key we have.
 #[derive(Clone)]
 pub struct Authority {
     pub certificate: CertificateDer<'static>,
-    pub expiry: OffsetDateTime,
+    pub validity: Range<OffsetDateTime>,
     key: String,
 }
 
@@ -26,7 +26,7 @@ pub struct Authority {
 pub struct Leaf {
     pub certificate: CertificateDer<'static>,
     pub key: PrivateKeyDer<'static>,
-    pub expiry: OffsetDateTime,
+    pub validity: Range<OffsetDateTime>,
 }
 
 impl Authority {
@@ -40,7 +40,7 @@ impl Authority {
         (params.not_before, params.not_after) = (now - SKEW, now + lifetime);
         let key = KeyPair::generate()?;
         let certificate = params.self_signed(&key)?.der().clone();
-        Ok(Self { expiry: expiry(&certificate)?, certificate, key: key.serialize_pem() })
+        Ok(Self { validity: validity(&certificate)?, certificate, key: key.serialize_pem() })
     }
 
     /// A certificate for these names, with a key that never leaves the process.
@@ -55,12 +55,12 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
-        (params.not_before, params.not_after) = (now - SKEW, self.expiry.min(now + lifetime));
+        (params.not_before, params.not_after) = (now - SKEW, self.validity.end.min(now + lifetime));
         let issuer = Issuer::from_ca_cert_der(&self.certificate, KeyPair::from_pem(&self.key)?)?;
         let key = KeyPair::generate()?;
         let certificate = params.signed_by(&key, &issuer)?.der().clone();
         Ok(Leaf {
-            expiry: expiry(&certificate)?,
+            validity: validity(&certificate)?,
             certificate,
             key: PrivateKeyDer::Pkcs8(key.serialize_der().into()),
         })
@@ -79,7 +79,7 @@ impl Authority {
                 parsed.public_key().raw == key.subject_public_key_info(),
                 "ca.key does not fit ca.crt"
             );
-            Ok(Self { expiry: expiry(&certificate)?, certificate, key: key.serialize_pem() })
+            Ok(Self { validity: validity(&certificate)?, certificate, key: key.serialize_pem() })
         };
         certificates.into_iter().zip(keys).map(pair).collect()
     }
@@ -101,11 +101,11 @@ pub fn to_pem<'c>(certificates: impl IntoIterator<Item = &'c CertificateDer<'sta
         .collect()
 }
 
-/// The last moment at which a certificate is valid.
-pub fn expiry(certificate: &CertificateDer<'_>) -> anyhow::Result<OffsetDateTime> {
+/// The time in which a certificate is valid.
+pub fn validity(certificate: &CertificateDer<'_>) -> anyhow::Result<Range<OffsetDateTime>> {
     let (_, parsed) =
         x509_parser::parse_x509_certificate(certificate).context("the certificate is damaged")?;
-    Ok(parsed.validity().not_after.to_datetime())
+    Ok(parsed.validity().not_before.to_datetime()..parsed.validity().not_after.to_datetime())
 }
 
 #[cfg(test)]
@@ -120,7 +120,11 @@ mod tests {
         let [certificates, keys] = Authority::write_all(&made);
         let read = Authority::read_all(certificates.as_bytes(), keys.as_bytes()).unwrap();
         let expiry = |authority: &Authority| {
-            authority.issue(&["a.b.svc".into()], now, Duration::from_secs(100)).unwrap().expiry
+            authority
+                .issue(&["a.b.svc".into()], now, Duration::from_secs(100))
+                .unwrap()
+                .validity
+                .end
                 - now
         };
         assert_eq!(read.iter().map(|ca| expiry(ca).whole_seconds()).collect::<Vec<_>>(), [60, 100]);

@@ -43,9 +43,10 @@ impl ResolvesServerCert for Current {
 
 impl Tls {
     /// Settings with no certificate yet.
-    pub fn new(only_tls_13: bool, metrics: Arc<Metrics>) -> anyhow::Result<Arc<Self>> {
-        static TLS_13: &[&SupportedProtocolVersion] = &[&rustls::version::TLS13];
-        let versions = if only_tls_13 { TLS_13 } else { rustls::ALL_VERSIONS };
+    pub fn new(
+        versions: &'static [&'static SupportedProtocolVersion],
+        metrics: Arc<Metrics>,
+    ) -> anyhow::Result<Arc<Self>> {
         let certificate = Arc::<Current>::default();
         let config =
             ArcSwap::new(configure(versions, certificate.clone(), Arc::new(NoClientAuth))?);
@@ -58,8 +59,8 @@ impl Tls {
         self.config.load_full().into()
     }
 
-    /// What stands between the server and being ready.
-    pub fn problem(&self) -> Option<String> {
+    /// Why the server is not ready, if it has no certificate.
+    pub fn reason_not_ready(&self) -> Option<String> {
         self.certificate
             .0
             .load()
@@ -73,7 +74,7 @@ impl Tls {
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
     ) -> anyhow::Result<()> {
-        let expiry = authority::expiry(chain.first().context("there is no certificate")?)?;
+        let expiry = authority::validity(chain.first().context("there is no certificate")?)?.end;
         let pair = CertifiedKey::from_der(chain, key, &provider())
             .context("the key does not fit the certificate")?;
         self.certificate.0.store(Some(Arc::new(pair)));

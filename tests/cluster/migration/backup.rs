@@ -15,16 +15,28 @@ fn backup(plane: &ControlPlane, folder: &str, flags: &str) -> Command {
     tool(plane, format!("migration --action backup --storage-path {folder} {flags}").trim())
 }
 
+fn restore_of_lost_source(plane: &ControlPlane, folder: &str) -> Command {
+    let mut command = restore(plane, folder);
+    command.arg("--source-is-gone");
+    command
+}
+
 fn folder(scratch: &Scratch, name: &str) -> String {
     scratch.path(name).display().to_string()
 }
 
-fn wait_until_writes(plane: &ControlPlane, pass: bool) {
+#[derive(PartialEq)]
+enum Writes {
+    Pass,
+    AreBlocked,
+}
+
+fn wait_until(plane: &ControlPlane, writes: Writes) {
     let status = format!("{}/orders-db/status?dryRun=All", url("ServiceInstance", "team-a"));
     eventually("the blocker has come or gone", || {
         let reply = plane.api.patch(&status, json!({"status": {"lastConditionState": "Other"}}))?;
         anyhow::ensure!(
-            if pass {
+            if writes == Writes::Pass {
                 reply.code == 200
             } else {
                 reply.text.contains("writes-are-blocked-for-a-migration")
@@ -38,13 +50,21 @@ fn wait_until_writes(plane: &ControlPlane, pass: bool) {
 
 #[test]
 fn a_backup_moves_a_catalog_to_another_cluster() {
-    let (Catalog { plane, pod: _pod }, second, scratch) =
-        (&source(), target(), Scratch::new().unwrap());
+    let Catalog { plane, pod: _pod } = &source();
+    let second = target();
+    let scratch = Scratch::new().unwrap();
     let deep = format!(r#"{{"a":{}9007199254740993{}}}"#, "[".repeat(100), "]".repeat(100));
     let owner =
         plane.api.get(&format!("{}/scratch", url("ServiceBinding", "team-a"))).unwrap().json();
     let mut owned = instance("owned-by-a-binding");
-    owned["metadata"]["ownerReferences"] = json!([{"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "scratch", "uid": owner["metadata"]["uid"]}]);
+    owned["metadata"]["ownerReferences"] = json!([
+        {
+            "apiVersion": owner["apiVersion"],
+            "kind": owner["kind"],
+            "name": "scratch",
+            "uid": owner["metadata"]["uid"],
+        },
+    ]);
     owned["spec"]["parameters"] = serde_json::from_str(&deep).unwrap();
     plane.api.post(&url("ServiceInstance", "team-a"), owned).unwrap().ok().unwrap();
 
@@ -61,7 +81,13 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
             && fs::read_dir(&first).unwrap().all(|file| mode(&file.unwrap().path()) == 0o600)
     );
 
-    expect(0, restore(&second.plane, &first));
+    let refusal = expect(1, restore(&second.plane, &first));
+    assert!(refusal.contains("minutes old") && refusal.contains("--source-is-gone"), "{refusal}");
+    assert_eq!(
+        (crate::fixture::inventory(&second.plane).len(), replicas(&second.plane)),
+        (0, json!(3))
+    );
+    expect(0, restore_of_lost_source(&second.plane, &first));
     let_the_collector_run(&second.plane);
     assert_eq!(state(&second.plane), state(plane));
     expect(0, backup(&second.plane, &again, ""));
@@ -95,13 +121,15 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
 
 #[test]
 fn the_first_format_is_read_and_any_damage_is_refused_by_name() {
-    let (Catalog { plane, pod: _pod }, scratch) = (&target(), Scratch::new().unwrap());
-    let (kept, copy) = (xtask::repo("tests/data/backup-format-1"), folder(&scratch, "copy"));
+    let Catalog { plane, pod: _pod } = &target();
+    let scratch = Scratch::new().unwrap();
+    let kept = xtask::repo("tests/data/backup-format-1");
+    let copy = folder(&scratch, "copy");
     let damage = |file: &str, change: &dyn Fn(String) -> Option<String>| {
         drop(fs::remove_dir_all(&copy));
         for path in fs::read_dir(&kept).unwrap().map(|entry| entry.unwrap().path()) {
-            let (name, text) =
-                (path.file_name().unwrap().to_str().unwrap(), fs::read_to_string(&path).unwrap());
+            let name = path.file_name().unwrap().to_str().unwrap();
+            let text = fs::read_to_string(&path).unwrap();
             let text = if name == file { change(text) } else { Some(text) };
             text.map(|text| scratch.write(&format!("copy/{name}"), text).unwrap());
         }
@@ -124,7 +152,7 @@ fn the_first_format_is_read_and_any_damage_is_refused_by_name() {
         }
     }
     damage("serviceinstances.jsonl", &|text| Some(text.replace('\n', "\r\n")));
-    expect(0, restore(plane, &copy));
+    expect(0, restore_of_lost_source(plane, &copy));
     assert_eq!(
         state(plane)["ServiceInstance/default/orders-cache"]["spec"]["parameters"],
         json!({"eviction": "allkeys-lru"})
@@ -134,9 +162,11 @@ fn the_first_format_is_read_and_any_damage_is_refused_by_name() {
 
 #[test]
 fn a_cut_over_can_be_killed_anywhere_and_loses_no_secret() {
-    let (Catalog { plane, pod: _pod }, scratch) = (&source(), Scratch::new().unwrap());
+    let Catalog { plane, pod: _pod } = &source();
+    let scratch = Scratch::new().unwrap();
     let relay = format!("{}/old-relay", url("ServiceInstance", "team-a"));
-    let (before, folder) = (state(plane), folder(&scratch, "backup"));
+    let before = state(plane);
+    let folder = folder(&scratch, "backup");
     let never_deprovisioned = || {
         for (name, object) in state(plane) {
             let doomed = |object: &serde_json::Value| {
@@ -180,20 +210,32 @@ fn a_cut_over_can_be_killed_anywhere_and_loses_no_secret() {
 
 #[test]
 fn a_cut_over_waits_for_the_pods_and_can_be_undone() {
-    let (Catalog { plane, pod: _pod }, scratch) = (&source(), Scratch::new().unwrap());
-    let (before, folder) = (state(plane), folder(&scratch, "backup"));
+    let Catalog { plane, pod: _pod } = &source();
+    let scratch = Scratch::new().unwrap();
+    let before = state(plane);
+    let folder = folder(&scratch, "backup");
     assert!(
-        expect(0, backup(plane, &folder, &format!("--apiserver-deployment absent {NAMES}")))
-            .contains("nothing to migrate")
+        expect(
+            0,
+            backup(
+                plane,
+                &format!("{folder}-none"),
+                &format!("--apiserver-deployment absent {NAMES}")
+            )
+        )
+        .contains("nothing to migrate")
     );
     expect(0, backup(plane, &folder, &format!("--cut-over --delete-source --dry-run {NAMES}")));
     expect(0, tool(plane, "migration --action deploy-blocker"));
-    wait_until_writes(plane, false);
+    wait_until(plane, Writes::AreBlocked);
     expect(0, tool(plane, "migration --action undeploy-blocker"));
-    wait_until_writes(plane, true);
+    wait_until(plane, Writes::Pass);
 
     let metadata = json!({"name": "slow", "labels": {"app": "catalog-catalog-controller-manager"}});
-    let spec = json!({"serviceAccountName": "service-catalog-controller-manager", "containers": [{"name": "c", "image": "i"}]});
+    let spec = json!({
+        "serviceAccountName": "service-catalog-controller-manager",
+        "containers": [{"name": "c", "image": "i"}],
+    });
     plane
         .api
         .post("/api/v1/namespaces/catalog/pods", json!({"metadata": metadata, "spec": spec}))
@@ -204,24 +246,30 @@ fn a_cut_over_waits_for_the_pods_and_can_be_undone() {
         expect(1, backup(plane, &folder, &format!("--cut-over --timeout 1s {NAMES}")))
             .contains("pods have not ended")
     );
-    wait_until_writes(plane, true);
-    let mut waiting = xtask::harness::Process::start(
-        &mut backup(plane, &folder, &format!("--cut-over {NAMES}")),
-        scratch.path("log"),
-    )
-    .unwrap();
-    waiting
-        .wait_until("it waits for the pod", || {
-            waiting.log().contains("Waiting").then_some(()).ok_or(anyhow::anyhow!("not yet"))
-        })
-        .unwrap();
-    waiting.signal("SIGTERM").unwrap();
-    assert!(!waiting.wait().unwrap().success());
-    wait_until_writes(plane, true);
-    assert_eq!(
-        (state(plane), replicas(plane), fs::exists(&folder).unwrap()),
-        (before.clone(), json!(3), false)
-    );
+    wait_until(plane, Writes::Pass);
+    for signal in ["SIGTERM", "SIGHUP"] {
+        let mut command = backup(plane, &folder, &format!("--cut-over {NAMES}"));
+        let mut waiting =
+            xtask::harness::Process::start(&mut command, scratch.path("log")).unwrap();
+        waiting
+            .wait_until("it waits for the pod", || {
+                waiting.log().contains("Waiting").then_some(()).ok_or(anyhow::anyhow!("not yet"))
+            })
+            .unwrap();
+        waiting.signal(signal).unwrap();
+        assert!(!waiting.wait().unwrap().success());
+        wait_until(plane, Writes::Pass);
+        assert_eq!(
+            (state(plane), replicas(plane), fs::exists(&folder).unwrap()),
+            (before.clone(), json!(3), false)
+        );
+    }
+    let (reader, closed_pipe) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut unheard = backup(plane, &folder, &format!("--cut-over --timeout 3s {NAMES}"));
+    assert_eq!(unheard.stderr(closed_pipe).status().unwrap().code(), Some(1));
+    wait_until(plane, Writes::Pass);
+    assert_eq!(replicas(plane), 3);
 
     plane.api.delete("/api/v1/namespaces/catalog/pods/slow").unwrap().ok().unwrap();
     for folder in [folder.clone(), folder.clone(), format!("{folder}-2")] {
@@ -243,4 +291,66 @@ fn a_cut_over_waits_for_the_pods_and_can_be_undone() {
         expect(0, restore(plane, &folder));
         assert_eq!((state(plane), replicas(plane)), (before.clone(), json!(3)));
     }
+}
+
+#[test]
+fn a_cut_over_that_cannot_finish_changes_nothing() {
+    let Catalog { plane, pod: _pod } = &target();
+    let scratch = Scratch::new().unwrap();
+    let below_a_file = scratch.write("file", "").unwrap().join("backup").display().to_string();
+    for (folder, forbidden, words) in [
+        (below_a_file, "none", "Not a directory"),
+        (folder(&scratch, "a"), "PATCH", "cannot block writes: the API server answered 403"),
+        (folder(&scratch, "b"), "DELETE", "but not unblock them"),
+    ] {
+        let proxy = Proxy::start(plane, move |method, url, pass| {
+            assert!(url.contains("dryRun") || method != "PATCH", "{url}");
+            if method == forbidden { refusal(403, "{}") } else { pass() }
+        });
+        let said = expect(1, proxy.route(backup(plane, &folder, &format!("--cut-over {NAMES}"))));
+        assert!(said.contains(words) && !said.contains("still be blocked"), "{said}");
+    }
+}
+
+#[test]
+fn a_busy_server_an_expired_list_or_a_huge_object_stops_nobody() {
+    let Catalog { plane, pod: _pod } = &target();
+    let second = target();
+    let scratch = Scratch::new().unwrap();
+    let instances = url("ServiceInstance", "team-a");
+    for number in 0..60 {
+        plane.api.post(&instances, instance(&format!("small-{number}"))).unwrap().ok().unwrap();
+    }
+    let mut annotated = instance("annotated");
+    annotated["metadata"]["annotations"] = json!({"a": "x".repeat((256 << 10) - 1)});
+    plane.api.post(&instances, &annotated).unwrap().ok().unwrap();
+    // The largest that etcd takes.
+    let create = |size: usize| {
+        let mut huge = instance("huge");
+        huge["spec"]["parameters"] = json!({"a": "x".repeat(size)});
+        plane.api.post(&instances, huge).unwrap().code == 201
+    };
+    assert!((1_570_000..1_572_864).rev().step_by(64).any(create));
+
+    let seen = parking_lot::Mutex::new(std::collections::HashSet::new());
+    let troubled = Proxy::start(plane, move |_, url, pass| match url {
+        "/version" if seen.lock().insert(429) => refusal(429, "{}"),
+        _ if url.contains("continue=") && seen.lock().insert(410) => refusal(410, "{}"),
+        _ => pass(),
+    });
+    let folder = folder(&scratch, "backup");
+    expect(0, troubled.route(backup(plane, &folder, "")));
+    assert_eq!(
+        fs::read_to_string(format!("{folder}/serviceinstances.jsonl")).unwrap().lines().count(),
+        62
+    );
+
+    let said = expect(1, restore_of_lost_source(&second.plane, &folder));
+    assert!(said.contains("ServiceInstance/team-a/huge: it is too large"), "{said}");
+    let restored = second.plane.api.get(&format!("{instances}/annotated")).unwrap().json();
+    assert!(restored["metadata"]["annotations"] == annotated["metadata"]["annotations"]);
+    assert_eq!(
+        (crate::fixture::inventory(&second.plane).len(), replicas(&second.plane)),
+        (61, json!(3))
+    );
 }

@@ -3,8 +3,7 @@
 use std::thread;
 
 use serde_json::json;
-use service_catalog::k8s::CRDS;
-use xtask::harness::{Catalog, ControlPlane, output, tools};
+use xtask::harness::{CRDS, Catalog, ControlPlane, output, tools};
 
 use super::{NAMES, let_the_collector_run, replicas, source, state};
 use crate::{
@@ -17,7 +16,8 @@ fn with_jobs(
     plane: &ControlPlane,
     helm: impl FnOnce() -> anyhow::Result<String> + Send,
 ) -> (anyhow::Result<String>, String) {
-    let (jobs, mut said) = ("/apis/batch/v1/namespaces/catalog/jobs", String::new());
+    let jobs = "/apis/batch/v1/namespaces/catalog/jobs";
+    let mut said = String::new();
     thread::scope(|scope| {
         let helm = scope.spawn(helm);
         while !helm.is_finished() {
@@ -63,14 +63,21 @@ fn with_jobs(
                     .output()
                     .unwrap();
                 said += &String::from_utf8_lossy(&[done.stdout, done.stderr].concat());
-                let (now, success) = (&job["metadata"]["creationTimestamp"], done.status.success());
+                let now = &job["metadata"]["creationTimestamp"];
+                let success = done.status.success();
                 let types = if success {
                     ["SuccessCriteriaMet", "Complete"]
                 } else {
                     ["FailureTarget", "Failed"]
                 };
                 let conditions = types.map(|kind| json!({"type": kind, "status": "True"}));
-                let status = json!({"status": {"startTime": now, "completionTime": success.then_some(now), "conditions": conditions}});
+                let status = json!({
+                    "status": {
+                        "startTime": now,
+                        "completionTime": success.then_some(now),
+                        "conditions": conditions,
+                    },
+                });
                 plane
                     .api
                     .patch(
@@ -99,7 +106,10 @@ fn one_upgrade_takes_a_catalog_across() {
         .unwrap()
         .ok()
         .unwrap();
-    let values = json!({"controllerManager": {"replicas": 3}, "migration": {"enabled": true, "deleteSource": true}});
+    let values = json!({
+        "controllerManager": {"replicas": 3},
+        "migration": {"enabled": true, "deleteSource": true},
+    });
     let before = state(plane);
     let (result, said) = with_jobs(plane, || plane.install(&tools::HELM, values.clone()));
     assert!(
@@ -127,11 +137,9 @@ fn one_upgrade_takes_a_catalog_across() {
 #[test]
 fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
     let Catalog { plane, pod: _pod } = &source();
-    let (before, cleaner) = (
-        state(plane),
-        format!(
-            "cleaner --cleaner-command remove-crd {NAMES} --webhook-configurations catalog-catalog-webhook"
-        ),
+    let before = state(plane);
+    let cleaner = format!(
+        "cleaner --cleaner-command remove-crd {NAMES} --webhook-configurations catalog-catalog-webhook"
     );
     assert!(
         expect(0, tool(plane, &format!("{cleaner} --abandon-services --dry-run")))
@@ -184,4 +192,26 @@ fn the_cleaner_abandons_nothing_unless_it_is_told_to() {
     assert!(result.is_ok() && said.contains("REMOVED"), "{result:?}\n{said}");
     assert_eq!(plane.api.get(CRDS).unwrap().json()["items"], json!([]));
     expect(0, tool(plane, &cleaner));
+}
+
+#[test]
+fn a_refused_uninstall_has_the_ways_on_that_the_docs_give() {
+    let Catalog { plane, pod: _pod } = &source();
+    let before = state(plane);
+    for helm in [tools::HELM_3, tools::HELM] {
+        let run = |arguments: &[&str]| {
+            with_jobs(plane, || output(plane.helm(&helm)?.args(arguments), ""))
+        };
+        let values = json!({"cleanup": {"enabled": true}});
+        plane.install(&helm, values.clone()).unwrap();
+        let (result, said) = run(&["uninstall", "catalog"]);
+        assert!(result.is_err() && said.contains("helm rollback"), "{said}");
+        run(&["rollback", "catalog"]).0.unwrap();
+        plane.install(&helm, values).unwrap();
+
+        run(&["uninstall", "catalog"]).0.unwrap_err();
+        run(&["uninstall", "catalog", "--no-hooks"]).0.unwrap();
+        assert_eq!(state(plane), before);
+        plane.install(&helm, json!({})).unwrap();
+    }
 }

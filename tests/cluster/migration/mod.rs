@@ -15,7 +15,7 @@ use std::{
 
 use serde_json::{Value, json};
 use service_catalog::api::Kind;
-use xtask::harness::{Catalog, ControlPlane, eventually};
+use xtask::harness::{Catalog, ControlPlane, eventually, url_of};
 
 use crate::{
     fixture::{binary, documents, expect, tool},
@@ -24,7 +24,8 @@ use crate::{
 
 const CONTROLLER: &str =
     "/apis/apps/v1/namespaces/catalog/deployments/catalog-catalog-controller-manager";
-const NAMES: &str = "--service-catalog-namespace catalog --controller-manager-deployment catalog-catalog-controller-manager";
+const NAMES: &str = "--service-catalog-namespace catalog --controller-manager-deployment \
+    catalog-catalog-controller-manager";
 
 fn sample() -> String {
     xtask::repo("tests/data/backup-0.2").display().to_string()
@@ -90,7 +91,7 @@ fn state(plane: &ControlPlane) -> BTreeMap<String, Value> {
     let others = ["team-a/secrets", "team-b/secrets", "team-a/configmaps"]
         .map(|path| format!("/api/v1/namespaces/{path}"));
     let mut objects = Vec::new();
-    for url in Kind::ALL.map(|kind| kind.url("")).into_iter().chain(others) {
+    for url in Kind::ALL.map(|kind| url_of(kind, "")).into_iter().chain(others) {
         let list = plane.api.get(&url).unwrap().ok().unwrap();
         objects.extend(
             list["items"]
@@ -112,7 +113,13 @@ fn state(plane: &ControlPlane) -> BTreeMap<String, Value> {
         let deleting = metadata["deletionTimestamp"].is_string();
         json_patch::merge(
             metadata,
-            &json!({"uid": null, "resourceVersion": null, "creationTimestamp": null, "managedFields": null, "deletionTimestamp": deleting}),
+            &json!({
+                "uid": null,
+                "resourceVersion": null,
+                "creationTimestamp": null,
+                "managedFields": null,
+                "deletionTimestamp": deleting,
+            }),
         );
         for owner in
             metadata.get_mut("ownerReferences").and_then(Value::as_array_mut).into_iter().flatten()
@@ -126,7 +133,12 @@ fn state(plane: &ControlPlane) -> BTreeMap<String, Value> {
 
 /// Waits until the garbage collector has shown that it is at work on catalog objects.
 fn let_the_collector_run(plane: &ControlPlane) {
-    let owner = json!({"apiVersion": "servicecatalog.k8s.io/v1beta1", "kind": "ServiceBinding", "name": "gone", "uid": "gone"});
+    let owner = json!({
+        "apiVersion": "servicecatalog.k8s.io/v1beta1",
+        "kind": "ServiceBinding",
+        "name": "gone",
+        "uid": "gone",
+    });
     plane
         .api
         .post(
@@ -152,7 +164,8 @@ fn kill_at_every_stage(
     after_kill: impl Fn(),
 ) -> usize {
     for kills in 0..200 {
-        let (writes, limit) = (Arc::new(AtomicUsize::new(0)), 1 + kills * stride);
+        let writes = Arc::new(AtomicUsize::new(0));
+        let limit = 1 + kills * stride;
         let (reached, is_reached) = std::sync::mpsc::channel();
         let proxy = Proxy::start(plane, move |method, url, pass| {
             let count =

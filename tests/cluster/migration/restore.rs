@@ -1,18 +1,22 @@
 use std::{collections::BTreeMap, fs};
 
 use serde_json::{Value, json};
-use service_catalog::{api::Kind, yaml};
+use service_catalog::api::Kind;
 use xtask::harness::{Catalog, ControlPlane, Scratch, eventually};
 
 use super::{
     NAMES, kill_at_every_stage, let_the_collector_run, replicas, restore, sample, source, state,
     target,
 };
-use crate::fixture::{expect, instance, shared, tool, url};
+use crate::{
+    fixture::{expect, instance, shared, tool, url},
+    proxy::path_of,
+};
 
 /// What the controller would ask of a broker, going by how it reads an object.
 fn call_due(object: &Value) -> &'static str {
-    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+    let status = &object["status"];
+    let generation = &object["metadata"]["generation"];
     let settled =
         status["conditions"].as_array().into_iter().flatten().any(|c| c["status"] == "True");
     let reached = status.get("observedGeneration").unwrap_or(&status["reconciledGeneration"]);
@@ -40,12 +44,7 @@ fn assert_is_the_sample(plane: &ControlPlane) {
                     .starts_with(&format!("{}-", kind.name().to_lowercase()))
             })
             .unwrap();
-        let saved = yaml::documents(&fs::read_to_string(&path).unwrap())
-            .next()
-            .unwrap()
-            .unwrap()
-            .root
-            .to_json();
+        let saved = crate::fixture::first_document(&fs::read_to_string(&path).unwrap()).unwrap();
         let name = format!(
             "{kind}/{}/{}",
             saved["metadata"]["namespace"].as_str().unwrap_or(""),
@@ -65,7 +64,13 @@ fn assert_is_the_sample(plane: &ControlPlane) {
                 .collect::<Vec<_>>()
         };
         assert_eq!(owners(live), owners(&saved), "{name}");
-        let translated = json!({"observedGeneration": null, "reconciledGeneration": null, "lastConditionState": null, "userSpecifiedClassName": null, "userSpecifiedPlanName": null});
+        let translated = json!({
+            "observedGeneration": null,
+            "reconciledGeneration": null,
+            "lastConditionState": null,
+            "userSpecifiedClassName": null,
+            "userSpecifiedPlanName": null,
+        });
         let [ours, theirs] = [live, &saved].map(|object| {
             let mut status = object["status"].clone();
             json_patch::merge(&mut status, &translated);
@@ -164,12 +169,23 @@ fn the_preflight_reports_every_problem_and_writes_nothing() {
         folder.write(path.file_name().unwrap().to_str().unwrap(), text).unwrap();
     }
     plane.api.post(&url("ServiceInstance", "team-b"), instance("resizing")).unwrap().ok().unwrap();
-    plane.api.patch("/api/v1/namespaces/team-b/secrets/scratch", json!({"metadata": {"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "team-b", "uid": plane.api.get("/api/v1/namespaces/team-b").unwrap().json()["metadata"]["uid"], "controller": true}]}})).unwrap().ok().unwrap();
+    plane.api.patch("/api/v1/namespaces/team-b/secrets/scratch", json!({
+        "metadata": {
+            "ownerReferences": [
+                {
+                    "apiVersion": "v1",
+                    "kind": "Namespace",
+                    "name": "team-b",
+                    "uid": plane.api.get("/api/v1/namespaces/team-b").unwrap().json()["metadata"]["uid"],
+                    "controller": true,
+                },
+            ],
+        },
+    })).unwrap().ok().unwrap();
 
-    let (before, command) = (
-        state(plane),
-        format!("migration --action restore {NAMES} --storage-path {}", folder.path("").display()),
-    );
+    let before = state(plane);
+    let command =
+        format!("migration --action restore {NAMES} --storage-path {}", folder.path("").display());
     let said = expect(1, tool(plane, &command));
     for problem in [
         "namespace absent: it does not exist",
@@ -205,7 +221,7 @@ fn the_preflight_reports_every_problem_and_writes_nothing() {
 fn a_failure_leaves_the_controller_stopped_until_a_rerun_succeeds() {
     let Catalog { plane, pod: _pod } = &target();
     let proxy = crate::proxy::Proxy::start(plane, |_, url, pass| {
-        if url.ends_with("/resizing/status") {
+        if path_of(url).ends_with("/resizing/status") {
             crate::proxy::refusal(403, r#"{"message":"a policy"}"#)
         } else {
             pass()
@@ -240,12 +256,16 @@ fn a_namespaces_administrator_cannot_restore() {
             "",
         )
         .unwrap();
-    let (mallory, instances) = (plane.api.as_user("mallory"), url("ServiceInstance", "forger"));
+    let mallory = plane.api.as_user("mallory");
+    let instances = url("ServiceInstance", "forger");
     eventually("the role counts", || mallory.post(&instances, instance("own"))?.ok()).unwrap();
     let mut forged = instance("forged");
     json_patch::merge(
         &mut forged,
-        &json!({"metadata": {"annotations": {"migration.servicecatalog.k8s.io/restore": ""}}, "spec": {"userInfo": {"username": "boss"}}}),
+        &json!({
+            "metadata": {"annotations": {"migration.servicecatalog.k8s.io/restore": ""}},
+            "spec": {"userInfo": {"username": "boss"}},
+        }),
     );
     assert_eq!(
         mallory.post(&instances, forged).unwrap().causes(),
@@ -255,12 +275,16 @@ fn a_namespaces_administrator_cannot_restore() {
 
 #[test]
 fn a_damaged_backup_of_the_originals_is_refused_by_name() {
-    let (name, plane) = ("servicebinding-92b809dd-2868-437d-92ce-a4dc606ccda7", &shared().plane);
+    let name = "servicebinding-92b809dd-2868-437d-92ce-a4dc606ccda7";
+    let plane = &shared().plane;
     let whole = fs::read_to_string(format!("{}/{name}", sample())).unwrap();
-    let (folder, copy) = (Scratch::new().unwrap(), format!("{name}.bak"));
-    assert!(
-        expect(0, restore(plane, folder.path("").to_str().unwrap())).contains("nothing to restore")
-    );
+    let folder = Scratch::new().unwrap();
+    let copy = format!("{name}.bak");
+    for empty_or_parent in [folder.path(""), xtask::repo("tests/data")] {
+        let mut command = restore(plane, empty_or_parent.to_str().unwrap());
+        command.arg("--controller-replicas=1");
+        assert!(expect(1, command).contains("there is no backup"));
+    }
     folder.write(name, &whole).unwrap();
     for text in
         [&whole[..whole.len() - 30], "", "spec: [", &whole.replace("role: writer", "role: reader")]
@@ -272,7 +296,8 @@ fn a_damaged_backup_of_the_originals_is_refused_by_name() {
 
 #[test]
 fn deletions_that_wait_for_bindings_or_for_others_survive_any_kill() {
-    let (Catalog { plane, pod: _pod }, folder) = (&target(), Scratch::new().unwrap());
+    let Catalog { plane, pod: _pod } = &target();
+    let folder = Scratch::new().unwrap();
     let deleting = |finalizers: &str| {
         format!(
             "  deletionTimestamp: \"2024-03-01T10:00:00Z\"\n  finalizers: [{finalizers}]\nspec:"
@@ -312,4 +337,24 @@ fn deletions_that_wait_for_bindings_or_for_others_survive_any_kill() {
         "Required"
     );
     assert!(!json!(state).to_string().contains("/restoring") && replicas(plane) == 3);
+}
+
+#[test]
+fn a_restore_that_another_overtakes_leaves_the_controller_running() {
+    let Catalog { plane, pod: _pod } = &target();
+    let other = parking_lot::Mutex::new(Some(restore(plane, &sample())));
+    // The other runs from start to end just before this one stops the controller.
+    let proxy = crate::proxy::Proxy::start(plane, move |method, url, pass| {
+        if crate::proxy::is_write(method, url)
+            && let Some(other) = other.lock().take()
+        {
+            expect(0, other);
+        }
+        pass()
+    });
+    assert!(expect(0, proxy.route(restore(plane, &sample()))).contains("Another run has finished"));
+    assert_is_the_sample(plane);
+    assert!(
+        !plane.api.get(super::CONTROLLER).unwrap().text.contains("migration.servicecatalog.k8s.io")
+    );
 }

@@ -15,8 +15,8 @@ use crate::{
 };
 
 pub fn run(binary: &Path) -> anyhow::Result<()> {
-    let (Catalog { plane: with, pod }, without) =
-        (&Catalog::start(binary, json!({}))?, &ControlPlane::start(&tools::KUBERNETES)?);
+    let Catalog { plane: with, pod } = &Catalog::start(binary, json!({}))?;
+    let without = &ControlPlane::start(&tools::KUBERNETES)?;
     output(without.kubectl_command()?.args(["apply", "-k"]).arg(repo("crds")), "")?;
     for plane in [with, without] {
         eventually("the objects are there", || {
@@ -45,7 +45,7 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
         }
     }
     let [with, without] = samples.map(median);
-    println!("\n| Median create, ms | No webhooks | KnownKeys | Ratio |\n|---|---|---|---|");
+    println!("\n| Median create, ms | No webhooks | Ours | Ratio |\n|---|---|---|---|");
     println!("| ServiceInstance | {without:.2} | {with:.2} | {:.2}x |", with / without);
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::{
     each, mebibytes,
     objects::{create, offer, order, parameters, review},
 };
-use crate::harness::{Catalog, Pod};
+use crate::harness::{Catalog, Pod, url_of};
 
 const PLANS: usize = 1000;
 
@@ -76,7 +76,8 @@ pub fn soak(binary: &Path, minutes: u64) -> anyhow::Result<()> {
     )?;
     let api = &plane.api;
     let remove = |kind: &str, name: &str| {
-        let url = format!("{}/{name}", Kind::named(kind).unwrap_or(Kind::INSTANCE).url("default"));
+        let url =
+            format!("{}/{name}", url_of(Kind::named(kind).unwrap_or(Kind::INSTANCE), "default"));
         api.patch(&url, json!({"metadata": {"finalizers": null}}))?.ok()?;
         api.delete(&url)?.ok().map(drop)
     };
@@ -97,7 +98,8 @@ pub fn soak(binary: &Path, minutes: u64) -> anyhow::Result<()> {
             .try_for_each(|kind| remove(kind, &name))
     };
     println!("\n| Minute | Reviews so far | Resident MiB | Of that, not code |\n|---|---|---|---|");
-    let (started, mut lives) = (Instant::now(), 0);
+    let started = Instant::now();
+    let mut lives = 0;
     for minute in 1..=minutes {
         while started.elapsed() < Duration::from_secs(60 * minute) {
             each(30, |n| life(lives + n))?;

@@ -14,12 +14,13 @@ use super::{
     each, mebibytes,
     objects::{create, offer, order, parameters},
 };
-use crate::harness::{Catalog, ControlPlane, Process, RELEASE, Scratch};
+use crate::harness::{Catalog, ControlPlane, Process, RELEASE, Scratch, url_of};
 
 const OFFERS: usize = 100;
 
 pub fn run(binary: &Path, objects: usize) -> anyhow::Result<()> {
-    let (scratch, source) = (Scratch::new()?, Catalog::start(binary, json!({}))?);
+    let scratch = Scratch::new()?;
+    let source = Catalog::start(binary, json!({}))?;
     let services = (objects / 2).saturating_sub(OFFERS);
     populate(&source.plane, services)?;
     let folder = format!("--storage-path={}", scratch.path("backup").display());
@@ -47,7 +48,8 @@ pub fn run(binary: &Path, objects: usize) -> anyhow::Result<()> {
 
 /// Provisioned instances, each with a binding.
 fn populate(plane: &ControlPlane, services: usize) -> anyhow::Result<()> {
-    let (api, parameters) = (&plane.api, parameters()?);
+    let api = &plane.api;
+    let parameters = parameters()?;
     each(OFFERS, |n| offer(api, n))?;
     each(services, |n| {
         let name = format!("service-{n}");
@@ -55,7 +57,7 @@ fn populate(plane: &ControlPlane, services: usize) -> anyhow::Result<()> {
         let status = json!({"status": {
             "provisionStatus": "Provisioned", "deprovisionStatus": "Required", "observedGeneration": 1,
         }});
-        api.patch(&format!("{}/{name}/status", Kind::INSTANCE.url("default")), status)?.ok()?;
+        api.patch(&format!("{}/{name}/status", url_of(Kind::INSTANCE, "default")), status)?.ok()?;
         create(api, "ServiceBinding", &name, &json!({"instanceRef": {"name": name}})).map(drop)
     })
 }
@@ -67,7 +69,8 @@ fn watch(mut process: Process) -> anyhow::Result<(f64, f64)> {
         thread::sleep(Duration::from_millis(10));
         mebibytes(&process, "VmHWM").ok()
     });
-    let (peak, seconds) = (readings.last(), started.elapsed().as_secs_f64());
+    let peak = readings.last();
+    let seconds = started.elapsed().as_secs_f64();
     ensure!(process.wait()?.success(), "{}", process.log_tail());
     Ok((seconds, peak.context("it ended before it could be measured")?))
 }

@@ -23,7 +23,8 @@ pub struct Options {
     /// What to measure
     #[arg(default_values = ["cpu", "memory", "latency"])]
     parts: Vec<Part>,
-    /// A binary of the original, to measure in the same run. It needs Kubernetes 1.21
+    /// A binary of the original or of an earlier release, to measure in the same run on Kubernetes
+    /// 1.21
     #[arg(long, value_name = "BINARY")]
     peer: Option<PathBuf>,
     /// How many instances to measure memory with

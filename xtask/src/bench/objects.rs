@@ -6,7 +6,7 @@ use anyhow::Context;
 use serde_json::{Value, json};
 use service_catalog::api::{API_VERSION, Kind};
 
-use crate::harness::http::Http;
+use crate::harness::{http::Http, url_of};
 
 /// One of the load test's reviews.
 pub fn review(name: &str) -> anyhow::Result<Value> {
@@ -16,7 +16,7 @@ pub fn review(name: &str) -> anyhow::Result<Value> {
 pub fn create(api: &Http, kind: &str, name: &str, spec: &Value) -> anyhow::Result<Value> {
     let object =
         json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-    api.post(&Kind::named(kind).context("no such kind")?.url("default"), object)?.ok()
+    api.post(&url_of(Kind::named(kind).context("no such kind")?, "default"), object)?.ok()
 }
 
 /// The parameters of the load test's instance.
@@ -27,12 +27,23 @@ pub fn parameters() -> anyhow::Result<Value> {
 /// A class with one plan, whose three schemas are each 10 KB and like no other plan's.
 pub fn offer(api: &Http, n: usize) -> anyhow::Result<()> {
     let name = format!("offer-{n}");
-    let mut spec = json!({"clusterServiceBrokerName": "b", "externalName": name, "externalID": name, "description": "d", "bindable": true});
+    let mut spec = json!({
+        "clusterServiceBrokerName": "b",
+        "externalName": name,
+        "externalID": name,
+        "description": "d",
+        "bindable": true,
+    });
     create(api, "ClusterServiceClass", &name, &spec)?;
     let property = |p| {
         (
             format!("setting{p}"),
-            json!({"type": "string", "maxLength": n + 1, "pattern": format!("^[a-z]{{0,{}}}$", p % 5 + 1), "description": "x".repeat(120)}),
+            json!({
+                "type": "string",
+                "maxLength": n + 1,
+                "pattern": format!("^[a-z]{{0,{}}}$", p % 5 + 1),
+                "description": "x".repeat(120),
+            }),
         )
     };
     let schema = json!({"type": "object", "properties": (0..50).map(property).collect::<Value>()});

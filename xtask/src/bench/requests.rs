@@ -41,18 +41,17 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
         idle.collect::<anyhow::Result<Vec<_>>>()?.join(", ")
     );
 
-    println!(
-        "\n| CPU for each request, µs | Floor | KnownKeys | The original | Ratio |\n|---|---|---|---|---|"
-    );
+    println!("\n| CPU for each request, µs | Ours | The peer | Ratio |\n|---|---|---|---|");
     let mut ratios = Vec::new();
     for (name, path) in review("paths.json")?.as_object().context("no paths")? {
-        let (path, mut body) = (path.as_str().context("no path")?, review(name)?);
+        let path = path.as_str().context("no path")?;
+        let mut body = review(name)?;
         // The original speaks only this version.
         body["apiVersion"] = "admission.k8s.io/v1beta1".into();
         let file = plane.scratch.write(name, body.to_string())?;
-        let mut targets = vec![(&ours, "/ping"), (&ours, path)];
+        let mut targets = vec![(&ours, path)];
         targets.extend(peer.as_ref().map(|peer| (peer, path)));
-        for (pod, path) in &targets[1..] {
+        for (pod, path) in &targets {
             let reply: Value = eventually("it answers", || pod.webhooks.post(path, &body)?.ok())?;
             ensure!(reply["response"]["allowed"] == true, "{name} is not allowed: {reply}");
         }
@@ -63,20 +62,15 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
             }
         }
         let figures: Vec<_> = samples.into_iter().map(median).collect();
-        ratios.extend(figures.get(2).map(|theirs| theirs / figures[1]));
+        ratios.extend(figures.get(1).map(|theirs| theirs / figures[0]));
         let compared = figures
-            .get(2)
-            .map_or("| |".into(), |theirs| format!("{theirs:.0} | {:.1}x |", theirs / figures[1]));
-        println!(
-            "| {} | {:.1} | {:.1} | {compared}",
-            name.trim_end_matches(".json"),
-            figures[0],
-            figures[1]
-        );
+            .get(1)
+            .map_or("| |".into(), |theirs| format!("{theirs:.1} | {:.2}x |", theirs / figures[0]));
+        println!("| {} | {:.1} | {compared}", name.trim_end_matches(".json"), figures[0]);
     }
     if !ratios.is_empty() {
         println!(
-            "| geometric mean | | | | {:.1}x |",
+            "| geometric mean | | | {:.2}x |",
             ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64)
         );
     }
@@ -85,7 +79,8 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
 
 /// Default flags, but for the ports and files.
 fn start(plane: &ControlPlane, binary: &Path) -> anyhow::Result<Pod> {
-    let (root, pair) = (Scratch::new()?, Ca::new("bench")?.issue()?);
+    let root = Scratch::new()?;
+    let pair = Ca::new("bench")?.issue()?;
     root.write("tls.crt", pair.certificate)?;
     root.write("tls.key", pair.key)?;
     let pod = Pod::run(

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 use service_catalog::api::{
     Concept, GROUP, Kind, VERSION, conversion,
-    instance::SLOTS,
+    instance::SCOPES_AND_TIERS,
     kind::Tier,
     schema,
     v2alpha1::{SCOPED, SCOPES},
+    wire::MAX_ITEMS_KEYWORD,
 };
 
 use super::{Files, yaml};
@@ -88,7 +89,7 @@ fn crd(kind: Kind) -> Value {
 }
 
 /// The schema describes and prunes; judging is left to the webhooks, which can exempt a stored
-/// fault. So nothing is required, and every field may be `null`, as Go clients and YAML's empty
+/// mistake. So nothing is required, and every field may be `null`, as Go clients and YAML's empty
 /// values make it.
 fn structural(mut root: Value, description: String) -> Value {
     for section in ["spec", "status"] {
@@ -96,8 +97,9 @@ fn structural(mut root: Value, description: String) -> Value {
             let fields =
                 node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
             fields.for_each(|(_, field)| field["nullable"] = true.into());
-            // Kubernetes does not know the first. Its idea of the second refuses "" and line
-            // breaks, which Go reads, and its refusal would quote the value.
+            node.as_object_mut().map(|node| node.remove(MAX_ITEMS_KEYWORD));
+            // Kubernetes does not know the first format. Its check of the second refuses "" and
+            // line breaks, which Go reads, and its refusal would quote the value.
             if let Some(node) = node.as_object_mut().filter(|node| {
                 node.get("format").is_some_and(|f| f == "go-duration" || f == "byte")
             }) {
@@ -178,7 +180,9 @@ fn selectable_fields(kind: Kind) -> Vec<String> {
                 (kind.concept == Concept::Plan).then(|| named(kind.scope.ref_field(Tier::Class))),
             );
         }
-        Concept::Instance => fields.extend(SLOTS.map(|(scope, tier)| named(scope.ref_field(tier)))),
+        Concept::Instance => {
+            fields.extend(SCOPES_AND_TIERS.map(|(scope, tier)| named(scope.ref_field(tier))))
+        }
         Concept::Binding => {}
     }
     fields

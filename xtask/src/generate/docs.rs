@@ -15,7 +15,8 @@ pub fn files() -> anyhow::Result<Files> {
 }
 
 fn flags() -> anyhow::Result<String> {
-    let (mut cli, mut page) = (Cli::command(), String::new());
+    let mut cli = Cli::command();
+    let mut page = String::new();
     cli.build();
     for command in cli.get_subcommands().filter(|command| command.get_name() != "help") {
         let help = command.clone().term_width(100).render_help().to_string();

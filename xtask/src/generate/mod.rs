@@ -57,8 +57,8 @@ fn yaml(value: &impl serde::Serialize) -> anyhow::Result<String> {
 
 /// A hand-written page, with everything after its marker replaced.
 fn below_marker(path: &str, generated: &str) -> anyhow::Result<(String, String)> {
-    let (page, marker) =
-        (fs::read_to_string(repo(path))?, format!("<!-- The rest of this page: {NOTICE} -->\n"));
+    let page = fs::read_to_string(repo(path))?;
+    let marker = format!("<!-- The rest of this page: {NOTICE} -->\n");
     let written = page.split(&marker).next().unwrap_or_default().trim_end();
     Ok((path.to_owned(), format!("{written}\n\n{marker}\n{}\n", generated.trim_end())))
 }
@@ -66,6 +66,10 @@ fn below_marker(path: &str, generated: &str) -> anyhow::Result<(String, String)>
 fn kustomization(folder: &str, files: &Files) -> anyhow::Result<(String, String)> {
     let resources: Vec<_> =
         files.iter().filter_map(|(path, _)| path.strip_prefix(&format!("{folder}/"))).collect();
-    let content = serde_json::json!({"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": resources});
+    let content = serde_json::json!({
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": resources,
+    });
     Ok((format!("{folder}/kustomization.yaml"), yaml(&content)?))
 }

@@ -11,8 +11,10 @@ use serde_json::{Map, Value, json};
 use super::{Files, below_marker};
 use crate::repo;
 
-/// Keys that earlier charts had and that no longer do anything. Old values files must still load.
-const RETIRED: [&str; 6] = [
+/// Keys that do nothing here: those of earlier charts, and those that a parent chart passes down.
+const IGNORED: [&str; 8] = [
+    "enabled",
+    "controllerManager.leaderElection",
     "catalogRestrictionsEnabled",
     "apiserver",
     "useAggregator",
@@ -29,11 +31,12 @@ struct Note {
 
 pub fn files() -> anyhow::Result<Files> {
     let text = fs::read_to_string(repo("charts/catalog/values.yaml"))?;
-    let (values, notes): (Value, _) = (serde_saphyr::from_str(&text)?, notes(&text)?);
+    let values: Value = serde_saphyr::from_str(&text)?;
+    let notes = notes(&text)?;
     let mut schema =
         schema_of("", &values, &notes.iter().map(|note| (note.path.as_str(), note)).collect())?;
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-    for path in RETIRED {
+    for path in IGNORED {
         let place = path.split('.').fold(&mut schema, |parent, key| &mut parent["properties"][key]);
         *place = json!({"description": "Accepted and ignored."});
     }
@@ -49,8 +52,10 @@ pub fn files() -> anyhow::Result<Files> {
 }
 
 fn notes(text: &str) -> anyhow::Result<Vec<Note>> {
-    let (mut notes, mut keys, mut words, mut schema) =
-        (Vec::new(), Vec::new(), Vec::new(), Map::new());
+    let mut notes = Vec::new();
+    let mut keys = Vec::new();
+    let mut words = Vec::new();
+    let mut schema = Map::new();
     for line in text.lines() {
         let content = line.trim_start();
         if let Some(json) = content.strip_prefix("# @schema ") {
@@ -75,7 +80,8 @@ fn notes(text: &str) -> anyhow::Result<Vec<Note>> {
     Ok(notes)
 }
 
-/// A described map is the user's to fill. Any other is a group of our keys, where a typo is refused.
+/// A described map is the user's to fill. Any other is a group of our keys, where a typo is
+/// refused.
 fn schema_of(path: &str, default: &Value, notes: &HashMap<&str, &Note>) -> anyhow::Result<Value> {
     let Some(note) = notes.get(path) else {
         let mut properties = Map::new();

@@ -17,7 +17,7 @@ pub struct Http {
     headers: Vec<(&'static str, String)>,
 }
 
-/// An answer, whatever its code.
+/// A response, whatever its status code.
 #[derive(Debug)]
 pub struct Reply {
     pub code: u16,

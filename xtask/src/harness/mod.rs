@@ -10,19 +10,18 @@ pub mod tools;
 use std::{
     env,
     io::{BufRead, Write},
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
+    ops::Range,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    sync::{
-        LazyLock,
-        atomic::{AtomicU32, Ordering},
-    },
+    sync::{Mutex, PoisonError},
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
+use service_catalog::{api::Kind, k8s::Collection};
 
 pub use self::{
     plane::ControlPlane,
@@ -34,6 +33,14 @@ pub use self::{
 pub const RELEASE: &str = "catalog";
 /// The name of the webhook's Deployment, Service and mutating configuration.
 pub const WEBHOOK: &str = "catalog-catalog-webhook";
+
+/// The URL path of CustomResourceDefinitions.
+pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// The URL path of a kind's objects in a namespace or, with an empty one, everywhere.
+pub fn url_of(kind: Kind, namespace: &str) -> String {
+    Collection::catalog(kind, namespace).path().to_owned()
+}
 
 /// A cluster with the chart installed and one replica running.
 pub struct Catalog {
@@ -156,15 +163,23 @@ pub fn eventually<T>(
     }
 }
 
-/// A port that nothing listens on. It is below the range that outgoing connections take theirs
-/// from, and this process hands it out only once.
+/// A port that nothing listens on, and that no other test will be given.
+///
+/// A process claims a block of ports by binding the block's first as UDP for as long as it lives.
+/// The blocks are below the range that outgoing connections take their ports from.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU32> =
-        LazyLock::new(|| AtomicU32::new(std::process::id() % 100 * 211));
+    const BLOCK: u16 = 100;
+    static CLAIMED: Mutex<(Vec<UdpSocket>, Range<u16>)> = Mutex::new((Vec::new(), 0..0));
+    let (claims, unused) = &mut *CLAIMED.lock().unwrap_or_else(PoisonError::into_inner);
     loop {
-        let port = 11_000 + (NEXT.fetch_add(1, Ordering::Relaxed) % 21_000) as u16;
-        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        if let Some(port) = unused.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()) {
             return port;
         }
+        let mut blocks = (11_000..32_000).step_by(BLOCK.into());
+        let claim =
+            blocks.find_map(|first| Some((first, UdpSocket::bind(("127.0.0.1", first)).ok()?)));
+        let (first, socket) = claim.expect("a block of ports is free");
+        claims.push(socket);
+        *unused = first..first + BLOCK;
     }
 }

@@ -13,7 +13,13 @@ pub struct Pair {
 
 impl Ca {
     pub fn new(name: &str) -> anyhow::Result<Self> {
+        Self::valid_from(name, 2000)
+    }
+
+    /// A CA that becomes valid at the start of a year.
+    pub fn valid_from(name: &str, year: i32) -> anyhow::Result<Self> {
         let mut params = CertificateParams::default();
+        params.not_before = rcgen::date_time_ymd(year, 1, 1);
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))

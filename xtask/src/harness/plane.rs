@@ -33,8 +33,9 @@ pub struct ControlPlane {
 impl ControlPlane {
     /// Starts etcd and this package's kube-apiserver, and waits for them.
     pub fn start(kubernetes: &Package) -> anyhow::Result<Self> {
-        let (scratch, ca, accounts) =
-            (Scratch::new()?, Ca::new("kubernetes")?, KeyPair::generate()?);
+        let scratch = Scratch::new()?;
+        let ca = Ca::new("kubernetes")?;
+        let accounts = KeyPair::generate()?;
         let [etcd_url, peer_url] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
         let mut etcd = Command::new(KUBERNETES.program("etcd")?);
         etcd.args([
@@ -50,13 +51,14 @@ impl ControlPlane {
 
         // Others on this machine can reach loopback, so the token must not be guessable.
         let token = BASE64_STANDARD.encode(&KeyPair::generate()?.public_key_raw()[1..25]);
-        let (port, serving) = (free_port(), ca.issue()?);
+        let port = free_port();
+        let serving = ca.issue()?;
         let mut command = Command::new(kubernetes.program("kube-apiserver")?);
         command.args([
             &format!("--etcd-servers={etcd_url}"),
             &format!("--secure-port={port}"),
             "--bind-address=127.0.0.1",
-            // Never called. It only may not be a loopback address.
+            // Nothing calls this address. kube-apiserver only refuses a loopback one.
             "--advertise-address=192.0.2.1",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.96.0.0/16",
@@ -78,7 +80,8 @@ impl ControlPlane {
 
         let api = Http::new(format!("https://127.0.0.1:{port}"), Some(&ca.pem()))?
             .with_header("Authorization", &format!("Bearer {token}"));
-        let (webhook_port, others) = (free_port(), Vec::new());
+        let webhook_port = free_port();
+        let others = Vec::new();
         let mut plane = Self {
             api,
             webhook_port,
@@ -139,7 +142,11 @@ impl ControlPlane {
 
     /// A kubeconfig with a token of a ServiceAccount in the release's namespace.
     pub fn kubeconfig_of(&self, account: &str) -> anyhow::Result<PathBuf> {
-        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 604_800}});
+        let request = json!({
+            "apiVersion": "authentication.k8s.io/v1",
+            "kind": "TokenRequest",
+            "spec": {"expirationSeconds": 604_800},
+        });
         let answer = self
             .api
             .post(
@@ -154,7 +161,10 @@ impl ControlPlane {
     }
 
     fn write_kubeconfig(&self, name: &str, token: &str) -> anyhow::Result<PathBuf> {
-        let cluster = json!({"server": self.api.base, "certificate-authority-data": BASE64_STANDARD.encode(&self.ca)});
+        let cluster = json!({
+            "server": self.api.base,
+            "certificate-authority-data": BASE64_STANDARD.encode(&self.ca),
+        });
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "private",
             "clusters": [{"name": "private", "cluster": cluster}],
@@ -192,7 +202,12 @@ impl ControlPlane {
     pub fn store_certificate(&self, name: &str, ca: &Ca) -> anyhow::Result<()> {
         let pair = ca.issue()?;
         let data = json!({"tls.crt": pair.certificate, "tls.key": pair.key});
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        let secret = json!({
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": name},
+            "stringData": data,
+        });
         self.api
             .apply(&format!("/api/v1/namespaces/{RELEASE}/secrets/{name}"), secret)?
             .ok()

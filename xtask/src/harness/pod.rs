@@ -32,15 +32,16 @@ impl Pod {
             .api
             .get(&format!("/apis/apps/v1/namespaces/{RELEASE}/deployments/{WEBHOOK}"))?
             .ok()?;
-        let (spec, root) = (&deployment["spec"]["template"]["spec"], Scratch::new()?);
+        let spec = &deployment["spec"]["template"]["spec"];
+        let root = Scratch::new()?;
         let container = &spec["containers"][0];
         let mut arguments: Vec<_> =
             items(&container["args"]).map(|argument| text(argument).to_owned()).collect();
         let mut command = plane.isolated(binary);
         command.env("KUBECONFIG", plane.kubeconfig_of(text(&spec["serviceAccountName"]))?);
         for variable in items(&container["env"]) {
-            let (name, field) =
-                (text(&variable["name"]), &variable["valueFrom"]["fieldRef"]["fieldPath"]);
+            let name = text(&variable["name"]);
+            let field = &variable["valueFrom"]["fieldRef"]["fieldPath"];
             let value =
                 if field == "metadata.namespace" { RELEASE } else { text(&variable["value"]) };
             arguments
@@ -74,7 +75,8 @@ impl Pod {
         port: u16,
         root: Scratch,
     ) -> anyhow::Result<Self> {
-        let (health, metrics) = (free_port(), free_port());
+        let health = free_port();
+        let metrics = free_port();
         command.args([
             "--bind-address=127.0.0.1".to_owned(),
             format!("--secure-port={port}"),
@@ -96,7 +98,8 @@ impl Pod {
             .wait_until("the server is ready", || self.probes.get("/healthz/ready")?.ok().map(drop))
     }
 
-    /// The sum of a metric's series whose labels hold all these pieces, such as `kind="ServicePlan"`.
+    /// The sum of a metric's series whose labels hold all these pieces, such as
+    /// `kind="ServicePlan"`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> anyhow::Result<f64> {
         let text = self.scrape.get("/metrics")?.text;
         let named = |line: &&str| {

@@ -24,7 +24,8 @@ pub struct Package {
     replaceable: bool,
 }
 
-const ENVTEST: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1/envtest-v1.34.1-{os}-{arch}.tar.gz";
+const ENVTEST: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/\
+    envtest-v1.34.1/envtest-v1.34.1-{os}-{arch}.tar.gz";
 
 /// etcd, kube-apiserver, kubectl and, on Linux, kube-controller-manager.
 pub const KUBERNETES: Package = Package {
@@ -60,8 +61,8 @@ pub const HELM_3: Package = Package {
 };
 
 pub const LINTERS: Package = Package {
-    name: "linters-1",
-    conda: &["actionlint=1.7.12", "shellcheck=0.11.0"],
+    name: "linters-2",
+    conda: &["actionlint=1.7.12", "cargo-deny=0.19.0", "shellcheck=0.11.0"],
     downloads: &[],
     replaceable: true,
 };
@@ -81,7 +82,8 @@ impl Package {
             .or(env::home_dir().map(|home| home.join(".cache")));
         let cache = cache.context("set XDG_CACHE_HOME or HOME")?.join("service-catalog");
         fs::create_dir_all(&cache)?;
-        let (prefix, marker) = (cache.join(self.name), cache.join(self.name).join(".installed"));
+        let prefix = cache.join(self.name);
+        let marker = cache.join(self.name).join(".installed");
         let lock = File::create(cache.join(".lock"))?;
         lock.lock()?;
         let path = prefix.join("bin").join(name);

@@ -51,7 +51,7 @@ spec:
             description: "The credentials to order. The spec cannot change: create another binding instead."
             properties:
               externalID:
-                description: The ID that the broker knows the binding by. Generated if empty; unique.
+                description: "The ID that the broker knows the binding by. It is unique. Leave it empty to have one generated: choosing one takes a permission."
                 nullable: true
                 type: string
               instanceRef:

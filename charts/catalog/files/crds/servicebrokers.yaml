@@ -135,8 +135,8 @@ spec:
                 type: string
               relistRequests:
                 description: >-
-                  Raise this counter to fetch the catalog now, as `svcat sync` does. It never
-                  falls.
+                  Raise this counter to fetch the catalog now, as `svcat sync` does. A lower
+                  value is ignored.
                 format: int64
                 nullable: true
                 type: integer

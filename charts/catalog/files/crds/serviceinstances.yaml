@@ -48,18 +48,18 @@ spec:
           metadata:
             type: object
           spec:
-            description: "The service to order. Select one class, and a plan in the same style: by external name, external ID or object name. The plan may be left out if the class has only one."
+            description: "The service to order. Select one class, and a plan in the same style: by external name, external ID or object name. The plan may be left out if the class has only one. The class cannot change once the controller has found it."
             properties:
               clusterServiceClassExternalID:
-                description: Selects a ClusterServiceClass by its `spec.externalID`. Cannot change.
+                description: Selects a ClusterServiceClass by its `spec.externalID`.
                 nullable: true
                 type: string
               clusterServiceClassExternalName:
-                description: Selects a ClusterServiceClass by its `spec.externalName`. Cannot change.
+                description: Selects a ClusterServiceClass by its `spec.externalName`.
                 nullable: true
                 type: string
               clusterServiceClassName:
-                description: Selects a ClusterServiceClass by its `metadata.name`. Cannot change.
+                description: Selects a ClusterServiceClass by its `metadata.name`.
                 nullable: true
                 type: string
               clusterServiceClassRef:
@@ -93,9 +93,7 @@ spec:
                     type: string
                 type: object
               externalID:
-                description: >-
-                  The ID that the broker knows the instance by. Generated if empty; unique, and
-                  cannot change.
+                description: "The ID that the broker knows the instance by. It is unique and cannot change. Leave it empty to have one generated: choosing one takes a permission."
                 nullable: true
                 type: string
               parameters:
@@ -128,19 +126,15 @@ spec:
                 nullable: true
                 type: array
               serviceClassExternalID:
-                description: >-
-                  Selects a ServiceClass of this namespace by its `spec.externalID`. Cannot
-                  change.
+                description: Selects a ServiceClass of this namespace by its `spec.externalID`.
                 nullable: true
                 type: string
               serviceClassExternalName:
-                description: >-
-                  Selects a ServiceClass of this namespace by its `spec.externalName`. Cannot
-                  change.
+                description: Selects a ServiceClass of this namespace by its `spec.externalName`.
                 nullable: true
                 type: string
               serviceClassName:
-                description: Selects a ServiceClass of this namespace by its `metadata.name`. Cannot change.
+                description: Selects a ServiceClass of this namespace by its `metadata.name`.
                 nullable: true
                 type: string
               serviceClassRef:
@@ -176,7 +170,7 @@ spec:
               updateRequests:
                 description: >-
                   Raise this counter to send the broker an update, as `svcat touch` does after a
-                  Secret in `parametersFrom` has changed. It never falls.
+                  Secret in `parametersFrom` has changed. A lower value is ignored.
                 format: int64
                 nullable: true
                 type: integer

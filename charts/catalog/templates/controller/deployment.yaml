@@ -20,19 +20,15 @@ spec:
       {{- include "catalog.pod" (list . $controller) | nindent 6 }}
       containers:
         - name: controller-manager
-          image: {{ .Values.image | default (printf "%s/%s/service-catalog:%v" .Values.imageRegistry .Values.imageOrg .Values.imageTag) | quote }}
+          image: {{ include "catalog.controllerImage" . | quote }}
           {{- include "catalog.container" . | nindent 10 }}
           args:
             - controller-manager
             - --secure-port=8444
             - --cluster-id-configmap-namespace={{ .Release.Namespace }}
-            {{- /* Two controllers without a leader would each call the brokers. */}}
-            {{- if or $controller.leaderElection.activated (gt (int $controller.replicas) 1) }}
+            {{- /* Even with one replica, a rollout or an eviction can run two pods at once. */}}
             - --leader-election-namespace={{ .Release.Namespace }}
             - --leader-elect-resource-lock=leases
-            {{- else }}
-            - --leader-elect=false
-            {{- end }}
             - --profiling={{ not $controller.profiling.disabled }}
             {{- if $controller.profiling.contentionProfiling }}
             - --contention-profiling=true

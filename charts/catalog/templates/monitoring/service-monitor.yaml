@@ -13,7 +13,7 @@ spec:
   ports:
     - name: metrics
       port: {{ .Values.webhook.metricsPort }}
-      targetPort: metrics
+      targetPort: {{ .Values.webhook.metricsPort }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

@@ -1,3 +1,25 @@
+{{- /*
+Whether a write to a main resource needs us. One to an object that is being deleted does not, if it
+removes the last finalizer and so is never stored, or if it changes nothing that we judge. Go clients
+add a zero counter and drop empty values, which is no change.
+*/ -}}
+{{- define "catalog.needsReview" -}}
+{{- $conversion := "conversion.servicecatalog.k8s.io/original" -}}
+oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
+has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
+  {{- $labels := "(has(%[1]s.labels) ? %[1]s.labels : {})" }}
+  {{- $carried := printf "(has(%%[1]s.annotations) && '%[1]s' in %%[1]s.annotations\n    ? %%[1]s.annotations['%[1]s'] : '')" $conversion }}
+  {{ printf $labels "object.metadata" }} ==
+  {{ printf $labels "oldObject.metadata" }} &&
+  {{ printf $carried "object.metadata" }} ==
+  {{ printf $carried "oldObject.metadata" }} &&
+  has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
+    object.spec.all(field, field in oldObject.spec
+      ? object.spec[field] == oldObject.spec[field]
+      : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
+    oldObject.spec.all(field, field in object.spec ||
+      oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
+{{- end }}
 {{- $service := include "catalog.webhook" . }}
 {{- $annotations := include "catalog.injection" . | fromYaml }}
 {{- $caBundle := include "catalog.caBundle" . }}
@@ -26,6 +48,15 @@ webhooks:
     {{- end }}
     {{- if eq $phase "mutating" }}
     reinvocationPolicy: IfNeeded
+    {{- end }}
+    {{- if and (not .advisory) (semverCompare ">=1.28.0-0" $.Capabilities.KubeVersion.Version) }}
+    matchConditions:
+      - name: deletions-finish-without-the-webhook
+        {{- if hasSuffix "/status" .resource }}
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
+        {{- else }}
+        expression: |- {{- include "catalog.needsReview" . | nindent 10 }}
+        {{- end }}
     {{- end }}
     clientConfig:
       {{- with $caBundle }}

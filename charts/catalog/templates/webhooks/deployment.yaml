@@ -75,13 +75,14 @@ spec:
           {{- with $webhook.extraEnv }}
           env: {{- toYaml . | nindent 12 }}
           {{- end }}
+          {{- /*
+          The ports have no names. Helm 3 merges them by number, so after a failed change of a port
+          the next upgrade would have the name twice, and be refused.
+          */}}
           ports:
-            - name: https
-              containerPort: {{ $webhook.port }}
-            - name: health
-              containerPort: {{ $webhook.healthPort }}
-            - name: metrics
-              containerPort: {{ $webhook.metricsPort }}
+            - containerPort: {{ $webhook.port }}
+            - containerPort: {{ $webhook.healthPort }}
+            - containerPort: {{ $webhook.metricsPort }}
           {{- with $webhook.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
@@ -89,14 +90,14 @@ spec:
           readinessProbe:
             httpGet:
               path: /healthz/ready
-              port: health
+              port: {{ $webhook.healthPort }}
             periodSeconds: 2
             timeoutSeconds: 2
             failureThreshold: 2
           livenessProbe:
             httpGet:
               path: /healthz
-              port: health
+              port: {{ $webhook.healthPort }}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 3
@@ -136,6 +137,10 @@ kind: PodDisruptionBudget
 metadata: {{- include "catalog.metadata" (list . "webhook" $name) | nindent 2 }}
 spec:
   maxUnavailable: {{ $webhook.podDisruptionBudget.maxUnavailable }}
+  {{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}
+  # A pod that is not ready serves nobody, so it must not hold up a drain.
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  {{- end }}
   selector:
     matchLabels:
       app: {{ $name }}

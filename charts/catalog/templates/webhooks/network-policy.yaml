@@ -9,9 +9,9 @@ spec:
       app: {{ include "catalog.webhook" . }}
   policyTypes: [Ingress, Egress]
   ingress:
-    {{- range $port, $peers := dict "https" $policy.webhookFrom "metrics" $policy.metricsFrom "health" list }}
+    {{- range $port, $peers := dict "port" $policy.webhookFrom "metricsPort" $policy.metricsFrom "healthPort" list }}
     - ports:
-        - port: {{ $port }}
+        - port: {{ get $.Values.webhook $port }}
           protocol: TCP
       {{- with $peers }}
       from: {{- toYaml . | nindent 8 }}

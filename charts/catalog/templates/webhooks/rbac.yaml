@@ -3,7 +3,7 @@
   resources: [customresourcedefinitions]
   verbs: [list]
 - apiGroups: [servicecatalog.k8s.io]
-  resources: [{{ include "catalog.twins" (list . "serviceclasses" "serviceplans") }}, serviceinstances, servicebindings]
+  resources: [{{ include "catalog.bothScopes" (list . "serviceclasses" "serviceplans") }}, serviceinstances, servicebindings]
   verbs: [get, list, watch]
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]

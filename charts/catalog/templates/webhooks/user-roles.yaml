@@ -1,6 +1,7 @@
 {{- /*
 Bindings can overwrite and delete Secrets, so only those who may edit Secrets get them. Nobody gets
-a status subresource: that permission marks the controller.
+a status subresource: that permission marks the controller. Whoever may write a ServiceBroker can
+make the controller call any URL.
 */ -}}
 {{- if .Values.rbacEnable }}
 apiVersion: {{ .Values.rbacApiVersion }}
@@ -29,8 +30,19 @@ metadata:
     {{- end }}
 rules:
   - apiGroups: [servicecatalog.k8s.io]
-    resources: [serviceinstances, servicebindings, servicebrokers]
+    resources: [serviceinstances, servicebindings{{ if .Values.userRoles.editBrokers }}, servicebrokers{{ end }}]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+# Bound to nobody. Whoever has it can take over any service whose ID they know.
+apiVersion: {{ .Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:choose-external-id
+  labels: {{- include "catalog.labels" (list . "user-roles") | nindent 4 }}
+rules:
+  - apiGroups: [migration.servicecatalog.k8s.io]
+    resources: [externalids]
+    verbs: [create]
 {{- with .Values.userRoles.catalogReaders }}
 ---
 apiVersion: {{ $.Values.rbacApiVersion }}

@@ -4,7 +4,7 @@ use crate::{
     admission::rules::{Request, access, facts::Unknown},
     api::{
         Scope,
-        instance::{Instance, InstanceSpec, SLOTS},
+        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
         kind::Tier,
     },
     syntax::json::Tree,
@@ -21,17 +21,17 @@ pub enum Part {
 
 /// Whether the specs are the same outside these parts.
 pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool {
-    let (a, b) = (&*new.spec, &*old.spec);
-    let free = |part| parts.contains(&part);
-    SLOTS.into_iter().all(|(scope, tier)| {
+    let [a, b] = [new, old].map(|instance| &*instance.spec);
+    let may_differ = |part| parts.contains(&part);
+    SCOPES_AND_TIERS.into_iter().all(|(scope, tier)| {
         a.selectors(scope, tier) == b.selectors(scope, tier)
-            && (free(Part::Refs) || a.resolved(scope, tier) == b.resolved(scope, tier))
+            && (may_differ(Part::Refs) || a.resolved(scope, tier) == b.resolved(scope, tier))
     }) && a.external_id == b.external_id
         && a.update_requests == b.update_requests
-        && (free(Part::ParametersFrom) || a.parameters_from == b.parameters_from)
-        && (free(Part::UserInfo) || a.user_info == b.user_info)
-        && (free(Part::Parameters) || a.parameters == b.parameters)
-        && new.same_spec_faults(old)
+        && (may_differ(Part::ParametersFrom) || a.parameters_from == b.parameters_from)
+        && (may_differ(Part::UserInfo) || a.user_info == b.user_info)
+        && (may_differ(Part::Parameters) || a.parameters == b.parameters)
+        && new.same_spec_errors(old)
 }
 
 /// The refs that differ.
@@ -39,7 +39,7 @@ pub fn refs<'s, 'a>(
     new: &'s InstanceSpec<'a>,
     old: &'s InstanceSpec<'a>,
 ) -> impl Iterator<Item = (Scope, Tier)> + use<'s, 'a> {
-    SLOTS
+    SCOPES_AND_TIERS
         .into_iter()
         .filter(|&(scope, tier)| new.resolved(scope, tier) != old.resolved(scope, tier))
 }
@@ -49,6 +49,13 @@ pub fn plan_changed(scope: Scope, new: &InstanceSpec<'_>, old: &InstanceSpec<'_>
     new.selectors(scope, Tier::Plan) != old.selectors(scope, Tier::Plan)
 }
 
+/// Whether any class selector differs, in either scope.
+pub fn class_changed(new: &InstanceSpec<'_>, old: &InstanceSpec<'_>) -> bool {
+    Scope::BOTH
+        .into_iter()
+        .any(|scope| new.selectors(scope, Tier::Class) != old.selectors(scope, Tier::Class))
+}
+
 /// Whether this is the controller merging a class's and a plan's default parameters in, which it
 /// does on the user's behalf before it provisions.
 pub fn is_merge_of_defaults<'a>(
@@ -56,7 +63,7 @@ pub fn is_merge_of_defaults<'a>(
     new: &Instance<'a>,
     old: &Instance<'a>,
 ) -> Result<bool, Unknown> {
-    let only_adds_keys = || match (old.spec.parameters.0, new.spec.parameters.0) {
+    let only_adds_keys = || match (old.spec.parameters.get(), new.spec.parameters.get()) {
         (Some(stored), Some(merged)) => {
             Tree::new(stored).root().is_kept_by(Tree::new(merged).root())
         }

@@ -1,6 +1,7 @@
 //! ServiceInstance.
 
 mod changes;
+mod hints;
 mod mutate;
 mod plans;
 mod selectors;
@@ -8,22 +9,21 @@ mod status;
 mod update;
 
 use super::{
-    Request, Rules, access,
+    Request, Rules, access, counter,
     edits::Edits,
-    external_id,
-    findings::{Findings, Reason},
-    parameters, plan_schema,
-    plan_schema::{Plan, Subject},
+    external_id, parameters, plan_schema,
+    plan_schema::{ParameterCheck, Plan},
     progress,
 };
 use crate::{
+    admission::findings::{Findings, Reason},
     api::{
         Kind, Scope,
-        instance::{Instance, InstanceSpec, InstanceStatus, SLOTS},
+        instance::{Instance, InstanceSpec, InstanceStatus, SCOPES_AND_TIERS},
         kind::Tier,
         offering::Purpose,
     },
-    syntax::path::{Path, listed},
+    syntax::path::Path,
 };
 
 impl<'a> Rules<'a> for InstanceSpec<'a> {
@@ -53,14 +53,13 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         let spec = &*new.spec;
         let selection = selectors::check(spec, out);
         check_refs_agree(spec, out);
-        parameters::check(spec.parameters, &spec.parameters_from, out);
-        if *spec.update_requests < 0 {
-            out.deny(
-                "spec.updateRequests",
-                Reason::Invalid,
-                format!("{}: must not be negative", *spec.update_requests),
-            );
-        }
+        parameters::check(&spec.parameters, &spec.parameters_from, out);
+        counter::check(
+            "spec.updateRequests",
+            spec.update_requests,
+            old.map(|old| old.spec.update_requests),
+            out,
+        );
         match old {
             None => check_create(request, new, out),
             Some(old) => update::check(request, new, old, out),
@@ -72,7 +71,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
             out,
         );
         if let Some(selection) = selection
-            && old.is_none_or(|old| changes::plan_changed(selection.scope, spec, &old.spec))
+            && old.is_none_or(|old| old.spec.selection() != Some(selection))
         {
             plans::advise(request, selection, out);
         }
@@ -87,22 +86,21 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
 
     fn advise_on_deletion(request: &Request<'_, 'a>, name: &str, out: &mut Findings) {
         let Some(cache) = request.facts.cached(&[Kind::BINDING]) else { return };
-        let mut bindings: Vec<_> =
-            cache.bindings(request.namespace, name).map(|binding| &*binding.name).collect();
-        if !bindings.is_empty() {
-            bindings.sort_unstable();
-            let message = format!(
-                "this instance is not deprovisioned until its bindings are gone: {}",
-                listed(bindings, 3)
-            );
-            out.warn(Path::default(), message);
-        }
+        let message = match cache.bindings(request.namespace, name).count() {
+            0 => return,
+            1 => "this instance is not deprovisioned until its binding is gone".to_owned(),
+            count => {
+                format!("this instance is not deprovisioned until its {count} bindings are gone")
+            }
+        };
+        out.warn(Path::default(), message);
     }
 }
 
 fn check_create(request: &Request<'_, '_>, new: &Instance<'_>, out: &mut Findings) {
-    for (scope, tier) in
-        SLOTS.into_iter().filter(|&(scope, tier)| new.spec.resolved(scope, tier).is_set())
+    for (scope, tier) in SCOPES_AND_TIERS
+        .into_iter()
+        .filter(|&(scope, tier)| new.spec.resolved(scope, tier).is_set())
     {
         out.deny(
             ref_path(scope, tier),
@@ -125,11 +123,11 @@ fn check_schema<'a>(
 ) {
     let Some(selection) = new.spec.effective_selection() else { return };
     let provisioned = old.filter(|old| old.status.provision_status == "Provisioned");
-    let subject = Subject {
+    let parameter_check = ParameterCheck {
         purpose: if provisioned.is_some() { Purpose::Update } else { Purpose::Provision },
         plan: Plan::Selected(selection),
-        parameters: new.spec.parameters,
-        stored: provisioned.map(|old| old.spec.parameters).unwrap_or_default(),
+        parameters: &new.spec.parameters,
+        stored: provisioned.and_then(|old| old.spec.parameters.get()),
         has_sources: !new.spec.parameters_from.is_empty(),
     };
     let exempt = || {
@@ -137,11 +135,11 @@ fn check_schema<'a>(
             changes::is_merge_of_defaults(request, new, old)
         })
     };
-    plan_schema::check(request, &subject, exempt, out);
+    plan_schema::check(request, &parameter_check, exempt, out);
 }
 
 fn check_refs_agree(spec: &InstanceSpec<'_>, out: &mut Findings) {
-    for (scope, tier) in SLOTS {
+    for (scope, tier) in SCOPES_AND_TIERS {
         if Scope::BOTH.iter().all(|&scope| spec.resolved(scope, tier).is_set()) {
             out.deny(
                 ref_path(scope, tier),

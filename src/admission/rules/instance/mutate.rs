@@ -2,16 +2,17 @@
 
 use super::{changes, changes::Part, plans};
 use crate::{
-    admission::rules::{
-        Request,
-        edits::{Edits, Parent},
-        external_id,
+    admission::{
         findings::Findings,
-        identity, labels, require,
+        rules::{
+            Request, counter,
+            edits::{Edits, Parent},
+            external_id, identity, require,
+        },
     },
     api::{
         CONVERSION_ANNOTATION, Scope,
-        instance::{Instance, InstanceSpec, SLOTS},
+        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
         kind::Tier,
         wire::{Object, Text},
     },
@@ -24,10 +25,12 @@ pub fn create(
     edits: &mut Edits,
     out: &mut Findings,
 ) {
-    external_id::default(request, &new.spec.external_id, edits);
+    external_id::on_create(request, &new.metadata, &new.spec.external_id, edits, out);
     identity::on_create(request, &new.metadata, &new.spec.user_info, edits, out);
     // An exported object brings refs, which may mean something else in this cluster.
-    SLOTS.into_iter().for_each(|(scope, tier)| clear_ref(&mut new.spec, scope, tier, edits));
+    SCOPES_AND_TIERS
+        .into_iter()
+        .for_each(|(scope, tier)| clear_ref(&mut new.spec, scope, tier, edits));
     if out.denials.is_empty() && !selects_plan(&new.spec) {
         plans::choose_default(request, &new.spec, edits, out);
     }
@@ -41,12 +44,25 @@ pub fn update<'a>(
     out: &mut Findings,
 ) {
     identity::end_restore(&new.metadata, edits);
+    // The stored plan would not fit a class that is now selected in another scope or style.
+    let way = |spec: &InstanceSpec<'_>| {
+        spec.selection().map(|selection| (selection.scope, selection.style))
+    };
+    let is_reselected = !old.spec.is_resolved(Tier::Class) && way(&new.spec) != way(&old.spec);
+    if !selects_plan(&new.spec) {
+        if is_reselected {
+            plans::choose_default(request, &new.spec, edits, out);
+        } else {
+            carry_over_plan(&mut new.spec, &old.spec, edits);
+        }
+    }
     carry_over(&mut new.spec, &old.spec, edits);
     if changes::only(&[Part::Refs, Part::UserInfo], new, old) {
         let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
-        return edits.respell((request.spellings)(), &refs.collect::<Vec<_>>());
+        return edits.respell((request.raw_specs)(), &refs.collect::<Vec<_>>());
     }
-    // A guess could put the controller in the user's place for good.
+    // If the lookup fails the write is denied. A wrong guess would record the controller as the
+    // requester, and the user's identity would be lost.
     let on_own_behalf = request.settings.originating_identity && {
         let merges = changes::is_merge_of_defaults(request, new, old);
         require(merges, || Path::spec("parameters"), "check who is asking", out) == Some(false)
@@ -56,9 +72,9 @@ pub fn update<'a>(
 }
 
 pub fn label(new: &Instance<'_>, edits: &mut Edits) {
-    for (scope, tier) in SLOTS {
+    for (scope, tier) in SCOPES_AND_TIERS {
         let name = new.spec.resolved(scope, tier).get().map(|resolved| &*resolved.name);
-        labels::derive(&new.metadata, &[scope.ref_field(tier), ".name"].concat(), name, edits);
+        edits.derive_label(&new.metadata, &[scope.ref_field(tier), ".name"].concat(), name);
     }
 }
 
@@ -83,27 +99,28 @@ fn carry_over<'a>(spec: &mut InstanceSpec<'a>, old: &InstanceSpec<'a>, edits: &m
         spec.external_id.clone_from(&old.external_id);
         edits.set(Parent::Spec, "externalID", &old.external_id);
     }
-    if *spec.update_requests == 0 && *old.update_requests != 0 {
+    if counter::keeps_stored(spec.update_requests, old.update_requests) {
         spec.update_requests = old.update_requests;
         edits.set(Parent::Spec, "updateRequests", &old.update_requests);
     }
-    if !selects_plan(spec) {
-        for (scope, style) in Scope::BOTH
-            .into_iter()
-            .flat_map(|scope| old.styles(scope, Tier::Plan).map(move |style| (scope, style)))
-        {
-            let plan = old.selector(scope, Tier::Plan, style);
-            *spec.plan_selector_mut(scope, style) = Text(plan.to_owned().into());
-            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan);
-        }
-    }
-    for (scope, tier) in SLOTS {
+    let class_changed = !old.is_resolved(Tier::Class) && changes::class_changed(spec, old);
+    for (scope, tier) in SCOPES_AND_TIERS {
         let stored = old.resolved(scope, tier);
-        if tier == Tier::Plan && changes::plan_changed(scope, spec, old) {
+        if tier == Tier::Plan && (class_changed || changes::plan_changed(scope, spec, old)) {
             clear_ref(spec, scope, tier, edits);
         } else if stored.is_set() && !spec.resolved(scope, tier).is_set() {
             spec.resolved_mut(scope, tier).clone_from(stored);
             edits.set(Parent::Spec, scope.ref_field(tier), &**stored);
+        }
+    }
+}
+
+fn carry_over_plan(spec: &mut InstanceSpec<'_>, old: &InstanceSpec<'_>, edits: &mut Edits) {
+    for scope in Scope::BOTH {
+        for style in old.styles(scope, Tier::Plan) {
+            let plan = old.selector(scope, Tier::Plan, style);
+            *spec.plan_selector_mut(scope, style) = Text::from(plan.to_owned());
+            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan);
         }
     }
 }

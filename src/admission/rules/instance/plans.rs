@@ -1,14 +1,14 @@
 //! Rules that look an instance's class and plan up in the catalog.
 
-use super::{ref_path, selectors};
+use super::{hints, ref_path, selectors};
 use crate::{
     admission::{
+        findings::{Finding, Findings, Reason},
         index::ClassOrPlan,
         rules::{
             Request,
             edits::{Edits, Parent},
             facts::{Source, Unknown, confirmed},
-            findings::{Finding, Findings, Reason},
             require,
         },
     },
@@ -17,10 +17,7 @@ use crate::{
         instance::{InstanceSpec, Selection},
         kind::{Style, Tier},
     },
-    syntax::{
-        names::did_you_mean,
-        path::{Quoted, listed},
-    },
+    syntax::path::{Path, Quoted, listed},
 };
 
 /// Selects the class's only plan, in the style that the class is selected in.
@@ -30,7 +27,7 @@ pub fn choose_default(
     edits: &mut Edits,
     out: &mut Findings,
 ) {
-    // The validator explains faulty selectors better than a failed search would.
+    // The validator explains invalid selectors better than a failed search would.
     let Some(selection) = selectors::check(spec, &mut Findings::default()) else { return };
     let Selection { scope, style, .. } = selection;
     let plan = confirmed(|source| only_plan(request, source, selection));
@@ -53,20 +50,19 @@ fn only_plan<'r>(
     source: Source,
     selection: Selection<'_>,
 ) -> Result<Result<&'r ClassOrPlan, Finding>, Unknown> {
-    let (Selection { scope, style, class, .. }, Request { facts, namespace, .. }) =
-        (selection, *request);
-    let (kind, quoted) = (Tier::Class.kind(scope), Quoted(class));
+    let Selection { scope, style, class, .. } = selection;
+    let Request { facts, namespace, .. } = *request;
+    let kind = Tier::Class.kind(scope);
+    let quoted = Quoted(class);
     let deny = |tier, reason, message: String| {
         Ok(Err(Finding::new(selectors::path(scope, tier, style), reason, message)))
     };
     let class = match facts.classes(source, scope, namespace, style, class)?[..] {
         [class] => class,
         [] => {
-            let known = facts
-                .cached(&[kind])
-                .into_iter()
-                .flat_map(|cache| cache.all_classes(scope, namespace));
-            let hint = suggestion(class, style, known);
+            let cache = facts.cached(&[kind]);
+            let hint =
+                cache.map(|cache| hints::for_class(request, cache, selection)).unwrap_or_default();
             return deny(
                 Tier::Class,
                 Reason::NotFound,
@@ -88,7 +84,7 @@ fn only_plan<'r>(
         [] => deny(
             Tier::Plan,
             Reason::Required,
-            format!("class {quoted} has no plan on offer to use as the default"),
+            format!("class {quoted} has no available plan to use as the default"),
         ),
         _ => {
             plans.sort_by_key(|plan| &plan.external_name);
@@ -108,8 +104,16 @@ fn only_plan<'r>(
     }
 }
 
+/// The field to blame for a change of plan.
+pub fn changed_path(scope: Scope, new: &InstanceSpec<'_>, old: &InstanceSpec<'_>) -> Path {
+    match new.styles(scope, Tier::Plan).chain(old.styles(scope, Tier::Plan)).next() {
+        Some(style) => selectors::path(scope, Tier::Plan, style),
+        None => ref_path(scope, Tier::Plan),
+    }
+}
+
 /// A class that is not `planUpdatable` keeps its instances on their plan. An instance that the
-/// controller has not resolved yet is free.
+/// controller has not resolved yet may change freely.
 pub fn check_change(
     request: &Request<'_, '_>,
     scope: Scope,
@@ -122,13 +126,7 @@ pub fn check_change(
     else {
         return;
     };
-    let style = new.styles(scope, Tier::Plan).chain(old.styles(scope, Tier::Plan)).next();
-    let path = || {
-        style.map_or_else(
-            || ref_path(scope, Tier::Plan),
-            |style| selectors::path(scope, Tier::Plan, style),
-        )
-    };
+    let path = || changed_path(scope, new, old);
     let updatable = confirmed(|source| {
         Ok(
             match request
@@ -156,9 +154,11 @@ pub fn check_change(
     }
 }
 
-/// Warns of a class or plan that is not on offer. It may only be late, so this never denies.
+/// Warns of a class or plan that is not in the catalog. It may still be created, so this never
+/// denies.
 pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Findings) {
-    let (Selection { scope, style, class, plan }, namespace) = (selection, request.namespace);
+    let Selection { scope, style, class, plan } = selection;
+    let namespace = request.namespace;
     let kinds @ [class_kind, plan_kind] = Tier::BOTH.map(|tier| tier.kind(scope));
     let Some(cache) = request.facts.cached(&kinds) else { return };
     let mut warn = |tier, message: String| out.warn(selectors::path(scope, tier, style), message);
@@ -166,7 +166,7 @@ pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Fin
     let found = match cache.classes(scope, namespace, style, class)[..] {
         [found] => found,
         [] => {
-            let hint = suggestion(class, style, cache.all_classes(scope, namespace));
+            let hint = hints::for_class(request, cache, selection);
             return warn(Tier::Class, format!("no {class_kind} matches {}{hint}", Quoted(class)));
         }
         _ => return,
@@ -177,7 +177,7 @@ pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Fin
     match cache.plan(scope, namespace, &found.name, style, plan) {
         Some(found) if found.removed => warn(Tier::Plan, removed(plan)),
         None if !plan.is_empty() => {
-            let hint = suggestion(plan, style, cache.plans(scope, namespace, &found.name));
+            let hint = hints::for_plan(request, cache, selection, found);
             warn(
                 Tier::Plan,
                 format!("no {plan_kind} of this class matches {}{hint}", Quoted(plan)),
@@ -185,12 +185,4 @@ pub fn advise(request: &Request<'_, '_>, selection: Selection<'_>, out: &mut Fin
         }
         _ => {}
     }
-}
-
-fn suggestion<'o>(
-    typed: &str,
-    style: Style,
-    known: impl Iterator<Item = &'o ClassOrPlan>,
-) -> String {
-    did_you_mean(typed, known.filter(|offer| !offer.removed).map(|offer| offer.selector(style)))
 }

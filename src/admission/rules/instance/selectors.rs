@@ -1,10 +1,10 @@
 //! The twelve fields that select a class and a plan.
 
 use crate::{
-    admission::rules::findings::{Findings, Reason},
+    admission::findings::{Findings, Reason},
     api::{
         Scope,
-        instance::{InstanceSpec, SLOTS, Selection},
+        instance::{InstanceSpec, SCOPES_AND_TIERS, Selection},
         kind::{Style, Tier},
     },
     syntax::{names::Name, path::Path},
@@ -15,38 +15,43 @@ pub fn path(scope: Scope, tier: Tier, style: Style) -> Path {
 }
 
 /// Demands one class, and at most one plan in the same scope and style. Returns a selection that
-/// has no fault.
+/// is valid.
 pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selection<'s>> {
     let before = out.denials.len();
-    let mut deny_all = |scope, tier, reason, message: &str| {
-        Style::ALL
-            .into_iter()
-            .for_each(|style| out.deny(path(scope, tier, style), reason, message));
+    let is_used = |scope| Tier::BOTH.iter().any(|&tier| spec.selects(scope, tier));
+    let mut deny_missing_class = |scope| {
+        for style in Style::ALL {
+            let message = "select a class with exactly one of these";
+            out.deny(path(scope, Tier::Class, style), Reason::Required, message);
+        }
     };
-    let scope =
-        match Scope::BOTH.map(|scope| Tier::BOTH.iter().any(|&tier| spec.selects(scope, tier))) {
-            [true, false] => Scope::Cluster,
-            [false, true] => Scope::Namespaced,
-            [true, true] => {
-                let message = "cluster and namespaced selectors cannot be combined";
-                SLOTS
-                    .into_iter()
-                    .for_each(|(scope, tier)| deny_all(scope, tier, Reason::Invalid, message));
-                return None;
+    let scope = match Scope::BOTH.map(is_used) {
+        [true, false] => Scope::Cluster,
+        [false, true] => Scope::Namespaced,
+        [true, true] => {
+            for (scope, tier) in SCOPES_AND_TIERS {
+                deny_given(
+                    spec,
+                    scope,
+                    tier,
+                    "cluster and namespaced selectors cannot be combined",
+                    out,
+                );
             }
-            [false, false] => {
-                let message = "select a class with exactly one of these";
-                Scope::BOTH
-                    .into_iter()
-                    .for_each(|scope| deny_all(scope, Tier::Class, Reason::Required, message));
-                return None;
-            }
-        };
-    if spec.styles(scope, Tier::Class).count() != 1 {
-        deny_all(scope, Tier::Class, Reason::Required, "select a class with exactly one of these");
+            return None;
+        }
+        [false, false] => {
+            Scope::BOTH.into_iter().for_each(deny_missing_class);
+            return None;
+        }
+    };
+    match spec.styles(scope, Tier::Class).count() {
+        0 => deny_missing_class(scope),
+        1 => {}
+        _ => deny_given(spec, scope, Tier::Class, "select the class with only one of these", out),
     }
     if spec.styles(scope, Tier::Plan).count() > 1 {
-        deny_all(scope, Tier::Plan, Reason::Required, "select a plan with only one of these");
+        deny_given(spec, scope, Tier::Plan, "select the plan with only one of these", out);
     }
     let selection @ Selection { style, class, plan, .. } = spec.selection()?;
     out.check_name(Name::Short, class, || path(scope, Tier::Class, style));
@@ -60,4 +65,17 @@ pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selec
         );
     }
     (out.denials.len() == before).then_some(selection)
+}
+
+/// Denies each of the three selectors that is given.
+fn deny_given(
+    spec: &InstanceSpec<'_>,
+    scope: Scope,
+    tier: Tier,
+    message: &str,
+    out: &mut Findings,
+) {
+    for style in spec.styles(scope, tier) {
+        out.deny(path(scope, tier, style), Reason::Invalid, message);
+    }
 }

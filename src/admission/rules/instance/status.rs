@@ -2,10 +2,12 @@
 
 use super::ref_path;
 use crate::{
-    admission::rules::{
+    admission::{
         findings::{Findings, Reason},
-        progress,
-        progress::{Progress, StatusFindings},
+        rules::{
+            progress,
+            progress::{Progress, StatusFindings},
+        },
     },
     api::{
         Scope,
@@ -18,45 +20,49 @@ use crate::{
 const OPERATIONS: [&str; 4] = ["", "Provision", "Update", "Deprovision"];
 
 pub fn check<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
-    flaws(new).deny_new(|| flaws(old), out);
+    status_findings(new).deny_new(|| status_findings(old), out);
     check_not_outdated(*new.metadata.generation, &new.status, &old.status, out);
 }
 
 /// An operation needs a generation to work on, and a class and plan to work with.
 pub fn against_spec(instance: &Instance<'_>) -> StatusFindings {
-    let (status, mut flaws) = (&*instance.status, StatusFindings::default());
+    let status = &*instance.status;
+    let mut findings = StatusFindings::default();
     let operation = &*status.current_operation;
-    flaws.generations(*instance.metadata.generation, *status.reconciled_generation, operation);
-    let unresolved = |&tier: &Tier| {
-        Scope::BOTH.iter().all(|&scope| !instance.spec.resolved(scope, tier).is_set())
-    };
+    findings.generations(*instance.metadata.generation, *status.reconciled_generation, operation);
+    let unresolved = |&tier: &Tier| !instance.spec.is_resolved(tier);
     for tier in Tier::BOTH.into_iter().filter(unresolved).filter(|_| !operation.is_empty()) {
         if tier == Tier::Class || operation != "Deprovision" {
             for scope in Scope::BOTH {
-                flaws.add(
+                findings.add(
                     ref_path(scope, tier),
                     Reason::Required,
-                    "an operation needs this ref or its twin",
+                    "an operation needs a resolved class and plan, of either scope",
                     (),
                 );
             }
         } else if plan(&status.external_properties, Style::ExternalId) == ["", ""] {
             let message = "deprovisioning needs a plan ref, or the plan's ID in externalProperties";
-            flaws.add("status.currentOperation", Reason::Invalid, message, operation);
+            findings.add("status.currentOperation", Reason::Invalid, message, operation);
         }
     }
-    flaws
+    findings
 }
 
-fn flaws(instance: &Instance<'_>) -> StatusFindings {
-    let (status, mut flaws) = (&*instance.status, against_spec(instance));
-    flaws.one_of("status.currentOperation", &status.current_operation, &OPERATIONS);
+fn status_findings(instance: &Instance<'_>) -> StatusFindings {
+    let status = &*instance.status;
+    let mut findings = against_spec(instance);
+    findings.one_of("status.currentOperation", &status.current_operation, &OPERATIONS);
     // It is empty on an instance that was deleted before the controller first saw it.
     if !status.deprovision_status.is_empty() {
-        flaws.one_of("status.deprovisionStatus", &status.deprovision_status, &progress::TEARDOWN);
+        findings.one_of(
+            "status.deprovisionStatus",
+            &status.deprovision_status,
+            &progress::TEARDOWN,
+        );
     }
     if status.current_operation.is_empty() && status.last_operation.is_some() {
-        flaws.add(
+        findings.add(
             "status.lastOperation",
             Reason::Forbidden,
             "needs a currentOperation",
@@ -73,7 +79,7 @@ fn flaws(instance: &Instance<'_>) -> StatusFindings {
         in_progress: status.in_progress_properties.get(),
         external: status.external_properties.get(),
     };
-    progress.check(&OPERATIONS[1..], &mut flaws);
+    progress.check(&OPERATIONS[1..], &mut findings);
     for (parent, properties) in progress.properties() {
         for style in [Style::ExternalName, Style::ExternalId] {
             let values = plan(properties, style);
@@ -84,11 +90,11 @@ fn flaws(instance: &Instance<'_>) -> StatusFindings {
             };
             for (scope, value) in Scope::BOTH.into_iter().zip(values) {
                 let path = Path::from(parent).key(scope.selector_field(Tier::Plan, style));
-                flaws.add(path, reason, "record the plan in exactly one scope", value);
+                findings.add(path, reason, "record the plan in exactly one scope", value);
             }
         }
     }
-    flaws
+    findings
 }
 
 /// The recorded plan's external name or ID, in each scope.
@@ -101,14 +107,16 @@ fn plan<'p>(properties: &'p Properties<'_>, style: Style) -> [&'p str; 2] {
 }
 
 /// After a conflict the controller lays its own status over the latest object. If the parameters
-/// were corrected meanwhile, that would undo the outcome of the retry. Denied, it starts afresh.
+/// were corrected meanwhile, that would undo the outcome of the retry. After a denial it reads the
+/// object again.
 fn check_not_outdated<'a>(
     generation: i64,
     new: &InstanceStatus<'a>,
     old: &InstanceStatus<'a>,
     out: &mut Findings,
 ) {
-    let (reconciled, stored) = (*new.reconciled_generation, *old.reconciled_generation);
+    let reconciled = *new.reconciled_generation;
+    let stored = *old.reconciled_generation;
     if reconciled < stored && stored <= generation {
         out.deny(
             "status.reconciledGeneration",

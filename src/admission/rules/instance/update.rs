@@ -2,14 +2,13 @@
 
 use super::{changes, changes::Part, plans, ref_path, selectors, status};
 use crate::{
-    admission::rules::{
-        Request, access,
+    admission::{
         findings::{Findings, Reason},
-        require,
+        rules::{Request, access, require},
     },
     api::{
         Scope,
-        instance::{Instance, InstanceStatus},
+        instance::{Instance, InstanceSpec, InstanceStatus},
         kind::{Style, Tier},
     },
     syntax::path::Quoted,
@@ -21,8 +20,15 @@ pub fn check<'a>(
     old: &Instance<'a>,
     out: &mut Findings,
 ) {
-    check_stored_selectors(old, out);
-    check_fixed_fields(new, old, out);
+    // Until the controller has found the class, nothing has been provisioned and a mistake can be
+    // corrected.
+    if old.spec.is_resolved(Tier::Class) || new.spec.is_resolved(Tier::Class) {
+        check_stored_selectors(old, out);
+        check_class_is_kept(&new.spec, &old.spec, out);
+    }
+    if new.spec.external_id != old.spec.external_id {
+        out.deny("spec.externalID", Reason::Invalid, "cannot change");
+    }
     check_who_resolves(request, new, old, out);
     for scope in
         Scope::BOTH.into_iter().filter(|&scope| changes::plan_changed(scope, &new.spec, &old.spec))
@@ -36,10 +42,35 @@ pub fn check<'a>(
         }
         plans::check_change(request, scope, &new.spec, &old.spec, out);
     }
+    // A change of plan clears the plan's ref, which an operation needs. Say that, and not that the
+    // ref is missing.
+    let changed_plan =
+        Scope::BOTH.into_iter().find(|&scope| changes::plan_changed(scope, &new.spec, &old.spec));
+    if let Some(scope) = changed_plan
+        && let Some(activity) = activity(&old.status)
+    {
+        let message = format!(
+            "the plan cannot change while the instance is being {activity}; wait until it is Ready"
+        );
+        return out.deny(
+            plans::changed_path(scope, &new.spec, &old.spec),
+            Reason::Forbidden,
+            message,
+        );
+    }
     if request.settings.locking {
         check_lock(new, old, out);
     }
     status::against_spec(new).deny(out);
+}
+
+/// The operation that needs the plan's ref, as a word for a message.
+fn activity(status: &InstanceStatus<'_>) -> Option<&'static str> {
+    match &*status.current_operation {
+        "Provision" => Some("provisioned"),
+        "Update" => Some("updated"),
+        _ => None,
+    }
 }
 
 fn check_stored_selectors(old: &Instance<'_>, out: &mut Findings) {
@@ -53,26 +84,15 @@ fn check_stored_selectors(old: &Instance<'_>, out: &mut Findings) {
     }
 }
 
-fn check_fixed_fields(new: &Instance<'_>, old: &Instance<'_>, out: &mut Findings) {
-    let (new, old) = (&*new.spec, &*old.spec);
-    for (scope, style) in
-        Scope::BOTH.into_iter().flat_map(|scope| Style::ALL.map(|style| (scope, style)))
-    {
-        if new.selector(scope, Tier::Class, style) != old.selector(scope, Tier::Class, style) {
-            let message = "the class cannot change; create another instance instead";
-            out.deny(selectors::path(scope, Tier::Class, style), Reason::Invalid, message);
+fn check_class_is_kept(new: &InstanceSpec<'_>, old: &InstanceSpec<'_>, out: &mut Findings) {
+    for scope in Scope::BOTH {
+        for style in Style::ALL {
+            if new.selector(scope, Tier::Class, style) != old.selector(scope, Tier::Class, style) {
+                let message =
+                    "the class cannot change once it is resolved; create another instance instead";
+                out.deny(selectors::path(scope, Tier::Class, style), Reason::Invalid, message);
+            }
         }
-    }
-    if new.external_id != old.external_id {
-        out.deny("spec.externalID", Reason::Invalid, "cannot change");
-    }
-    let (requests, stored) = (*new.update_requests, *old.update_requests);
-    if requests < stored {
-        out.deny(
-            "spec.updateRequests",
-            Reason::Invalid,
-            format!("{requests}: must not fall below {stored}"),
-        );
     }
 }
 
@@ -90,13 +110,14 @@ fn check_who_resolves<'a>(
         if require(allowed, || ref_path(scope, tier), "check the permission to set refs", out)
             == Some(false)
         {
-            let message = "only the controller sets this: it takes permission to update serviceinstances/status";
+            let message = "only the controller sets this: it takes permission to update \
+                           serviceinstances/status";
             out.deny(ref_path(scope, tier), Reason::Forbidden, message);
         }
     }
 }
 
-/// The broker is told who asked for an operation, so the spec holds still until it ends. Two
+/// The broker is told who asked for an operation, so the spec cannot change until it ends. Two
 /// changes pass, since without them the operation might never end.
 fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
     let operation = &*old.status.current_operation;

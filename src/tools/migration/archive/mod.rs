@@ -15,18 +15,21 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::write::Writer;
-use super::object::{Id, Object};
+pub use self::write::{Writer, mark_nothing_to_migrate};
+use super::{object, object::Id};
 use crate::{
-    api::{Kind, Scope},
+    api::{Kind, Scope, StoredObject},
     syntax::{hex, names::Name},
 };
 
 const INDEX: &str = "index.json";
 const FORMAT: u32 = 1;
+/// The file that a backup leaves in place of a backup, when it has found no catalog to migrate.
+const NOTHING_TO_MIGRATE: &str = "nothing-to-migrate";
 
 #[derive(Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -56,7 +59,21 @@ pub struct Archive {
     pub id: String,
     /// Each kind before those that depend on it.
     pub entries: Vec<Entry>,
-    pub cut_over: bool,
+    pub origin: Origin,
+    /// When it was made, as RFC 3339. Empty for a backup of the original's.
+    pub created: String,
+}
+
+/// How a backup was made.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Origin {
+    /// By a cut-over, which stopped the source and marked the Secrets that it detached.
+    CutOver,
+    /// From a catalog that went on running.
+    Running,
+    /// By the original, whose every backup stops the source.
+    #[default]
+    Original,
 }
 
 /// One object of a backup.
@@ -78,33 +95,28 @@ enum Place {
 }
 
 impl Entry {
-    fn new(kind: Kind, object: Object, place: Place) -> anyhow::Result<Self> {
-        let id = Id::of(kind, &object.metadata);
-        ensure!(
-            !id.name.is_empty() && !object.metadata.uid.is_empty(),
-            "an object lacks its name or UID"
-        );
+    fn new(kind: Kind, object: StoredObject, place: Place) -> anyhow::Result<Self> {
+        let id = Id::of(kind, &object);
+        let uid = object.uid().unwrap_or_default();
+        ensure!(!id.name.is_empty() && !uid.is_empty(), "an object lacks its name or UID");
         ensure!(
             kind.scope == Scope::Cluster || Name::DnsLabel.fits(&id.namespace),
             "an object has no valid namespace"
         );
-        let (identity, fingerprint, has_status) =
-            (object.identity(kind), fingerprint(&object), !object.status.is_empty());
-        let metadata = object.metadata;
         Ok(Self {
             id,
-            identity,
-            fingerprint,
-            has_status,
+            uid,
+            identity: object::identity(kind, &object),
+            fingerprint: fingerprint(&object),
+            has_status: !object.status.0.is_empty(),
+            deleting: object.is_deleting(),
+            owners: object.metadata.owner_references.unwrap_or_default(),
             place,
-            deleting: metadata.deletion_timestamp.is_some(),
-            uid: metadata.uid,
-            owners: metadata.owner_references,
         })
     }
 
     /// Reads the object.
-    pub fn load(&self) -> anyhow::Result<Object> {
+    pub fn load(&self) -> anyhow::Result<StoredObject> {
         let object = match &self.place {
             Place::Original(path) => original::read(self.id.kind, path)?,
             Place::Line { file, offset, length } => {
@@ -122,22 +134,21 @@ impl Entry {
 }
 
 /// Leaves out the finalizers and the deletion, which deleting the source changes.
-pub fn fingerprint(object: &Object) -> [u8; 32] {
-    let (metadata, spec, status) = (&object.metadata, &object.spec, &object.status);
+pub fn fingerprint(object: &StoredObject) -> [u8; 32] {
     let essence = (
-        &metadata.uid,
-        &metadata.labels,
-        &metadata.annotations,
-        &metadata.owner_references,
-        spec,
-        status,
+        object.uid(),
+        object.labels(),
+        object.annotations(),
+        object.owner_references(),
+        &object.spec,
+        &object.status,
     );
     Sha256::digest(serde_json::to_vec(&essence).unwrap_or_default()).into()
 }
 
 /// The decoder's own message could quote a parameter.
-fn parse(line: &[u8]) -> anyhow::Result<Object> {
-    serde_json::from_slice(line).ok().context("a line is no catalog object")
+fn parse(line: &[u8]) -> anyhow::Result<StoredObject> {
+    serde_json::from_slice(line).ok().context("a line is not a catalog object")
 }
 
 impl Archive {
@@ -181,8 +192,13 @@ impl Archive {
 
     fn verify(folder: &Path, index: &Index) -> anyhow::Result<Self> {
         ensure!(Name::DnsLabel.fits(&index.id), "{INDEX} has no valid id");
-        let mut archive =
-            Self { id: index.id.clone(), entries: Vec::new(), cut_over: index.cut_over };
+        let origin = if index.cut_over { Origin::CutOver } else { Origin::Running };
+        let mut archive = Self {
+            id: index.id.clone(),
+            entries: Vec::new(),
+            origin,
+            created: index.created.clone(),
+        };
         for kind in Kind::ALL {
             let path = folder.join(file_name(kind));
             let seal = index
@@ -198,7 +214,9 @@ impl Archive {
 
     fn read_lines(&mut self, kind: Kind, path: &Path, seal: &Seal) -> anyhow::Result<()> {
         let file = Rc::new(File::open(path)?);
-        let (mut hash, mut offset, mut objects) = (Sha256::new(), 0, 0);
+        let mut hash = Sha256::new();
+        let mut offset = 0;
+        let mut objects = 0;
         for line in BufReader::new(&*file).split(b'\n') {
             let line = line?;
             // Git may have rewritten the line ends.
@@ -208,13 +226,19 @@ impl Archive {
                 parse(&line)?,
                 Place::Line { file: file.clone(), offset, length: line.len() },
             )?);
-            (offset, objects) = (offset + line.len() as u64 + 1, objects + 1);
+            offset += line.len() as u64 + 1;
+            objects += 1;
         }
         ensure!(
             *seal == Seal { objects, sha256: hex(&hash.finalize()) },
             "it does not match its checksum in {INDEX}"
         );
         Ok(())
+    }
+
+    /// Whether a backup has run into this folder, and has found no catalog to migrate.
+    pub fn had_nothing_to_migrate(folder: &Path) -> bool {
+        folder.join(NOTHING_TO_MIGRATE).is_file()
     }
 
     /// The entries by their old UID.

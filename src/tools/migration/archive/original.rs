@@ -11,9 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Archive, Entry, Place, parse};
 use crate::{
-    api::{Concept, Kind},
+    api::{Concept, Kind, StoredObject},
     syntax::hex,
-    tools::migration::object::Object,
     yaml::files,
 };
 
@@ -35,7 +34,8 @@ pub fn files(folder: &Path) -> anyhow::Result<Vec<(Kind, PathBuf)>> {
 }
 
 pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
-    let (mut archive, mut seen) = (Archive::default(), HashMap::new());
+    let mut archive = Archive::default();
+    let mut seen = HashMap::new();
     for (kind, path) in files(folder)? {
         let entry = read(kind, &path)
             .and_then(|object| Entry::new(kind, object, Place::Original(path.clone())));
@@ -57,10 +57,10 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
     Ok(Some(archive).filter(|archive| !archive.entries.is_empty()))
 }
 
-pub fn read(kind: Kind, path: &Path) -> anyhow::Result<Object> {
+pub fn read(kind: Kind, path: &Path) -> anyhow::Result<StoredObject> {
     let (_, documents) = files::parse(path)?;
     let [document] = &documents[..] else { bail!("it does not hold exactly one object") };
-    let object = parse(document.root.to_json().to_string().as_bytes())?;
+    let object = parse(document.json.get().as_bytes())?;
     // There is no checksum, but keys are sorted and these are always written, near the end.
     let last = match kind.concept {
         Concept::Broker | Concept::Instance => "reconciledGeneration",
@@ -68,7 +68,7 @@ pub fn read(kind: Kind, path: &Path) -> anyhow::Result<Object> {
         Concept::Binding => "unbindStatus",
     };
     ensure!(
-        object.status.get(last).is_some_and(|value| value.get() != "null"),
+        object.status.0.get(last).is_some_and(|value| value.get() != "null"),
         "it ends before status.{last}"
     );
     Ok(object)

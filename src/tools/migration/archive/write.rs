@@ -13,29 +13,32 @@ use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{Archive, FORMAT, INDEX, Index, Seal, file_name, original};
+use super::{Archive, FORMAT, INDEX, Index, NOTHING_TO_MIGRATE, Origin, Seal, file_name, original};
 use crate::{
     api::Kind,
     k8s::RetryingClient,
     syntax::hex,
-    tools::{migration::object, report},
+    tools::{migration::object, progress},
 };
+
+/// The index while it is being written.
+const DRAFT_INDEX: &str = "index.json.new";
 
 /// A backup that is being written.
 pub struct Writer {
     folder: PathBuf,
     files: BTreeMap<String, Seal>,
+    /// Whether we made the folder, and so remove it again if nothing is written to it.
+    is_new_folder: bool,
     _lock: File,
 }
 
 impl Writer {
-    /// Takes a folder that holds no finished backup. What an unfinished one left is replaced.
+    /// Takes a folder that holds no finished backup, and makes sure that it can be written. What an
+    /// unfinished backup left is replaced.
     pub fn new(folder: &Path) -> anyhow::Result<Self> {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
+        let is_new_folder = !folder.exists();
+        create_folder(folder)?;
         let lock = File::open(folder)?;
         // Some network file systems cannot lock at all, which is no reason to stop.
         ensure!(
@@ -48,14 +51,24 @@ impl Writer {
             "{} already holds a backup; choose another folder",
             folder.display()
         );
-        Ok(Self { folder: folder.to_owned(), files: BTreeMap::new(), _lock: lock })
+        let writer =
+            Self { folder: folder.to_owned(), files: BTreeMap::new(), is_new_folder, _lock: lock };
+        drop(fs::remove_file(folder.join(NOTHING_TO_MIGRATE)));
+        let trial = writer.create(DRAFT_INDEX)?.write_all(b"\n");
+        trial
+            .and(fs::remove_file(folder.join(DRAFT_INDEX)))
+            .with_context(|| format!("cannot write to {}", folder.display()))?;
+        Ok(writer)
     }
 
     /// Writes every live object of a kind.
     pub async fn copy(&mut self, api: &RetryingClient, kind: Kind) -> anyhow::Result<()> {
-        let (name, bar) = (file_name(kind), report::progress(kind.plural(), None));
+        let name = file_name(kind);
+        let bar = progress::bar(kind.plural(), None);
         let mut out = BufWriter::new(self.create(&name)?);
-        let (mut hash, mut objects, mut written) = (Sha256::new(), 0, Ok(()));
+        let mut hash = Sha256::new();
+        let mut objects = 0;
+        let mut written = Ok(());
         object::for_each(api, kind, |_, raw| {
             // In JSON a line break can only be space between tokens.
             let line = raw.get().replace(['\n', '\r'], " ") + "\n";
@@ -77,7 +90,7 @@ impl Writer {
     /// Reads the files back and lets `accept` judge them. Only then is the index written.
     pub async fn seal(
         mut self,
-        cut_over: bool,
+        origin: Origin,
         accept: impl AsyncFnOnce(&Archive) -> anyhow::Result<()>,
     ) -> anyhow::Result<Archive> {
         let created = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339)?;
@@ -85,16 +98,15 @@ impl Writer {
             format: FORMAT,
             id: hex(&rand::random::<[u8; 8]>()),
             created,
-            cut_over,
+            cut_over: origin == Origin::CutOver,
             files: std::mem::take(&mut self.files),
         };
         let archive = Archive::verify(&self.folder, &index)?;
         accept(&archive).await?;
-        let draft = format!("{INDEX}.new");
-        let mut file = self.create(&draft)?;
+        let mut file = self.create(DRAFT_INDEX)?;
         file.write_all(&serde_json::to_vec_pretty(&index)?)?;
         file.sync_all()?;
-        fs::rename(self.folder.join(draft), self.folder.join(INDEX))?;
+        fs::rename(self.folder.join(DRAFT_INDEX), self.folder.join(INDEX))?;
         File::open(&self.folder)?.sync_all()?;
         Ok(archive)
     }
@@ -110,4 +122,27 @@ impl Writer {
             .open(&path)
             .with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if self.is_new_folder {
+            // This fails, as it should, if the folder holds anything.
+            drop(fs::remove_dir(&self.folder));
+        }
+    }
+}
+
+/// Tells a later restore that the folder is empty for a good reason.
+pub fn mark_nothing_to_migrate(folder: &Path) -> anyhow::Result<()> {
+    create_folder(folder)?;
+    let marker = folder.join(NOTHING_TO_MIGRATE);
+    let text =
+        "The backup found no aggregated API server, so a restore from here has nothing to do.\n";
+    fs::write(&marker, text).with_context(|| format!("cannot write {}", marker.display()))
+}
+
+fn create_folder(folder: &Path) -> anyhow::Result<()> {
+    let created = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    created.with_context(|| format!("cannot create {}", folder.display()))
 }

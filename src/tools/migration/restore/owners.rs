@@ -2,9 +2,13 @@
 //! restored instance and the controller deprovisions it.
 
 use anyhow::{Context, bail};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResourceList, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 
-use crate::k8s::{Any, RetryingClient, segment};
+use crate::{
+    api::StoredObject,
+    k8s::{Collection, RetryingClient},
+};
 
 /// What to do about an owner that is not in the backup.
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -33,7 +37,8 @@ pub async fn resolve(
         (Some(live), OutsideOwners::ByName) => Ok(Some(live)),
         (_, OutsideOwners::Drop) => Ok(None),
         (Some(_), _) => bail!(
-            "its owner, {kind} {name}, has another UID here, so it would be garbage collected; see --outside-owners"
+            "its owner, {kind} {name}, has another UID here, so it would be garbage \
+             collected; see --outside-owners"
         ),
         (None, _) => bail!(
             "its owner, {kind} {name}, is missing, so it would be garbage collected; see --outside-owners"
@@ -46,23 +51,12 @@ async fn find(
     namespace: &str,
     owner: &OwnerReference,
 ) -> anyhow::Result<Option<String>> {
-    let base = match owner.api_version.split_once('/') {
-        Some((group, version)) => format!("/apis/{}/{}", segment(group), segment(version)),
-        None => format!("/api/{}", segment(&owner.api_version)),
-    };
-    let resources = api.get::<APIResourceList>(&base).await?.unwrap_or_default().resources;
-    let Some(resource) = resources
-        .iter()
-        .find(|resource| resource.kind == owner.kind && !resource.name.contains('/'))
-    else {
+    let resources = api.resources_in(&owner.api_version).await?;
+    let Some(resource) = resources.iter().find(|resource| resource.api.kind == owner.kind) else {
         return Ok(None);
     };
-    let place =
-        if resource.namespaced { format!("/namespaces/{namespace}") } else { String::new() };
-    let found = api
-        .get::<Any>(&format!("{base}{place}/{}/{}", resource.name, segment(&owner.name)))
-        .await?;
-    Ok(found
-        .filter(|found| found.metadata.deletion_timestamp.is_none())
-        .map(|found| found.metadata.uid))
+    let collection =
+        Collection::dynamic(&resource.api, if resource.is_namespaced { namespace } else { "" });
+    let found: Option<StoredObject> = api.read(collection.get_metadata(&owner.name)).await?;
+    Ok(found.filter(|found| !found.is_deleting()).and_then(|found| found.uid()))
 }

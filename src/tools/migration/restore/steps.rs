@@ -1,106 +1,110 @@
 //! The writes that bring one object back. Each can be repeated.
 
 use anyhow::{Context, ensure};
-use http::StatusCode;
-use serde::{Serialize, de::IgnoredAny};
-use serde_json::json;
+use kube::ResourceExt;
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{UNFINISHED, Uids, translate};
 use crate::{
-    api::wire::OrEmpty,
-    k8s::{RetryingClient, Write},
-    tools::migration::{
-        archive::Entry,
-        object::{Fields, Object},
-    },
+    api::{Fields, RESTORE_ANNOTATION, StoredObject},
+    k8s::{self, RetryingClient, retry},
+    tools::migration::archive::Entry,
 };
 
 pub struct Steps<'s> {
     pub api: &'s RetryingClient,
 }
 
+fn is_too_large(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<k8s::Error>().is_some_and(k8s::Error::is_object_too_large)
+}
+
 impl Steps<'_> {
-    /// Creates the object with its refs and its status, and returns its new UID.
-    pub async fn create(&self, entry: &Entry) -> anyhow::Result<String> {
+    /// Creates the object and returns its new UID or, if it is too large, leaves nothing of it.
+    pub async fn create_if_it_fits(&self, entry: &Entry) -> anyhow::Result<Option<String>> {
+        match self.create(entry).await {
+            Err(error) if is_too_large(&error) => self.withdraw(entry).await.map(|()| None),
+            created => created.map(Some),
+        }
+    }
+
+    /// Creates the object with its refs and its status.
+    async fn create(&self, entry: &Entry) -> anyhow::Result<String> {
         #[derive(Serialize)]
         struct Patch {
             spec: Fields,
         }
-        let (kind, saved) = (entry.id.kind, entry.load()?);
-        let manifest = translate::manifest(kind, &saved);
+        let saved = entry.load()?;
+        let collection = entry.id.collection();
         let mut live = match self
             .api
-            .write(
-                Write::Create,
-                &kind.url(&entry.id.namespace),
-                &translate::typed(kind, &manifest),
-            )
+            .write(collection.create(&translate::manifest(entry.id.kind, &saved)))
             .await
         {
             Ok(created) => created,
-            // Admission comes before the check for a name that is taken, so a rerun can get any refusal.
+            // Admission comes before the check for a name that is taken, so a rerun can get any
+            // refusal.
             Err(error) => self.find(entry).await?.ok_or(error)?,
         };
-        let spec = translate::refs(kind, &saved);
-        if !spec.is_empty() {
-            live = self
-                .api
-                .write(Write::MergePatch, &entry.id.url(), &Patch { spec })
-                .await
-                .context("its refs")?;
+        let spec = translate::refs(entry.id.kind, &saved);
+        if !spec.0.is_empty() {
+            let call = collection.merge_patch(&entry.id.name, &Patch { spec });
+            live = self.api.write(call).await.context("its refs")?;
         }
-        let uid = live.metadata.uid.clone();
+        let uid = live.uid().unwrap_or_default();
         // A deletion raises the generation, so such a status has to wait for it.
         if !entry.deleting {
-            self.write_status(entry, &saved, live).await?;
+            self.write_status(entry, &saved, Some(live)).await?;
         }
         Ok(uid)
     }
 
-    /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.
-    pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
-        let (saved, live) = (entry.load()?, self.unfinished(entry).await?);
-        // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they are.
-        self.api
-            .write::<IgnoredAny>(
-                Write::Delete,
-                &entry.id.url(),
-                &json!({"preconditions": {"uid": live.metadata.uid}}),
-            )
-            .await?;
-        let written =
-            async { self.write_status(entry, &saved, self.unfinished(entry).await?).await };
-        self.unless_finally_deleted(entry, &saved, written.await).await
+    /// Removes an unfinished object. Its finalizers go first, so that no broker hears of it.
+    async fn withdraw(&self, entry: &Entry) -> anyhow::Result<()> {
+        let Some(live) = self.find(entry).await? else { return Ok(()) };
+        let collection = entry.id.collection();
+        let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null}});
+        self.api.send(collection.merge_patch(&entry.id.name, &patch)).await?;
+        Ok(self.api.send(collection.delete(&entry.id.name, live.uid().as_deref())).await?)
     }
 
-    /// Verifies the object, then gives it its owners and takes our marks off it.
-    pub async fn finish(&self, entry: &Entry, uids: &Uids) -> anyhow::Result<()> {
+    /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.
+    pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
         let saved = entry.load()?;
-        self.unless_finally_deleted(
-            entry,
-            &saved,
-            self.verify_and_unmark(entry, &saved, uids).await,
-        )
-        .await
+        let uid = self.unfinished(entry).await?.uid();
+        // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they
+        // are.
+        self.api.send(entry.id.collection().delete(&entry.id.name, uid.as_deref())).await?;
+        let written = self.write_status(entry, &saved, None).await;
+        self.unless_finally_deleted(entry, &saved, written).await
+    }
+
+    /// Verifies the object, then gives it its owners and takes our marks off it. Returns the part
+    /// of its metadata that had to be left out, if any.
+    pub async fn finish(&self, entry: &Entry, uids: &Uids) -> anyhow::Result<Option<&'static str>> {
+        let saved = entry.load()?;
+        let finished = self.verify_and_unmark(entry, &saved, uids).await;
+        self.unless_finally_deleted(entry, &saved, finished).await
     }
 
     /// A deletion that waited only for someone else's finalizer may end at any moment.
-    async fn unless_finally_deleted(
+    async fn unless_finally_deleted<T: Default>(
         &self,
         entry: &Entry,
-        saved: &Object,
-        result: anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+        saved: &StoredObject,
+        result: anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
         let may_go = result.is_err() && entry.deleting && !saved.has_finalizer();
-        if may_go && self.find(entry).await?.is_none() { Ok(()) } else { result }
+        if may_go && self.find(entry).await?.is_none() { Ok(T::default()) } else { result }
     }
 
     async fn verify_and_unmark(
         &self,
         entry: &Entry,
-        saved: &Object,
+        saved: &StoredObject,
         uids: &Uids,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Option<&'static str>> {
         let live = self.unfinished(entry).await?;
         let differences = translate::differences(entry.id.kind, saved, &live);
         ensure!(differences.is_empty(), "it differs from the backup in {}", differences.join(", "));
@@ -111,48 +115,68 @@ impl Steps<'_> {
         owners.retain_mut(|owner| {
             uids.get(&owner.uid).cloned().flatten().map(|uid| owner.uid = uid).is_some()
         });
-        let patch = json!({"metadata": {"uid": live.metadata.uid, "annotations": {UNFINISHED: null}, "ownerReferences": owners}});
-        let done: Object = self.api.write(Write::MergePatch, &entry.id.url(), &patch).await?;
-        ensure!(
-            done.metadata.generation == live.metadata.generation,
-            "another webhook has changed its spec"
-        );
-        Ok(())
+        let unmark = async |mut metadata: Value| {
+            metadata["uid"] = live.uid().into();
+            metadata["annotations"][UNFINISHED] = Value::Null;
+            // The mutator removes this too, but is not called for an object that is being deleted.
+            metadata["annotations"][RESTORE_ANNOTATION] = Value::Null;
+            let call =
+                entry.id.collection().merge_patch(&entry.id.name, &json!({"metadata": metadata}));
+            let done: StoredObject = self.api.write(call).await?;
+            ensure!(
+                done.metadata.generation == live.metadata.generation,
+                "another webhook has changed its spec"
+            );
+            Ok(())
+        };
+        let annotations = translate::late_annotations(saved);
+        match unmark(json!({"ownerReferences": owners, "annotations": annotations})).await {
+            Err(error) if is_too_large(&error) => {
+                unmark(json!({})).await.map(|()| Some("annotations and owners"))
+            }
+            done => done.map(|()| None),
+        }
     }
 
+    /// `known` is the live object, if it has just been read.
     async fn write_status(
         &self,
         entry: &Entry,
-        saved: &Object,
-        mut live: Object,
+        saved: &StoredObject,
+        mut known: Option<StoredObject>,
     ) -> anyhow::Result<()> {
-        let (kind, url) = (entry.id.kind, entry.id.url() + "/status");
         if !entry.has_status {
             return Ok(());
         }
-        loop {
-            live.status = OrEmpty(translate::status(kind, saved, live.metadata.generation));
-            match self
-                .api
-                .write::<IgnoredAny>(Write::Replace, &url, &translate::typed(kind, &live))
-                .await
-            {
-                Err(error) if error.is(StatusCode::CONFLICT) => {
-                    live = self.unfinished(entry).await?
-                }
-                written => return written.map(drop).context("its status"),
+        let write = || {
+            let known = known.take();
+            async move {
+                let mut live = match known {
+                    Some(live) => live,
+                    None => self.unfinished(entry).await?,
+                };
+                live.status = translate::status(
+                    entry.id.kind,
+                    saved,
+                    live.metadata.generation.unwrap_or_default(),
+                );
+                self.api
+                    .send(entry.id.collection().replace_status(&entry.id.name, &live))
+                    .await
+                    .context("its status")
             }
-        }
+        };
+        retry::on_conflict(write).await
     }
 
-    async fn unfinished(&self, entry: &Entry) -> anyhow::Result<Object> {
+    async fn unfinished(&self, entry: &Entry) -> anyhow::Result<StoredObject> {
         self.find(entry).await?.context("it has been deleted meanwhile")
     }
 
     /// The live object, which must be one that we created and have not finished.
-    async fn find(&self, entry: &Entry) -> anyhow::Result<Option<Object>> {
-        let live: Option<Object> = self.api.get(&entry.id.url()).await?;
-        let ours = |live: &Object| live.metadata.annotations.get(UNFINISHED) == Some(&entry.uid);
+    async fn find(&self, entry: &Entry) -> anyhow::Result<Option<StoredObject>> {
+        let live = entry.id.get(self.api).await?;
+        let ours = |live: &StoredObject| live.annotations().get(UNFINISHED) == Some(&entry.uid);
         ensure!(live.as_ref().is_none_or(ours), "someone else has created it meanwhile");
         Ok(live)
     }

@@ -1,97 +1,99 @@
 //! From an object in a backup to what is sent to the cluster, with no I/O.
 
-use serde::Serialize;
-use serde_json::value::to_raw_value;
+use std::collections::BTreeMap;
+
+use kube::{ResourceExt, api::ObjectMeta};
 
 use super::UNFINISHED;
 use crate::{
     api::{
-        API_VERSION, Concept, GROUP, Kind, RESTORE_ANNOTATION,
-        instance::{InstanceSpec, SLOTS},
+        Fields, GROUP, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION, StoredObject,
+        instance::{InstanceSpec, SCOPES_AND_TIERS},
         kind::Tier,
         schema,
         shared::Condition,
-        wire::OrEmpty,
     },
-    k8s::Metadata,
     syntax::json,
-    tools::migration::object::{Fields, Object, field},
 };
 
-/// An object as the API server takes it.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Typed<'o> {
-    api_version: &'static str,
-    kind: &'static str,
-    #[serde(flatten)]
-    object: &'o Object,
-}
-
-pub fn typed(kind: Kind, object: &Object) -> Typed<'_> {
-    Typed { api_version: API_VERSION, kind: kind.name(), object }
-}
+/// Room for the two annotations that a restore adds for a while.
+const MARKS: usize = 1 << 10;
+/// Past this size, an object may be too near etcd's limit to take those annotations.
+const LARGE_OBJECT: usize = 1 << 20;
 
 /// What to create. Owners come last of all, so the garbage collector never sees half an object.
-pub fn manifest(kind: Kind, saved: &Object) -> Object {
-    let Metadata {
-        name, generate_name, namespace, labels, mut annotations, finalizers, uid, ..
-    } = saved.metadata.clone();
-    annotations.insert(UNFINISHED.into(), uid);
+pub fn manifest(kind: Kind, saved: &StoredObject) -> StoredObject {
+    let ObjectMeta { name, generate_name, namespace, labels, finalizers, .. } =
+        saved.metadata.clone();
+    let mut annotations = early_annotations(saved).cloned().unwrap_or_default();
+    annotations.insert(UNFINISHED.into(), saved.uid().unwrap_or_default());
     if [Kind::INSTANCE, Kind::BINDING].contains(&kind) {
         annotations.insert(RESTORE_ANNOTATION.into(), "true".into());
     }
-    let metadata = Metadata {
+    let annotations = Some(annotations);
+    let metadata = ObjectMeta {
         name,
         generate_name,
         namespace,
         labels,
         annotations,
         finalizers,
-        ..Metadata::default()
+        ..ObjectMeta::default()
     };
-    Object { metadata, spec: saved.spec.clone(), status: OrEmpty::default() }
+    StoredObject { metadata, spec: saved.spec.clone(), ..StoredObject::new(kind) }
+}
+
+/// The annotations, if there is room for them beside ours. Policies may want to see them on create.
+fn early_annotations(saved: &StoredObject) -> Option<&BTreeMap<String, String>> {
+    let size: usize = saved.annotations().iter().map(|(key, value)| key.len() + value.len()).sum();
+    let rest: usize =
+        saved.spec.0.values().chain(saved.status.0.values()).map(|value| value.get().len()).sum();
+    (size + MARKS <= MAX_ANNOTATIONS && size + rest <= LARGE_OBJECT).then(|| saved.annotations())
+}
+
+/// The annotations that can be written only when ours are removed.
+pub fn late_annotations(saved: &StoredObject) -> Option<&BTreeMap<String, String>> {
+    early_annotations(saved).is_none().then(|| saved.annotations())
 }
 
 /// An instance's refs, which a create drops.
-pub fn refs(kind: Kind, saved: &Object) -> Fields {
-    let names = SLOTS.map(|(scope, tier)| scope.ref_field(tier));
-    let is_ref = |(name, value): &(String, Box<serde_json::value::RawValue>)| {
-        kind == Kind::INSTANCE && names.contains(&&**name) && value.get() != "null"
-    };
-    saved.spec.0.clone().into_iter().filter(is_ref).collect()
+pub fn refs(kind: Kind, saved: &StoredObject) -> Fields {
+    let names = SCOPES_AND_TIERS.map(|(scope, tier)| scope.ref_field(tier));
+    let fields = saved.spec.0.iter().filter(|(name, value)| {
+        kind == Kind::INSTANCE && names.contains(&name.as_str()) && value.get() != "null"
+    });
+    Fields(fields.map(|(name, value)| (name.clone(), value.clone())).collect())
 }
 
 /// The status for an object that is now at `generation`. Work that was done stays done, and work
 /// that was pending stays pending.
-pub fn status(kind: Kind, saved: &Object, generation: i64) -> Fields {
-    let mut status = saved.status.0.clone();
-    if status.is_empty() {
+pub fn status(kind: Kind, saved: &StoredObject, generation: i64) -> Fields {
+    let mut status = saved.status.clone();
+    if status.0.is_empty() {
         return status;
     }
-    let mut set = |name: &str, value: serde_json::Value| {
-        status.extend(to_raw_value(&value).map(|raw| (name.to_owned(), raw)))
-    };
     for name in ["observedGeneration", "reconciledGeneration"] {
-        match field::<i64>(&saved.status, name) {
+        match saved.status.get::<i64>(name).unwrap_or_default() {
             ..=0 => {}
-            reached if reached >= saved.metadata.generation => set(name, generation.into()),
-            _ => set(name, (generation - 1).into()),
+            reached if reached >= saved.metadata.generation.unwrap_or_default() => {
+                status.set(name, &generation)
+            }
+            _ => status.set(name, &(generation - 1)),
         }
     }
     // The aggregated server left the columns of `kubectl get` empty.
     let mut fill = |name: &str, text: &str| {
-        if saved.status.get(name).is_none_or(|value| value.get() == "\"\"") && !text.is_empty() {
-            set(name, text.into());
+        if saved.status.0.get(name).is_none_or(|value| value.get() == r#""""#) && !text.is_empty() {
+            status.set(name, text);
         }
     };
-    if let Some(last) = field::<Vec<Condition>>(&saved.status, "conditions").last() {
+    if let Some(last) = saved.status.get::<Vec<Condition>>("conditions").unwrap_or_default().last()
+    {
         fill("lastConditionState", if last.status == "True" { &last.r#type } else { &last.reason });
     }
-    let spec = serde_json::to_string(&saved.spec).unwrap_or_default();
-    let spec: Option<InstanceSpec> =
-        serde_json::from_str(&spec).ok().filter(|_| kind.concept == Concept::Instance);
-    if let Some(selection) = spec.as_ref().and_then(InstanceSpec::selection) {
+    if kind == Kind::INSTANCE
+        && let Some(selection) = saved.spec.view::<InstanceSpec>().selection()
+    {
         fill(
             "userSpecifiedClassName",
             &format!("{}/{}", Tier::Class.kind(selection.scope), selection.class),
@@ -101,30 +103,23 @@ pub fn status(kind: Kind, saved: &Object, generation: i64) -> Fields {
     status
 }
 
-/// The fields in which a live object is not what the backup has.
-pub fn differences(kind: Kind, saved: &Object, live: &Object) -> Vec<String> {
+/// The fields in which an unfinished object is not what the backup has.
+pub fn differences(kind: Kind, saved: &StoredObject, live: &StoredObject) -> Vec<String> {
     let mut found = spec_differences(kind, saved, live);
-    found.extend(differing(
-        kind,
-        "status",
-        &status(kind, saved, live.metadata.generation),
-        &live.status,
-    ));
-    let (ours, theirs) = (&saved.metadata, &live.metadata);
-    let keeps = |saved: &std::collections::BTreeMap<String, String>,
-                 live: &std::collections::BTreeMap<String, String>| {
-        saved.iter().all(|(key, value)| {
-            key.split('/').next().is_some_and(|prefix| prefix.ends_with(GROUP))
-                || live.get(key) == Some(value)
-        })
+    let wanted_status = status(kind, saved, live.metadata.generation.unwrap_or_default());
+    found.extend(differing(kind, "status", &wanted_status, &live.status));
+    // The catalog's own keys are derived afresh.
+    let is_ours = |key: &str| key.split('/').next().is_some_and(|prefix| prefix.ends_with(GROUP));
+    let keeps = |saved: &BTreeMap<String, String>, live: &BTreeMap<String, String>| {
+        saved.iter().all(|(key, value)| is_ours(key) || live.get(key) == Some(value))
     };
     let metadata = [
-        ("labels", keeps(&ours.labels, &theirs.labels)),
-        ("annotations", keeps(&ours.annotations, &theirs.annotations)),
+        ("labels", keeps(saved.labels(), live.labels())),
         (
-            "deletionTimestamp",
-            ours.deletion_timestamp.is_some() == theirs.deletion_timestamp.is_some(),
+            "annotations",
+            early_annotations(saved).is_none_or(|saved| keeps(saved, live.annotations())),
         ),
+        ("deletionTimestamp", saved.is_deleting() == live.is_deleting()),
     ];
     found.extend(
         metadata.into_iter().filter(|(_, same)| !same).map(|(name, _)| format!("metadata.{name}")),
@@ -132,24 +127,23 @@ pub fn differences(kind: Kind, saved: &Object, live: &Object) -> Vec<String> {
     found
 }
 
-/// The same for the spec alone.
-pub fn spec_differences(kind: Kind, saved: &Object, live: &Object) -> Vec<String> {
+/// The fields of the spec that differ from the backup.
+pub fn spec_differences(kind: Kind, saved: &StoredObject, live: &StoredObject) -> Vec<String> {
     let mut found = differing(kind, "spec", &saved.spec, &live.spec);
-    found.extend(
-        (live.spec.contains_key("userInfo") && !saved.spec.contains_key("userInfo"))
-            .then(|| "spec.userInfo".into()),
-    );
+    if live.spec.0.contains_key("userInfo") && !saved.spec.0.contains_key("userInfo") {
+        found.push("spec.userInfo".into());
+    }
     found
 }
 
 /// Empty values may have been defaulted, and fields that the kind no longer has are dropped.
 fn differing(kind: Kind, section: &str, wanted: &Fields, live: &Fields) -> Vec<String> {
     let known = &schema::of_type(kind.concept)["properties"][section]["properties"];
-    let counts = wanted.iter().filter(|(name, value)| {
-        known.get(name).is_some() && !["null", "\"\""].contains(&value.get())
+    let compared = wanted.0.iter().filter(|(name, value)| {
+        known.get(name).is_some() && !["null", r#""""#].contains(&value.get())
     });
-    counts
-        .filter(|(name, value)| !live.get(*name).is_some_and(|live| json::same(value, live)))
+    compared
+        .filter(|(name, value)| !live.0.get(*name).is_some_and(|live| json::same(value, live)))
         .map(|(name, _)| format!("{section}.{name}"))
         .collect()
 }
@@ -163,13 +157,16 @@ mod tests {
         for (observed, reconciled, wanted) in
             [(7, 7, [2, 2]), (7, 3, [2, 1]), (6, 0, [1, 0]), (9, 9, [2, 2])]
         {
-            let saved = format!(
-                r#"{{"metadata": {{"generation": 7}}, "status": {{"observedGeneration": {observed}, "reconciledGeneration": {reconciled}}}}}"#
-            );
-            let status = status(Kind::INSTANCE, &serde_json::from_str(&saved).unwrap(), 2);
+            let status = serde_json::json!({
+                "observedGeneration": observed,
+                "reconciledGeneration": reconciled,
+            });
+            let saved =
+                serde_json::json!({"metadata": {"generation": 7}, "status": status}).to_string();
+            let status = super::status(Kind::INSTANCE, &serde_json::from_str(&saved).unwrap(), 2);
             assert_eq!(
                 ["observedGeneration", "reconciledGeneration"]
-                    .map(|name| field::<i64>(&status, name)),
+                    .map(|name| status.get::<i64>(name).unwrap()),
                 wanted
             );
         }

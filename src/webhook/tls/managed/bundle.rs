@@ -9,137 +9,181 @@ use std::{
 
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::StatusCode;
+use k8s_openapi::{
+    ByteString,
+    api::admissionregistration::v1::{
+        MutatingWebhookConfiguration, ValidatingWebhookConfiguration, WebhookClientConfig,
+    },
+};
+use kube::api::ObjectMeta;
 use rustls::pki_types::CertificateDer;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, json};
 use time::OffsetDateTime;
 use tracing::info;
 
 use crate::{
-    k8s::{CRDS, Client, MUTATING_CONFIGURATIONS, VALIDATING_CONFIGURATIONS, Write, optional},
+    k8s::{Client, Collection, Crds, optional, retry},
     webhook::tls::{authority, certificates},
 };
 
 /// How long a CA that is not ours stays in a bundle. Other pods may still serve from it: after
 /// the Secret was deleted, or in a rollout from another source of certificates.
-const STRANGERS_STAY: Duration = Duration::from_secs(600);
+const FOREIGN_CA_GRACE: Duration = Duration::from_secs(600);
 
 type Certificate = CertificateDer<'static>;
 
 /// An object that tells the API server how to call us.
 #[derive(Clone, Debug)]
 pub struct Registration {
-    pub(super) collection: &'static str,
+    pub(super) collection: Collection,
     pub(super) name: String,
 }
 
 impl Registration {
     /// A MutatingWebhookConfiguration.
     pub fn mutating(name: String) -> Self {
-        Self { collection: MUTATING_CONFIGURATIONS, name }
+        Self { collection: Collection::cluster::<MutatingWebhookConfiguration>(), name }
     }
 
     /// A CustomResourceDefinition, which may name us for conversion.
     pub fn conversion(name: String) -> Self {
-        Self { collection: CRDS, name }
+        Self { collection: Crds::collection(), name }
     }
 
     /// A ValidatingWebhookConfiguration.
     pub fn validating(name: String) -> Self {
-        Self { collection: VALIDATING_CONFIGURATIONS, name }
+        Self { collection: Collection::cluster::<ValidatingWebhookConfiguration>(), name }
     }
 }
 
 impl Display for Registration {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.collection.rsplit('/').next().unwrap_or_default(), self.name)
+        write!(f, "{}/{}", self.collection.path().rsplit('/').next().unwrap_or_default(), self.name)
     }
 }
 
-/// One pass over the registrations.
+/// The parts of a webhook configuration or a CRD that say whom the API server trusts.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Registered {
+    metadata: ObjectMeta,
+    webhooks: Option<Vec<Webhook>>,
+    spec: CrdSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CrdSpec {
+    conversion: Conversion,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conversion {
+    webhook: Option<Webhook>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Webhook {
+    client_config: WebhookClientConfig,
+}
+
+impl Registered {
+    /// Each webhook's JSON Pointer, and the CAs in its bundle.
+    fn bundles(&self) -> impl Iterator<Item = (String, Vec<Certificate>)> {
+        let admission = self.webhooks.iter().flatten().enumerate();
+        let admission = admission.map(|(index, webhook)| (format!("/webhooks/{index}"), webhook));
+        let conversion = self.spec.conversion.webhook.iter();
+        let conversion = conversion.map(|webhook| ("/spec/conversion/webhook".to_owned(), webhook));
+        admission.chain(conversion).map(|(pointer, webhook)| {
+            let pem =
+                webhook.client_config.ca_bundle.as_ref().map_or(&[][..], |ByteString(pem)| pem);
+            (pointer, certificates(pem).unwrap_or_default())
+        })
+    }
+}
+
+/// CAs that are in a bundle but are not ours, and since when.
+pub type ForeignCas = HashMap<Certificate, OffsetDateTime>;
+
+/// What every bundle should hold.
 pub struct Bundles<'b> {
-    ours: &'b [Certificate],
-    known_strangers: &'b HashMap<Certificate, OffsetDateTime>,
-    strangers: HashMap<Certificate, OffsetDateTime>,
+    pub ours: &'b [Certificate],
+    /// As of the last pass over the registrations.
+    pub foreign: &'b ForeignCas,
+    pub now: OffsetDateTime,
 }
 
-impl<'b> Bundles<'b> {
-    pub fn new(
-        ours: &'b [Certificate],
-        known_strangers: &'b HashMap<Certificate, OffsetDateTime>,
-    ) -> Self {
-        Self { ours, known_strangers, strangers: HashMap::new() }
-    }
-
-    /// The other CAs that were in the bundles, and since when.
-    pub fn into_strangers(self) -> HashMap<Certificate, OffsetDateTime> {
-        self.strangers
-    }
-
-    /// Puts a registration's bundles right. Returns whether it exists.
+impl Bundles<'_> {
+    /// Puts a registration's bundles right, and returns the foreign CAs that they held. `None` if
+    /// the registration does not exist.
     pub async fn sync(
-        &mut self,
+        &self,
         client: &Client,
         registration: &Registration,
-    ) -> anyhow::Result<bool> {
-        let url = format!("{}/{}", registration.collection, registration.name);
-        let context = || registration.to_string();
-        loop {
-            let Some(object) = optional(client.get::<Value>(&url).await).with_context(context)?
-            else {
-                return Ok(false);
-            };
-            let mut patch = self.repairs(&object, OffsetDateTime::now_utc());
-            if patch.is_empty() {
-                return Ok(true);
-            }
-            let version = &object["metadata"]["resourceVersion"];
+    ) -> anyhow::Result<Option<ForeignCas>> {
+        retry::on_conflict(|| self.try_sync(client, registration))
+            .await
+            .with_context(|| registration.to_string())
+    }
+
+    async fn try_sync(
+        &self,
+        client: &Client,
+        registration: &Registration,
+    ) -> anyhow::Result<Option<ForeignCas>> {
+        let Registration { collection, name } = registration;
+        let Some(mut object) = optional(client.call::<Registered>(&collection.get(name)).await)?
+        else {
+            return Ok(None);
+        };
+        let present = object.bundles().flat_map(|(_, bundle)| bundle);
+        let foreign = present
+            .filter(|ca| !self.ours.contains(ca))
+            .map(|ca| (ca.clone(), self.first_seen(&ca)))
+            .collect();
+        let mut patch: Vec<_> = object
+            .bundles()
+            .filter_map(|(pointer, bundle)| self.repair(&pointer, &bundle))
+            .collect();
+        if !patch.is_empty() {
+            let version = &object.metadata.resource_version;
             patch.push(
                 json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}),
             );
-            match client.write::<IgnoredAny>(Write::JsonPatch, &url, &patch).await {
-                Err(error) if error.is(StatusCode::CONFLICT) => continue,
-                written => written.with_context(context)?,
-            };
+            object = client.call(&collection.json_patch(name, patch)).await?;
             info!(%registration, "updated caBundle");
-            return Ok(true);
         }
+        // Another replica may get there first. Otherwise the next pass tries again.
+        if let Some(disown) = collection.disown(&object.metadata) {
+            drop(client.call::<IgnoredAny>(&disown).await);
+        }
+        Ok(Some(foreign))
     }
 
-    fn repairs(&mut self, object: &Value, now: OffsetDateTime) -> Vec<Value> {
-        let count = object["webhooks"].as_array().map_or(0, Vec::len);
-        let configs = (0..count)
-            .map(|index| format!("/webhooks/{index}/clientConfig"))
-            .chain(["/spec/conversion/webhook/clientConfig".into()]);
-        let repair = |config: String| {
-            let stored = object.pointer(&config)?["caBundle"].as_str().unwrap_or_default();
-            let present = certificates(&BASE64_STANDARD.decode(stored).unwrap_or_default())
-                .unwrap_or_default();
-            let wanted = self.wanted(&present, now);
-            let value = || BASE64_STANDARD.encode(authority::to_pem(&wanted));
-            (wanted != present).then(
-                || json!({"op": "add", "path": format!("{config}/caBundle"), "value": value()}),
-            )
-        };
-        configs.filter_map(repair).collect()
+    /// The operation of a JSON Patch that puts one webhook's bundle right, if it needs one.
+    fn repair(&self, pointer: &str, present: &[Certificate]) -> Option<Value> {
+        let wanted = Some(self.wanted(present)).filter(|wanted| wanted != present)?;
+        let value = BASE64_STANDARD.encode(authority::to_pem(&wanted));
+        Some(
+            json!({"op": "add", "path": format!("{pointer}/clientConfig/caBundle"), "value": value}),
+        )
+    }
+
+    fn first_seen(&self, ca: &Certificate) -> OffsetDateTime {
+        self.foreign.get(ca).copied().unwrap_or(self.now)
     }
 
     /// Keeps the order that it finds, so that replicas never undo each other's work.
-    fn wanted(&mut self, present: &[Certificate], now: OffsetDateTime) -> Vec<Certificate> {
-        let mut wanted = present.to_vec();
-        wanted.retain(|ca| {
-            if self.ours.contains(ca) {
-                return true;
-            }
-            let since = *self
-                .strangers
-                .entry(ca.clone())
-                .or_insert(self.known_strangers.get(ca).copied().unwrap_or(now));
-            now < since + STRANGERS_STAY && authority::expiry(ca).is_ok_and(|expiry| expiry > now)
-        });
-        wanted.extend(self.ours.iter().filter(|ca| !present.contains(ca)).cloned());
-        wanted
+    fn wanted(&self, present: &[Certificate]) -> Vec<Certificate> {
+        let may_stay = |ca: &Certificate| {
+            self.now < self.first_seen(ca) + FOREIGN_CA_GRACE
+                && authority::validity(ca).is_ok_and(|validity| validity.end > self.now)
+        };
+        let kept = present.iter().filter(|ca| self.ours.contains(ca) || may_stay(ca));
+        kept.chain(self.ours.iter().filter(|ca| !present.contains(ca))).cloned().collect()
     }
 }
 
@@ -154,14 +198,15 @@ mod tests {
         let [ours, other, expiring] = [9000, 9000, 60].map(|seconds| {
             Authority::generate(now, Duration::from_secs(seconds)).unwrap().certificate
         });
-        let (own, none) = ([ours.clone()], HashMap::new());
-        let mut first = Bundles::new(&own, &none);
-        let bundle = first.wanted(&[other.clone(), expiring.clone()], now);
-        assert_eq!(bundle, [other.clone(), expiring, ours.clone()]);
+        let own = [ours.clone()];
+        let first = Bundles { ours: &own, foreign: &ForeignCas::new(), now };
+        let bundle = first.wanted(&[other.clone(), expiring.clone()]);
+        assert_eq!(bundle, [other.clone(), expiring.clone(), ours.clone()]);
 
-        let known = first.into_strangers();
+        let known = ForeignCas::from([(other.clone(), now), (expiring, now)]);
         let after = |seconds| {
-            Bundles::new(&own, &known).wanted(&bundle, now + Duration::from_secs(seconds))
+            Bundles { ours: &own, foreign: &known, now: now + Duration::from_secs(seconds) }
+                .wanted(&bundle)
         };
         assert_eq!(after(599), [other, ours.clone()]);
         assert_eq!(after(600), [ours]);

@@ -6,14 +6,18 @@
 //! 1. Keep a CA with a third of its life left in the Secret, beside any older one.
 //! 2. Keep all of them in the `caBundle` of each registration.
 //! 3. Serve a certificate from the newest CA that has been in every bundle for a while.
+//!
+//! Every decision goes by the API server's clock. That is the one which judges the certificates,
+//! and a replica's own may be wrong.
 
 mod bundle;
+mod rotation;
 mod secret;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
-use rustls::pki_types::CertificateDer;
+use kube::api::WatchParams;
 use time::OffsetDateTime;
 use tokio::{
     sync::Notify,
@@ -21,9 +25,13 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-pub use self::bundle::Registration;
-use super::{Tls, authority::Authority};
-use crate::k8s::{Client, with_query};
+pub use self::{bundle::Registration, rotation::Lifetimes};
+use self::{
+    bundle::{Bundles, ForeignCas},
+    rotation::{Serving, Trusted},
+};
+use super::Tls;
+use crate::k8s::Client;
 
 /// Changes arrive through watches. This pace is for the clock, and for a watch that has failed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -38,15 +46,7 @@ pub struct Options {
     /// The Service in that namespace that the API server calls.
     pub service: String,
     pub registrations: Vec<Registration>,
-    pub ca_lifetime: Duration,
-    pub certificate_lifetime: Duration,
-}
-
-impl Options {
-    /// How long a CA is in the bundles before it is used: time for every API server to see it.
-    fn settling_time(&self) -> Duration {
-        (self.ca_lifetime / 12).min(Duration::from_secs(30))
-    }
+    pub lifetimes: Lifetimes,
 }
 
 /// Starts looking after the certificate. The server is not ready until the first is trusted.
@@ -55,49 +55,49 @@ pub fn start(tls: Arc<Tls>, client: Client, options: Options) {
     let registrations = options
         .registrations
         .iter()
-        .map(|registration| (registration.collection.to_owned(), registration.name.clone()));
+        .map(|registration| (registration.collection.clone(), registration.name.clone()));
     for (collection, name) in
         registrations.chain([(secret::collection(&options), options.secret.clone())])
     {
         // RBAC by name allows a watch only with this selector.
-        let url = with_query(&collection, &[("fieldSelector", &format!("metadata.name={name}"))]);
-        let (client, changed) = (client.clone(), changed.clone());
+        let params = WatchParams::default().fields(&format!("metadata.name={name}"));
+        let client = client.clone();
+        let changed = changed.clone();
         tokio::spawn(async move {
             loop {
-                client.watch(&url, String::new(), |_| changed.notify_one()).await;
+                client
+                    .watch(&collection, params.clone(), String::new(), |_| changed.notify_one())
+                    .await;
                 sleep(PAUSE_AFTER_FAILURE).await;
                 changed.notify_one();
             }
         });
     }
-    let keeper = Keeper {
+    let manager = Manager {
         tls,
         client,
         options,
         trusted: Vec::new(),
-        strangers: HashMap::new(),
+        foreign: ForeignCas::new(),
         serving: None,
     };
-    tokio::spawn(keeper.run(changed));
+    tokio::spawn(manager.run(changed));
 }
 
-struct Keeper {
+struct Manager {
     tls: Arc<Tls>,
     client: Client,
     options: Options,
-    /// The Secret's CAs, oldest first, and since when each has been in every bundle.
-    trusted: Vec<(Authority, OffsetDateTime)>,
-    /// CAs that are in a bundle but not in the Secret, and since when.
-    strangers: HashMap<CertificateDer<'static>, OffsetDateTime>,
-    /// The CA of the certificate in use, and when that certificate expires.
-    serving: Option<(CertificateDer<'static>, OffsetDateTime)>,
+    /// The Secret's CAs, oldest first.
+    trusted: Vec<Trusted>,
+    foreign: ForeignCas,
+    serving: Option<Serving>,
 }
 
-impl Keeper {
+impl Manager {
     async fn run(mut self, changed: Arc<Notify>) {
-        let pace = LONGEST_PAUSE
-            .min(self.options.settling_time())
-            .min(self.options.certificate_lifetime / 12);
+        let lifetimes = self.options.lifetimes;
+        let pace = LONGEST_PAUSE.min(lifetimes.settling_time()).min(lifetimes.certificate / 12);
         let mut reported = String::new();
         loop {
             let synced = timeout(TIMEOUT, self.sync())
@@ -105,17 +105,17 @@ impl Keeper {
                 .context("the API server did not answer in time")
                 .flatten();
             // Renewal needs no API server, so it goes on through an outage.
-            let result = self.renew(OffsetDateTime::now_utc()).and(synced);
-            let problem =
+            let result = self.renew(self.client.server_time()).and(synced);
+            let failure =
                 result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
-            if !problem.is_empty() {
+            if !failure.is_empty() {
                 self.tls.metrics.certificate_errors.inc();
-                if problem != reported {
-                    warn!(error = problem, "cannot keep the certificates in order; retrying");
+                if failure != reported {
+                    warn!(error = failure, "cannot keep the certificates in order; retrying");
                 }
-                self.tls.waiting_for.store(Arc::new(problem.clone()));
+                self.tls.waiting_for.store(Arc::new(failure.clone()));
             }
-            reported = problem;
+            reported = failure;
             // The floor keeps a tool that fights over `caBundle` from driving a tight loop.
             sleep(Duration::from_millis(50)).await;
             let pause = if result.is_ok() { pace } else { pace.min(PAUSE_AFTER_FAILURE) };
@@ -128,55 +128,47 @@ impl Keeper {
         let mut ours: Vec<_> =
             authorities.iter().map(|authority| authority.certificate.clone()).collect();
         // A deleted Secret takes with it the CA that this replica is still serving from.
-        ours.extend(
-            self.serving
-                .iter()
-                .map(|(ca, _)| ca.clone())
-                .filter(|ca| !authorities.iter().any(|a| a.certificate == *ca)),
-        );
-        let mut bundles = bundle::Bundles::new(&ours, &self.strangers);
-        for registration in &self.options.registrations {
-            let exists = bundles.sync(&self.client, registration).await?;
-            // Deleting a registration is how an operator switches the webhook off for a while.
-            anyhow::ensure!(exists || self.serving.is_some(), "{registration} does not exist");
+        if let Some(serving) = self.serving.as_ref().filter(|serving| !ours.contains(&serving.ca)) {
+            ours.push(serving.ca.clone());
         }
-        self.strangers = bundles.into_strangers();
-        let since = |authority: &Authority| {
-            let known =
-                self.trusted.iter().find(|(known, _)| known.certificate == authority.certificate);
-            known.map_or_else(OffsetDateTime::now_utc, |&(_, since)| since)
-        };
-        self.trusted = authorities
-            .into_iter()
-            .map(|authority| (authority.clone(), since(&authority)))
-            .collect();
+        let bundles =
+            Bundles { ours: &ours, foreign: &self.foreign, now: self.client.server_time() };
+        let mut foreign = ForeignCas::new();
+        for registration in &self.options.registrations {
+            let found = bundles.sync(&self.client, registration).await?;
+            // Deleting a registration is how an operator switches the webhook off for a while.
+            anyhow::ensure!(
+                found.is_some() || self.serving.is_some(),
+                "{registration} does not exist"
+            );
+            foreign.extend(found.into_iter().flatten());
+        }
+        self.foreign = foreign;
+        let now = self.client.server_time();
+        let trusted = authorities.into_iter().map(|authority| {
+            let known = self
+                .trusted
+                .iter()
+                .find(|known| known.authority.certificate == authority.certificate);
+            Trusted { since: known.map_or(now, |known| known.since.min(now)), authority }
+        });
+        self.trusted = trusted.collect();
         Ok(())
     }
 
     fn renew(&mut self, now: OffsetDateTime) -> anyhow::Result<()> {
-        let Options { namespace, service, certificate_lifetime, .. } = &self.options;
-        let valid = || self.trusted.iter().filter(|(authority, _)| authority.expiry > now);
-        let settled = valid().rfind(|(_, since)| *since + self.options.settling_time() <= now);
-        let due = self
-            .serving
-            .as_ref()
-            .is_none_or(|&(_, expiry)| expiry - *certificate_lifetime / 3 <= now);
-        // With none settled, the oldest is the likeliest to be known everywhere.
-        let Some((authority, _)) = settled.or(valid().next().filter(|_| due)) else {
+        let Options { namespace, service, lifetimes, .. } = &self.options;
+        let Some(authority) = lifetimes.issuer(&self.trusted, self.serving.as_ref(), now) else {
             return Ok(());
         };
-        if self.serving.as_ref().is_some_and(|(ca, expiry)| {
-            *ca == authority.certificate && (!due || *expiry == authority.expiry)
-        }) {
-            return Ok(());
-        }
         self.tls.metrics.certificate_reads.inc();
         let names = [format!("{service}.{namespace}.svc"), format!("{service}.{namespace}")];
-        let leaf = authority.issue(&names, now, *certificate_lifetime)?;
+        let leaf = authority.issue(&names, now, lifetimes.certificate)?;
         self.tls.serve(vec![leaf.certificate], leaf.key)?;
-        self.tls.metrics.expiry("ca", authority.expiry.unix_timestamp());
-        info!(expires = %leaf.expiry, ca_expires = %authority.expiry, "issued a certificate");
-        self.serving = Some((authority.certificate.clone(), leaf.expiry));
+        self.tls.metrics.expiry("ca", authority.validity.end.unix_timestamp());
+        info!(expires = %leaf.validity.end, ca_expires = %authority.validity.end, "issued a certificate");
+        let validity = leaf.validity.start.max(authority.validity.start)..leaf.validity.end;
+        self.serving = Some(Serving { ca: authority.certificate.clone(), validity });
         Ok(())
     }
 }

@@ -1,71 +1,58 @@
 //! The Secret in which replicas share their CAs.
 
 use anyhow::{Context, bail};
-use http::StatusCode;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use serde::de::IgnoredAny;
-use time::OffsetDateTime;
 use tracing::{info, warn};
 
 use super::Options;
 use crate::{
-    k8s::{Client, Write, optional, with_query},
+    k8s::{Client, Collection, optional, retry},
     webhook::tls::authority::Authority,
 };
 
 const FORMAT_KEY: &str = "servicecatalog.k8s.io/ca-format";
 const FORMAT: &str = "1";
 
-pub fn collection(options: &Options) -> String {
-    format!("/api/v1/namespaces/{}/secrets", options.namespace)
+pub fn collection(options: &Options) -> Collection {
+    Collection::namespaced::<Secret>(&options.namespace)
 }
 
-/// The CAs in the Secret, oldest first, after dropping expired ones and adding one that is due.
-/// Of replicas that write at once, one wins and the others take what it wrote.
+/// The CAs in the Secret, oldest first, after any rotation that is due. Of replicas that write at
+/// once, one wins and the others take what it wrote.
 pub async fn sync(client: &Client, options: &Options) -> anyhow::Result<Vec<Authority>> {
-    let url = format!("{}/{}", collection(options), options.secret);
-    let context = || format!("Secret {}/{}", options.namespace, options.secret);
-    loop {
-        let stored: Option<Secret> = optional(client.get(&url).await).with_context(context)?;
-        let before =
-            stored.as_ref().map(read).transpose().with_context(context)?.unwrap_or_default();
-        let now = OffsetDateTime::now_utc();
-        let mut authorities: Vec<_> = before.iter().filter(|ca| ca.expiry > now).cloned().collect();
-        let rotate =
-            authorities.last().is_none_or(|newest| newest.expiry - options.ca_lifetime / 3 <= now);
-        if rotate {
-            authorities.push(Authority::generate(now, options.ca_lifetime)?);
-        } else if authorities.len() == before.len() {
-            return Ok(authorities);
-        }
-        // RBAC can limit a create to one name only if it is a server-side apply. Under a manager's
-        // name of its own, such a create conflicts with any other replica's.
-        let (how, url) = match stored {
-            Some(_) => (Write::Replace, url.clone()),
-            None => (
-                Write::Apply,
-                with_query(
-                    &url,
-                    &[("fieldManager", &format!("service-catalog-{:08x}", rand::random::<u32>()))],
-                ),
-            ),
-        };
-        match client
-            .write::<IgnoredAny>(
-                how,
-                &url,
-                &fill(stored.unwrap_or_default(), options, &authorities),
-            )
-            .await
-        {
-            Err(error) if error.is(StatusCode::CONFLICT) => continue,
-            written => written.with_context(context)?,
-        };
-        if rotate {
-            info!(secret = options.secret, "created a CA");
-        }
+    let synced = retry::on_conflict(|| try_sync(client, options)).await;
+    synced.with_context(|| format!("Secret {}/{}", options.namespace, options.secret))
+}
+
+async fn try_sync(client: &Client, options: &Options) -> anyhow::Result<Vec<Authority>> {
+    let secrets = collection(options);
+    let stored: Option<Secret> = optional(client.call(&secrets.get(&options.secret)).await)?;
+    let before = stored.as_ref().map(read).transpose()?.unwrap_or_default();
+    let authorities = options.lifetimes.rotate(&before, client.server_time())?;
+    let is_new = |ca: &Authority| before.iter().all(|old| old.certificate != ca.certificate);
+    let has_new = authorities.iter().any(is_new);
+    if !has_new && authorities.len() == before.len() {
         return Ok(authorities);
     }
+    let call = match stored {
+        Some(secret) => secrets.replace(&options.secret, &fill(secret, options, &authorities)),
+        // RBAC can limit a create to one name only if it is a server-side apply. Under a manager's
+        // name of its own, such a create conflicts with any other replica's.
+        None => {
+            let manager = format!("service-catalog-{:08x}", rand::random::<u32>());
+            secrets.apply_as(
+                &manager,
+                &options.secret,
+                &fill(Secret::default(), options, &authorities),
+            )
+        }
+    };
+    client.call::<IgnoredAny>(&call).await?;
+    if has_new {
+        info!(secret = options.secret, "created a CA");
+    }
+    Ok(authorities)
 }
 
 fn read(secret: &Secret) -> anyhow::Result<Vec<Authority>> {

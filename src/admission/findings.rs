@@ -1,4 +1,4 @@
-//! What rules object to.
+//! What rules report: reasons to deny, and warnings.
 
 use std::{
     fmt,
@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    admission::json_schema::Unchecked,
+    api::DecodeErrorKind,
     syntax::{
         names::Name,
         path::{Path, Quoted},
@@ -15,8 +15,6 @@ use crate::{
 
 /// The most findings about list items and parameters that one review reports.
 const MAX_ITEMISED: usize = 100;
-/// How the message about a failed lookup begins.
-const COULD_NOT: &str = "could not";
 
 /// The class of a denial, as in Kubernetes' own field errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,10 +24,13 @@ pub enum Reason {
     Forbidden,
     NotSupported,
     TooLong,
+    TooMany,
     Duplicate,
     NotFound,
     /// A value that cannot be decoded.
     WrongType,
+    /// A field that the kind does not have. The API server finds these before we are called.
+    UnknownField,
     /// The API server gave no answer to a question that the verdict depends on.
     LookupFailed,
 }
@@ -52,10 +53,22 @@ impl Reason {
             Self::Forbidden => ("Forbidden", "FieldValueForbidden", "Forbidden"),
             Self::NotSupported => ("NotSupported", "FieldValueNotSupported", "Unsupported value"),
             Self::TooLong => ("TooLong", "FieldValueTooLong", "Too long"),
+            Self::TooMany => ("TooMany", "FieldValueTooMany", "Too many"),
+            Self::UnknownField => ("UnknownField", "FieldValueInvalid", "Unknown field"),
             Self::Duplicate => ("Duplicate", "FieldValueDuplicate", "Duplicate value"),
             Self::NotFound => ("NotFound", "FieldValueNotFound", "Not found"),
             Self::WrongType => ("WrongType", "FieldValueTypeInvalid", "Invalid value"),
             Self::LookupFailed => ("LookupFailed", "InternalError", "Internal error"),
+        }
+    }
+}
+
+impl From<DecodeErrorKind> for Reason {
+    fn from(kind: DecodeErrorKind) -> Self {
+        match kind {
+            DecodeErrorKind::WrongType | DecodeErrorKind::NullItem => Self::WrongType,
+            DecodeErrorKind::TooMany => Self::TooMany,
+            DecodeErrorKind::UnknownField => Self::UnknownField,
         }
     }
 }
@@ -81,14 +94,9 @@ impl Finding {
         Self { path: path.into(), reason, message: message.into() }
     }
 
-    /// A denial that may pass, since the API server gave no answer that `task` needs.
+    /// A temporary denial: the API server gave no answer to a lookup that `task` needs.
     pub fn lookup_failed(path: impl Into<Path>, task: &str, why: impl Display) -> Self {
-        Self::new(path, Reason::LookupFailed, format!("{COULD_NOT} {task}, so try again: {why}"))
-    }
-
-    /// Whether an error of the API server quotes such a denial.
-    pub fn is_lookup_failure(error: &str) -> bool {
-        error.contains(&format!("{}: {COULD_NOT} ", Reason::LookupFailed))
+        Self::new(path, Reason::LookupFailed, format!("could not {task}, so try again: {why}"))
     }
 }
 
@@ -116,12 +124,29 @@ impl Display for Warning {
     }
 }
 
+/// Why parameters, or some of them, were not checked against their plan's schema.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unchecked {
+    #[error("the plan's schema is not valid JSON Schema")]
+    Invalid,
+    #[error("the plan's schema refers to something outside itself")]
+    Reference,
+    #[error("the plan's schema is too large")]
+    SchemaSize,
+    #[error("the plan's schema loops, or checking against it would take too long")]
+    Cost,
+    #[error("a part of the plan's schema is left out, such as a pattern that needs backtracking")]
+    PartOfSchema,
+    #[error("some parameters are too large to check")]
+    LargeParameters,
+}
+
 /// Everything that the rules have to say about one write.
 #[derive(Debug, Default)]
 pub struct Findings {
     pub denials: Vec<Finding>,
     pub warnings: Vec<Warning>,
-    /// Why parameters went unchecked, where a review does not mention it.
+    /// Why the parameters, or some of them, were not checked. Only `check` reports this.
     pub unchecked: Option<Unchecked>,
     /// How many denials were left out because there were too many.
     pub omitted: usize,
@@ -129,7 +154,7 @@ pub struct Findings {
 
 impl Findings {
     /// Records a reason to deny. Only those that an object can repeat without end are capped, so
-    /// a long list never hides a fault in another field.
+    /// a long list never hides a mistake in another field.
     pub fn push(&mut self, finding: Finding) {
         if self.denials.len() >= MAX_ITEMISED && finding.path.is_itemised() {
             self.omitted += 1;
@@ -160,7 +185,7 @@ impl Findings {
     pub fn check_name(&mut self, rule: Name, name: &str, path: impl FnOnce() -> Path) -> bool {
         let good = rule.fits(name);
         if !good {
-            self.deny(path(), Reason::Invalid, format!("{}: {}", Quoted(name), rule.demand()));
+            self.deny(path(), Reason::Invalid, format!("{}: {}", Quoted(name), rule.requirement()));
         }
         good
     }

@@ -3,27 +3,29 @@
 use std::{io, io::Write, process::ExitCode, time::Duration};
 
 use anyhow::Context;
+use serde::de::IgnoredAny;
 
 use super::go_duration;
 use crate::{
-    k8s::{Connection, RetryingClient},
+    k8s::{Call, Connection, Error, RetryingClient},
     tools::report::Report,
 };
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
-pub struct Bulk {
+pub struct ClusterFlags {
     /// Say what would be done, and change nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// How long to bear with a webhook or API server that is away, or to wait for pods to end
+    /// How long to keep retrying while the webhook or the API server is unavailable, and to wait
+    /// for pods to end
     #[arg(long, value_name = "DURATION", default_value = "3m", value_parser = go_duration)]
     timeout: Duration,
     #[command(flatten)]
     connection: Connection,
 }
 
-impl Bulk {
+impl ClusterFlags {
     /// Runs a command and prints its report, however it ends.
     pub fn run(
         self,
@@ -32,14 +34,16 @@ impl Bulk {
         let mut report = Report::default();
         let result = super::block_on(async {
             let client = self.connection.client(None).await?;
-            // A wrong address or token should not take the whole timeout to show.
-            client
-                .get::<serde::de::IgnoredAny>("/version")
-                .await
-                .with_context(|| client.host().to_owned())?;
+            // A wrong address or token should not take the whole timeout to show. An API server
+            // that answers that it is busy has the right address, and is waited for.
+            match client.call::<IgnoredAny>(&Call::get("/version")).await {
+                Err(error @ Error::Status { .. }) if error.is_transient() => {}
+                answer => drop(answer.with_context(|| client.host().to_owned())?),
+            }
             command(&RetryingClient::new(client, self.timeout), &mut report).await
         });
         drop(write!(io::stdout(), "{report}"));
-        result.map(|()| if report.problems() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        result
+            .map(|()| if report.error_count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }

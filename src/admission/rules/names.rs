@@ -1,29 +1,11 @@
-//! Names and the finalizer.
+//! An object's name and namespace.
 
-use super::{
-    Request,
-    edits::{Edits, Parent},
-    findings::{Findings, Reason},
-};
+use super::Request;
 use crate::{
-    api::{Concept, FINALIZER, Scope, meta::Metadata},
+    admission::findings::{Findings, Reason},
+    api::{Concept, Scope, meta::Metadata},
     syntax::names::Name,
 };
-
-/// Adds the finalizer on create, and keeps it through a replace from a bare manifest, after which
-/// a deletion would never reach the broker. Whoever fetched the object, and so sends its UID, may
-/// still remove it, as `svcat --abandon` does.
-pub fn keep_finalizer(new: &Metadata<'_>, old: Option<&Metadata<'_>>, edits: &mut Edits) {
-    let has = |metadata: &Metadata<'_>| metadata.finalizers.iter().any(|name| *name == FINALIZER);
-    if has(new) || old.is_some_and(|old| !new.uid.is_empty() || !has(old)) {
-        return;
-    }
-    if new.finalizers.is_empty() {
-        edits.set(Parent::Metadata, "finalizers", &[FINALIZER]);
-    } else {
-        edits.set(Parent::Finalizers, "-", FINALIZER);
-    }
-}
 
 /// The name that the API server would make from `generateName`.
 pub fn generate_name(prefix: &str, entropy: [u8; 5]) -> String {

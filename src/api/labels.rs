@@ -5,11 +5,8 @@
 
 use sha2::{Digest, Sha224};
 
-use super::edits::{Edits, Parent};
-use crate::{
-    api::{GROUP, meta::Metadata},
-    syntax::hex,
-};
+use super::GROUP;
+use crate::syntax::hex;
 
 /// The key of the label for a field of the spec.
 pub fn key(field: &str) -> String {
@@ -24,15 +21,4 @@ pub fn value(text: &str) -> String {
 /// The label selector for objects whose field has this text.
 pub fn selector(field: &str, text: &str) -> String {
     format!("{}={}", key(field), value(text))
-}
-
-/// Makes a label match its field, or removes it if the field is unset.
-pub(super) fn derive(metadata: &Metadata<'_>, field: &str, text: Option<&str>, edits: &mut Edits) {
-    let key = key(field);
-    match (text.map(value), metadata.labels.value(&key)) {
-        (Some(wanted), Some(present)) if present.trim_matches('"') == wanted => {}
-        (Some(wanted), _) => edits.set(Parent::Labels, key, &wanted),
-        (None, Some(_)) => edits.remove(Parent::Labels, key),
-        (None, None) => {}
-    }
 }

@@ -1,0 +1,56 @@
+{{- /*
+Refuses values and upgrades that would lose data or stop every write. This renders nothing. A lookup
+here can only fail the render, and finds nothing under `helm template` and Argo CD.
+*/ -}}
+{{- $fullname := include "catalog.fullname" . }}
+{{- $namespace := .Release.Namespace }}
+{{- $certificates := .Values.certificates }}
+{{- $existing := $certificates.existingSecret }}
+
+{{- if and (not .Values.migration.enabled) (lookup "apps/v1" "Deployment" $namespace (print $fullname "-apiserver")) }}
+{{- fail "this release runs the aggregated API server of 0.2, and an upgrade would delete it and its etcd with every catalog object. Set migration.enabled=true to carry them across; see docs/migration.md" }}
+{{- end }}
+
+{{- /*
+Helm deletes what a release no longer has, unless an earlier upgrade marked it as kept, and so does
+Argo CD's pruning. To Argo CD every sync is an install, in which the catalog's API is known to exist
+and yet a lookup cannot find its CRD.
+*/}}
+{{- if not (or .Values.crds.enabled .Values.crds.managedElsewhere) }}
+{{- $mayOwnCrds := .Release.IsUpgrade }}
+{{- if and (not $mayOwnCrds) (.Capabilities.APIVersions.Has "servicecatalog.k8s.io/v1beta1") }}
+{{- $mayOwnCrds = not (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "serviceinstances.servicecatalog.k8s.io") }}
+{{- end }}
+{{- if $mayOwnCrds }}
+{{- fail "crds.enabled=false deletes any CRD that the release owns and has not marked as kept, with every object. If it owns them, upgrade once with the defaults for crds. Then set crds.managedElsewhere=true as well" }}
+{{- end }}
+{{- end }}
+
+{{- if and $existing.name (ne $certificates.mode "existingSecret") }}
+{{- fail "certificates.existingSecret.name is used only with certificates.mode=existingSecret; set that mode, or remove the name" }}
+{{- end }}
+
+{{- /* A running release that changes to existingSecret must go on trusting its old pods. */}}
+{{- $running := dict }}
+{{- if and (eq $certificates.mode "existingSecret") $existing.name }}
+{{- $running = lookup "apps/v1" "Deployment" $namespace (include "catalog.webhook" .) }}
+{{- end }}
+{{- if $running }}
+{{- if not (lookup "v1" "Secret" $namespace $existing.name) }}
+{{- fail (printf "there is no Secret %s/%s, so no new pod could start; create it first, or correct certificates.existingSecret.name" $namespace $existing.name) }}
+{{- end }}
+{{- $caSecret := print (include "catalog.webhook" .) "-ca" }}
+{{- if and $existing.caBundle (has (print "--ca-secret=" $caSecret) (first $running.spec.template.spec.containers).args) }}
+{{- $managed := dig "data" "ca.crt" "" (lookup "v1" "Secret" $namespace $caSecret) | b64dec }}
+{{- range regexFindAll "(?s)-----BEGIN.*?-----END" $managed -1 }}
+{{- if not (contains (nospace .) (nospace $existing.caBundle)) }}
+{{- fail (printf "the running pods would no longer be trusted; for this upgrade, add ca.crt of Secret %s/%s to certificates.existingSecret.caBundle; see docs/certificates.md" $namespace $caSecret) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- $ports := list .Values.webhook.port .Values.webhook.healthPort .Values.webhook.metricsPort | toStrings }}
+{{- if ne (len (uniq $ports)) 3 }}
+{{- fail "webhook.port, webhook.healthPort and webhook.metricsPort must differ" }}
+{{- end }}

@@ -1,0 +1,33 @@
+{{- /*
+A service account's calls are queued in workload-low. There our access reviews would wait behind the
+very writes that are waiting for them.
+*/ -}}
+{{- if .Values.webhook.flowSchema.enabled }}
+{{- $version := "v1beta1" }}
+{{- range $since, $name := dict "1.23" "v1beta2" "1.26" "v1beta3" "1.29" "v1" }}
+{{- if semverCompare (printf ">=%s.0-0" $since) $.Capabilities.KubeVersion.Version }}{{ $version = $name }}{{ end }}
+{{- end }}
+apiVersion: flowcontrol.apiserver.k8s.io/{{ $version }}
+kind: FlowSchema
+metadata:
+  name: {{ include "catalog.webhook" . }}
+  labels: {{- include "catalog.labels" (list . "webhook") | nindent 4 }}
+spec:
+  priorityLevelConfiguration:
+    name: {{ .Values.webhook.flowSchema.priorityLevel | quote }}
+  matchingPrecedence: 1000
+  distinguisherMethod:
+    type: ByUser
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: {{ .Values.webhook.serviceAccount | quote }}
+            namespace: {{ .Release.Namespace | quote }}
+      resourceRules:
+        - verbs: ["*"]
+          apiGroups: ["*"]
+          resources: ["*"]
+          clusterScope: true
+          namespaces: ["*"]
+{{- end }}

@@ -1,0 +1,244 @@
+//! An owned object that can be changed and written back without losing anything.
+
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+use kube::core::{DynamicResourceScope, ObjectMeta, ResourceExt};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, Error as _, value::MapDeserializer},
+    ser::SerializeMap,
+};
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::{API_VERSION, FINALIZER, GROUP, Kind, VERSION, wire::OrEmpty};
+
+/// The members of a JSON object. Their values stay text, so they are written exactly as they were
+/// read, however deep they nest.
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(transparent)]
+pub struct Fields(pub BTreeMap<String, Box<RawValue>>);
+
+impl Fields {
+    /// One member, unless it is absent or has another type.
+    pub fn get<'f, T: Deserialize<'f>>(&'f self, name: &str) -> Option<T> {
+        serde_json::from_str(self.0.get(name)?.get()).ok()
+    }
+
+    /// Adds or replaces a member.
+    pub fn set(&mut self, name: &str, value: &(impl Serialize + ?Sized)) {
+        // Only a map whose keys are not strings fails to serialise, and the project has none.
+        self.0.insert(name.to_owned(), to_raw_value(value).unwrap_or_default());
+    }
+
+    /// The members as a spec or status type. One of the wrong type reads as absent.
+    pub fn view<'f, T: Deserialize<'f> + Default>(&'f self) -> T {
+        fn decode<'f, T: Deserialize<'f>>(
+            members: impl Iterator<Item = (&'f String, &'f Box<RawValue>)>,
+        ) -> serde_json::Result<T> {
+            T::deserialize(MapDeserializer::new(members.map(|(name, value)| (&**name, &**value))))
+        }
+        let readable = |member: &(&'f _, &'f _)| decode::<T>([*member].into_iter()).is_ok();
+        decode(self.0.iter())
+            .or_else(|_| decode(self.0.iter().filter(readable)))
+            .unwrap_or_default()
+    }
+
+    /// The members after a change to their [view](Self::view). Those that `change` leaves alone
+    /// keep their spelling, and so do those that the type does not know.
+    #[must_use]
+    pub fn edited<'f, T>(&'f self, change: impl FnOnce(&mut T)) -> Self
+    where
+        T: Deserialize<'f> + Serialize + Default,
+    {
+        let mut view: T = self.view();
+        let before = Self::of(&view);
+        change(&mut view);
+        let after = Self::of(&view);
+
+        let mut edited = self.clone();
+        edited.0.retain(|name, _| after.0.contains_key(name) || !before.0.contains_key(name));
+        let is_changed = |(name, value): &(String, Box<RawValue>)| {
+            before.0.get(name).is_none_or(|old| old.get() != value.get())
+        };
+        edited.0.extend(after.0.into_iter().filter(is_changed));
+        edited
+    }
+
+    /// The members of a struct.
+    pub fn of(value: &impl Serialize) -> Self {
+        serde_json::to_string(value)
+            .and_then(|json| serde_json::from_str(&json))
+            .unwrap_or_default()
+    }
+
+    /// Removes a member and decodes it. An absent or `null` one gives the default.
+    fn take<T: DeserializeOwned + Default>(&mut self, name: &str) -> serde_json::Result<T> {
+        let Some(value) = self.0.remove(name) else { return Ok(T::default()) };
+        serde_json::from_str(value.get()).map(|OrEmpty(value)| value)
+    }
+}
+
+/// Values can be passwords, so only the names are shown.
+impl fmt::Debug for Fields {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// A whole Kubernetes object, with whatever unknown fields it has.
+#[derive(Clone, Debug, Default)]
+pub struct StoredObject {
+    /// Without `managedFields`.
+    pub metadata: ObjectMeta,
+    /// These stay text, since they nest as deep as parameters do and [`ObjectMeta`] could not read
+    /// that. They are never written: the API server then keeps the ones that it has.
+    pub managed_fields: Vec<Box<RawValue>>,
+    pub spec: Fields,
+    pub status: Fields,
+    /// `apiVersion`, `kind` and anything else at the top level.
+    pub other: Fields,
+}
+
+impl StoredObject {
+    /// An empty object of one of the catalog's kinds.
+    pub fn new(kind: Kind) -> Self {
+        let mut object = Self::default();
+        object.other.set("apiVersion", API_VERSION);
+        object.other.set("kind", kind.name());
+        object
+    }
+
+    /// An object of which only the metadata is read, whatever else it holds.
+    pub fn metadata_of(json: &RawValue) -> Option<Self> {
+        let mut fields: Fields = serde_json::from_str(json.get()).ok()?;
+        fields.0.retain(|name, _| name == "metadata");
+        fields.try_into().ok()
+    }
+
+    /// The object as JSON.
+    pub fn to_json(&self) -> Box<RawValue> {
+        to_raw_value(self).unwrap_or_default()
+    }
+
+    /// Whether the object waits for its finalizers.
+    pub fn is_deleting(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it has the catalog's finalizer.
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|name| name == FINALIZER)
+    }
+}
+
+impl TryFrom<Fields> for StoredObject {
+    type Error = serde_json::Error;
+
+    fn try_from(mut other: Fields) -> serde_json::Result<Self> {
+        let mut fields: Fields = other.take("metadata")?;
+        let managed_fields = fields.take("managedFields")?;
+        // YAML's empty value is `null`, which Kubernetes reads as "".
+        let mut take_texts = |name| {
+            let texts: BTreeMap<String, OrEmpty<String>> = fields.take(name)?;
+            let texts = texts.into_iter().map(|(key, OrEmpty(value))| (key, value));
+            serde_json::Result::Ok(
+                Some(BTreeMap::from_iter(texts)).filter(|texts| !texts.is_empty()),
+            )
+        };
+        let metadata = ObjectMeta {
+            labels: take_texts("labels")?,
+            annotations: take_texts("annotations")?,
+            ..serde_json::from_str(to_raw_value(&fields)?.get())?
+        };
+        let spec = other.take("spec")?;
+        let status = other.take("status")?;
+        Ok(Self { metadata, managed_fields, spec, status, other })
+    }
+}
+
+impl<'de> Deserialize<'de> for StoredObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // The decoder's own message could quote a parameter.
+        let unreadable = |_| D::Error::custom("its metadata, spec or status has the wrong type");
+        Fields::deserialize(deserializer)?.try_into().map_err(unreadable)
+    }
+}
+
+impl Serialize for StoredObject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        for (name, value) in &self.other.0 {
+            map.serialize_entry(name, value)?;
+        }
+        map.serialize_entry("metadata", &self.metadata)?;
+        map.serialize_entry("spec", &self.spec)?;
+        if !self.status.0.is_empty() {
+            map.serialize_entry("status", &self.status)?;
+        }
+        map.end()
+    }
+}
+
+impl kube::Resource for StoredObject {
+    type DynamicType = Kind;
+    type Scope = DynamicResourceScope;
+
+    fn kind(kind: &Kind) -> Cow<'_, str> {
+        kind.name().into()
+    }
+
+    fn group(_: &Kind) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version(_: &Kind) -> Cow<'_, str> {
+        VERSION.into()
+    }
+
+    fn plural(kind: &Kind) -> Cow<'_, str> {
+        kind.plural().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::instance::InstanceStatus;
+
+    #[test]
+    fn an_edit_changes_only_what_it_touches() {
+        let status = r#"{"asyncOpInProgress":false,"colour":"red","conditions":5,"currentOperation":"Update"}"#;
+        let status: Fields = serde_json::from_str(status).unwrap();
+        let edited = status.edited(|status: &mut InstanceStatus| {
+            assert_eq!(status.current_operation, "Update");
+            status.current_operation = "".into();
+            status.last_operation = Some(String::from("token").into());
+        });
+        assert_eq!(
+            serde_json::to_string(&edited).unwrap(),
+            r#"{"asyncOpInProgress":false,"colour":"red","conditions":5,"lastOperation":"token"}"#
+        );
+    }
+
+    #[test]
+    fn unknown_and_deep_fields_survive() {
+        let deep = format!("{}1{}", r#"{"a":"#.repeat(500), "}".repeat(500));
+        let object = |metadata: &str| {
+            format!(
+                r#"{{"extra":1,"metadata":{{{metadata}"name":"db"}},"spec":{{"parameters":{deep}}}}}"#
+            )
+        };
+        let stored = object(&format!(r#""managedFields":[{deep}],"#));
+        let stored: StoredObject = serde_json::from_str(&stored).unwrap();
+        assert_eq!(stored.managed_fields.len(), 1);
+        assert_eq!(stored.to_json().get(), object(""));
+    }
+}

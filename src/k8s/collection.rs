@@ -1,0 +1,175 @@
+//! Requests about the objects of one resource, made by kube's request builder.
+
+use kube::{
+    Resource,
+    api::{
+        ApiResource, DeleteParams, DynamicObject, GetParams, ObjectMeta, Patch, PatchParams,
+        PostParams, Preconditions,
+    },
+};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::api::{Kind, StoredObject};
+
+/// The field manager of our writes.
+const MANAGER: &str = "service-catalog";
+
+/// A request that can be sent any number of times, or the reason why it could not be made.
+#[derive(Clone)]
+pub struct Call(pub(super) Result<http::Request<Vec<u8>>, Error>);
+
+impl Call {
+    /// A GET of a path that is no resource, such as `/version`.
+    pub fn get(path: &str) -> Self {
+        Self::from(http::Request::get(path).body(Vec::new()))
+    }
+}
+
+impl<E: ToString> From<Result<http::Request<Vec<u8>>, E>> for Call {
+    fn from(request: Result<http::Request<Vec<u8>>, E>) -> Self {
+        Self(request.map_err(|error| Error::Request(error.to_string())))
+    }
+}
+
+/// The objects of one resource: those in a namespace or, with an empty one, all of them.
+#[derive(Clone, Debug)]
+pub struct Collection {
+    pub(super) requests: kube::core::Request,
+    dry_run: bool,
+}
+
+impl Collection {
+    fn new<K: Resource>(dynamic_type: &K::DynamicType, namespace: &str) -> Self {
+        let path =
+            K::url_path(dynamic_type, Some(namespace).filter(|namespace| !namespace.is_empty()));
+        Self { requests: kube::core::Request::new(path), dry_run: false }
+    }
+
+    /// One of the catalog's kinds. A cluster-scoped kind ignores the namespace.
+    pub fn catalog(kind: Kind, namespace: &str) -> Self {
+        Self::new::<StoredObject>(&kind, kind.namespace_for(namespace))
+    }
+
+    /// A built-in kind in a namespace.
+    pub fn namespaced<K: Resource<DynamicType = ()>>(namespace: &str) -> Self {
+        Self::new::<K>(&(), namespace)
+    }
+
+    /// A built-in kind that has no namespace.
+    pub fn cluster<K: Resource<DynamicType = ()>>() -> Self {
+        Self::new::<K>(&(), "")
+    }
+
+    /// A resource that was found at run time.
+    pub fn dynamic(resource: &ApiResource, namespace: &str) -> Self {
+        Self::new::<DynamicObject>(resource, namespace)
+    }
+
+    /// The URL path.
+    pub fn path(&self) -> &str {
+        &self.requests.url_path
+    }
+
+    /// The same collection, whose writes are only dry runs.
+    #[must_use]
+    pub fn dry_run(self) -> Self {
+        Self { dry_run: true, ..self }
+    }
+
+    pub fn get(&self, name: &str) -> Call {
+        self.requests.get(name, &GetParams::default()).into()
+    }
+
+    /// Reads only an object's metadata, so that no Secret's data is sent.
+    pub fn get_metadata(&self, name: &str) -> Call {
+        self.requests.get_metadata(name, &GetParams::default()).into()
+    }
+
+    pub fn create(&self, object: &impl Serialize) -> Call {
+        self.with_body(object, |params, body| self.requests.create(params, body))
+    }
+
+    pub fn replace(&self, name: &str, object: &impl Serialize) -> Call {
+        self.with_body(object, |params, body| self.requests.replace(name, params, body))
+    }
+
+    pub fn replace_status(&self, name: &str, object: &impl Serialize) -> Call {
+        self.with_body(object, |params, body| {
+            self.requests.replace_subresource("status", name, params, body)
+        })
+    }
+
+    pub fn merge_patch(&self, name: &str, patch: &impl Serialize) -> Call {
+        self.requests.patch(name, &self.patch_params(), &Patch::Merge(patch)).into()
+    }
+
+    pub fn merge_patch_status(&self, name: &str, patch: &impl Serialize) -> Call {
+        self.requests
+            .patch_subresource("status", name, &self.patch_params(), &Patch::Merge(patch))
+            .into()
+    }
+
+    /// A JSON Patch of these operations.
+    pub fn json_patch(&self, name: &str, operations: Vec<Value>) -> Call {
+        match serde_json::from_value(operations.into()) {
+            Ok(patch) => {
+                self.requests.patch(name, &self.patch_params(), &Patch::<()>::Json(patch)).into()
+            }
+            Err(error) => Err(error).into(),
+        }
+    }
+
+    /// A server-side apply that takes the fields from any other manager.
+    pub fn force_apply(&self, name: &str, object: &impl Serialize) -> Call {
+        self.requests.patch(name, &self.patch_params().force(), &Patch::Apply(object)).into()
+    }
+
+    /// A server-side apply that conflicts with any other manager of the same fields.
+    pub fn apply_as(&self, manager: &str, name: &str, object: &impl Serialize) -> Call {
+        let params = PatchParams { field_manager: Some(manager.to_owned()), ..self.patch_params() };
+        self.requests.patch(name, &params, &Patch::Apply(object)).into()
+    }
+
+    /// Deletes an object or, given a UID, only that very one.
+    pub fn delete(&self, name: &str, uid: Option<&str>) -> Call {
+        let preconditions =
+            uid.map(|uid| Preconditions { uid: Some(uid.to_owned()), resource_version: None });
+        let params =
+            DeleteParams { dry_run: self.dry_run, preconditions, ..DeleteParams::default() };
+        self.requests.delete(name, &params).into()
+    }
+
+    /// The patch that takes our entry out of an object's `managedFields`, if it has one. While we
+    /// manage a field, Helm's next server-side apply of that field conflicts with us.
+    pub fn disown(&self, object: &ObjectMeta) -> Option<Call> {
+        let mut managers = object.managed_fields.iter().flatten();
+        let index = managers.position(|entry| entry.manager.as_deref() == Some(MANAGER))?;
+        let path = format!("/metadata/managedFields/{index}");
+        let operations = vec![
+            json!({"op": "test", "path": format!("{path}/manager"), "value": MANAGER}),
+            json!({"op": "remove", "path": path}),
+        ];
+        Some(self.json_patch(object.name.as_deref()?, operations))
+    }
+
+    fn patch_params(&self) -> PatchParams {
+        PatchParams { dry_run: self.dry_run, ..PatchParams::apply(MANAGER) }
+    }
+
+    fn with_body(
+        &self,
+        object: &impl Serialize,
+        request: impl FnOnce(
+            &PostParams,
+            Vec<u8>,
+        ) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Call {
+        let params = PostParams { dry_run: self.dry_run, field_manager: None };
+        match serde_json::to_vec(object) {
+            Ok(body) => request(&params, body).into(),
+            Err(error) => Err(error).into(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Whether the catalog's eight CRDs are Established.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ListParams;
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use super::{Client, Collection, Error, client::decode, list::List as Page};
+use crate::api::{
+    Kind,
+    meta::Resource,
+    shared::Condition,
+    wire::{List, Object},
+};
+
+/// The few fields that are read. The whole type would decode every schema.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status<'a> {
+    #[serde(borrow)]
+    conditions: List<Object<Condition<'a>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    conversion: Value,
+}
+
+/// The state of the catalog's CRDs.
+#[derive(Clone, PartialEq)]
+pub struct Crds {
+    /// The names of those that are absent or not Established.
+    pub missing: BTreeSet<String>,
+    /// Whether any has a conversion webhook.
+    pub has_conversion: bool,
+}
+
+impl Crds {
+    /// The collection of all CRDs.
+    pub fn collection() -> Collection {
+        Collection::cluster::<CustomResourceDefinition>()
+    }
+
+    /// Asks the API server. It uses lists, because the original's RBAC allows nothing else.
+    pub async fn read(client: &Client) -> Result<Self, Error> {
+        let mut crds =
+            Self { missing: Kind::ALL.map(Kind::crd_name).into(), has_conversion: false };
+        crds.list(client, ListParams::default().labels("svcat=true")).await?;
+        // A CRD that has lost its label still counts, so it is looked up by name.
+        for name in crds.missing.clone() {
+            crds.list(client, ListParams::default().fields(&format!("metadata.name={name}")))
+                .await?;
+        }
+        Ok(crds)
+    }
+
+    /// Resource version 0 is answered from the API server's cache. Without it, older servers read
+    /// every CRD of the cluster from etcd.
+    async fn list(&mut self, client: &Client, selector: ListParams) -> Result<(), Error> {
+        let call = Self::collection().requests.list(&selector.at("0")).into();
+        let body = client.read(&call, usize::MAX).await?;
+        decode::<Page>(&body)?.items.into_iter().flatten().for_each(|crd| self.record(crd));
+        Ok(())
+    }
+
+    fn record(&mut self, crd: &RawValue) {
+        let Ok(crd) = serde_json::from_str::<Resource<Spec, Status>>(crd.get()) else { return };
+        let mut conditions = crd.status.conditions.iter();
+        if conditions
+            .any(|condition| condition.r#type == "Established" && condition.status == "True")
+        {
+            self.missing.remove(&*crd.metadata.name);
+        }
+        self.has_conversion |= crd.spec.conversion["strategy"] == "Webhook";
+    }
+}

@@ -1,0 +1,166 @@
+//! The client's Prometheus metrics, and the registry that the servers add theirs to.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use prometheus::{
+    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, TextEncoder, core::Collector,
+};
+
+/// The original's buckets, after five finer ones: most reviews take far less than 5 ms.
+const BUCKETS: [f64; 16] = [
+    0.00005, 0.0001, 0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5,
+    5.0, 10.0,
+];
+
+/// A metric's name, labels and meaning, for the reference.
+#[derive(Clone, Copy)]
+pub struct Description {
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub labels: &'static [&'static str],
+    pub help: &'static str,
+}
+
+/// The series about calls to the API server.
+#[derive(Clone)]
+pub struct ClientMetrics {
+    calls: IntCounterVec,
+    latency: HistogramVec,
+}
+
+impl ClientMetrics {
+    /// Registers them.
+    pub fn new(registry: &mut Registry) -> prometheus::Result<Self> {
+        Ok(Self {
+            calls: registry.counter(
+                "rest_client_requests_total",
+                &["code", "host", "method"],
+                "Calls to the API server.",
+            )?,
+            latency: registry.histogram(
+                "rest_client_request_latency_seconds",
+                &["url", "verb"],
+                "Time until the API server began to answer.",
+            )?,
+        })
+    }
+
+    /// Counts a call to the API server. `code` is `None` if there was no answer.
+    pub(super) fn count(
+        &self,
+        host: &str,
+        method: &Method,
+        path: &str,
+        code: Option<StatusCode>,
+        took: Duration,
+    ) {
+        let code = code.as_ref().map_or("<error>", StatusCode::as_str);
+        self.calls.with_label_values(&[code, host, method.as_str()]).inc();
+        let url = format!("https://{host}{}", without_names(path));
+        self.latency.with_label_values(&[&url, method.as_str()]).observe(took.as_secs_f64());
+    }
+}
+
+/// An API path with placeholders for its namespace and name.
+fn without_names(path: &str) -> String {
+    let mut parts: Vec<_> = path.split('/').collect();
+    let mut resource = if path.starts_with("/apis/") { 4 } else { 3 };
+    if parts.len() > resource + 2 && parts[resource] == "namespaces" {
+        parts[resource + 1] = "{namespace}";
+        resource += 2;
+    }
+    if let Some(name) = parts.get_mut(resource + 1) {
+        *name = "{name}";
+    }
+    parts.join("/")
+}
+
+/// Metrics, and a description of each for the reference.
+pub struct Registry {
+    registry: prometheus::Registry,
+    descriptions: Vec<Description>,
+}
+
+type Labels = &'static [&'static str];
+
+impl Registry {
+    /// A registry that has the metrics of the process.
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = prometheus::Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        Ok(Self { registry, descriptions: Vec::new() })
+    }
+
+    /// Every metric but those of the process.
+    pub fn descriptions(&self) -> &[Description] {
+        &self.descriptions
+    }
+
+    /// The text for `/metrics`.
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+
+    pub fn counter(
+        &mut self,
+        name: &'static str,
+        labels: Labels,
+        help: &'static str,
+    ) -> prometheus::Result<IntCounterVec> {
+        self.add(
+            IntCounterVec::new(Opts::new(name, help), labels)?,
+            Description { name, kind: "counter", labels, help },
+        )
+    }
+
+    pub fn gauge(
+        &mut self,
+        name: &'static str,
+        labels: Labels,
+        help: &'static str,
+    ) -> prometheus::Result<IntGaugeVec> {
+        self.add(
+            IntGaugeVec::new(Opts::new(name, help), labels)?,
+            Description { name, kind: "gauge", labels, help },
+        )
+    }
+
+    pub fn histogram(
+        &mut self,
+        name: &'static str,
+        labels: Labels,
+        help: &'static str,
+    ) -> prometheus::Result<HistogramVec> {
+        let metric =
+            HistogramVec::new(HistogramOpts::new(name, help).buckets(BUCKETS.into()), labels)?;
+        self.add(metric, Description { name, kind: "histogram", labels, help })
+    }
+
+    fn add<M: Collector + Clone + 'static>(
+        &mut self,
+        metric: M,
+        description: Description,
+    ) -> prometheus::Result<M> {
+        self.descriptions.push(description);
+        self.registry.register(Box::new(metric.clone())).map(|()| metric)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_name_becomes_a_label() {
+        for (path, label) in [
+            ("/apis/g/v1/plans", "/apis/g/v1/plans"),
+            ("/apis/g/v1/plans/gold", "/apis/g/v1/plans/{name}"),
+            ("/apis/g/v1/namespaces/a/plans", "/apis/g/v1/namespaces/{namespace}/plans"),
+            ("/api/v1/namespaces/a/secrets/ca", "/api/v1/namespaces/{namespace}/secrets/{name}"),
+        ] {
+            assert_eq!(without_names(path), label);
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Whether the user may do everything that a restore does.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+};
+
+use crate::{
+    api::{GROUP, Kind, PERMISSIONS_GROUP},
+    k8s::{Collection, RetryingClient},
+    tools::{
+        migration::{
+            Controller,
+            archive::{Archive, Entry},
+        },
+        report::Report,
+    },
+};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Rule<'r> {
+    verbs: &'r [&'r str],
+    group: &'r str,
+    resource: &'r str,
+    subresource: &'r str,
+    /// Empty for every namespace.
+    namespace: &'r str,
+}
+
+/// Reports each permission that is missing.
+pub async fn check(
+    api: &RetryingClient,
+    archive: &Archive,
+    pending: &[&Entry],
+    controller: &Controller,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    for rule in needed(archive, pending, controller) {
+        for verb in rule.verbs {
+            if !is_allowed(api, verb, rule).await? {
+                let resource = [rule.resource, rule.subresource].join("/");
+                let place = if rule.namespace.is_empty() {
+                    "cluster-wide".into()
+                } else {
+                    format!("in {}", rule.namespace)
+                };
+                report.error(
+                    "permissions",
+                    format!("you may not {verb} {} {place}", resource.trim_end_matches('/')),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn needed<'r>(
+    archive: &Archive,
+    pending: &[&Entry],
+    controller: &'r Controller,
+) -> BTreeSet<Rule<'r>> {
+    let anywhere = Rule::default();
+    let at_home = Rule { namespace: &controller.namespace, ..anywhere };
+    let mut rules =
+        BTreeSet::from([Rule { verbs: &["create", "patch"], resource: "configmaps", ..at_home }]);
+    if !controller.name.is_empty() {
+        rules.insert(Rule { verbs: &["patch"], group: "apps", resource: "deployments", ..at_home });
+        rules.insert(Rule { verbs: &["list"], resource: "pods", ..at_home });
+    }
+    for kind in pending.iter().map(|entry| entry.id.kind) {
+        let of_kind = Rule { group: GROUP, resource: kind.plural(), ..anywhere };
+        rules.insert(Rule { verbs: &["get", "create", "patch", "delete"], ..of_kind });
+        rules.insert(Rule { verbs: &["update"], subresource: "status", ..of_kind });
+        if [Kind::INSTANCE, Kind::BINDING].contains(&kind) {
+            rules.insert(Rule {
+                verbs: &["create"],
+                group: PERMISSIONS_GROUP,
+                resource: "restores",
+                ..anywhere
+            });
+        }
+    }
+    if archive.entries.iter().any(|entry| entry.id.kind == Kind::BINDING) {
+        rules.insert(Rule { verbs: &["get", "patch"], resource: "secrets", ..anywhere });
+    }
+    rules
+}
+
+async fn is_allowed(api: &RetryingClient, verb: &str, rule: Rule<'_>) -> anyhow::Result<bool> {
+    let attributes = ResourceAttributes {
+        verb: Some(verb.into()),
+        group: Some(rule.group.into()),
+        resource: Some(rule.resource.into()),
+        subresource: Some(rule.subresource.into()),
+        namespace: Some(rule.namespace.into()),
+        ..ResourceAttributes::default()
+    };
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        non_resource_attributes: None,
+    };
+    let review = SelfSubjectAccessReview { spec, ..SelfSubjectAccessReview::default() };
+    let answer: SelfSubjectAccessReview =
+        api.write(Collection::cluster::<SelfSubjectAccessReview>().create(&review)).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
+}

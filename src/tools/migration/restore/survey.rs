@@ -1,0 +1,107 @@
+//! Comparing a backup with what the cluster has.
+
+use std::collections::HashMap;
+
+use kube::ResourceExt;
+
+use super::{UNFINISHED, Uids};
+use crate::{
+    api::Kind,
+    k8s::RetryingClient,
+    tools::{
+        migration::{
+            archive::{Archive, Entry},
+            object::{self, Id},
+        },
+        report::Report,
+    },
+};
+
+/// What a restore has to do.
+pub struct Plan<'a> {
+    /// The objects that are missing or unfinished.
+    pub pending: Vec<&'a Entry>,
+    pub uids: Uids,
+}
+
+/// What is known of a live object.
+pub struct Live {
+    uid: String,
+    identity: String,
+    /// The UID in the backup, if a restore has left the object unfinished.
+    restoring: Option<String>,
+    has_status: bool,
+    has_finalizer: bool,
+    pub deleting: bool,
+}
+
+pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Live>> {
+    let mut objects = HashMap::new();
+    for kind in Kind::ALL {
+        object::for_each(api, kind, |object, _| {
+            let live = Live {
+                uid: object.uid().unwrap_or_default(),
+                identity: object::identity(kind, &object),
+                restoring: object.annotations().get(UNFINISHED).cloned(),
+                has_status: !object.status.0.is_empty(),
+                has_finalizer: object.has_finalizer(),
+                deleting: object.is_deleting(),
+            };
+            objects.insert(Id::of(kind, &object), live);
+        })
+        .await?;
+    }
+    Ok(objects)
+}
+
+/// Tells apart what is missing, unfinished, already there and in conflict.
+pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Report) -> Plan<'a> {
+    let mut not_in_backup: HashMap<_, _> =
+        live.iter().filter(|(id, _)| [Kind::INSTANCE, Kind::BINDING].contains(&id.kind)).collect();
+    for entry in &archive.entries {
+        not_in_backup.remove(&entry.id);
+    }
+    for (id, _) in not_in_backup.iter().filter(|(_, live)| live.restoring.is_some()) {
+        let message = format!(
+            "an earlier restore left it unfinished; set its status and remove the annotation \
+             {UNFINISHED}, or remove its finalizer and delete it"
+        );
+        report.error(id, message);
+    }
+    let by_identity: HashMap<_, _> =
+        not_in_backup.into_iter().map(|(id, live)| ((id.kind, &live.identity), id)).collect();
+
+    let mut plan = Plan { pending: Vec::new(), uids: Uids::new() };
+    Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
+    for entry in &archive.entries {
+        report.count(entry.id.kind.name(), "in backup", 1);
+        match live.get(&entry.id) {
+            Some(live) if live.restoring.as_ref() == Some(&entry.uid) => plan.pending.push(entry),
+            Some(live) if let Some(conflict) = conflict(entry, live) => {
+                report.error(&entry.id, format!("conflict: {conflict}"))
+            }
+            Some(live) => {
+                report.count(entry.id.kind.name(), "already there", 1);
+                plan.uids.insert(entry.uid.clone(), Some(live.uid.clone()));
+            }
+            None if let Some(other) = by_identity.get(&(entry.id.kind, &entry.identity)) => {
+                report.error(&entry.id, format!("conflict: {other} has its externalID"));
+            }
+            None => plan.pending.push(entry),
+        }
+    }
+    plan
+}
+
+/// Why a live object cannot stand for the one of its name in the backup.
+fn conflict(entry: &Entry, live: &Live) -> Option<&'static str> {
+    if live.identity != entry.identity {
+        Some("an object of this name exists, and stands for something else at the broker")
+    } else if live.deleting && !live.has_finalizer && !entry.deleting {
+        Some("it is being deleted, and waits for another finalizer")
+    } else if live.restoring.is_some() || (entry.has_status && !live.has_status) {
+        Some("an object of this name exists without its status; remove its finalizer and delete it")
+    } else {
+        None
+    }
+}
