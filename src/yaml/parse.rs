@@ -63,7 +63,7 @@ pub fn yaml(text: &str, chunk: Span, budget: &mut AliasBudget) -> Result<Option<
             let at = error.problem_mark().map_or(at, |mark| mark.index as usize);
             error_at(
                 at,
-                &[error.problem(), error.context().unwrap_or_default()].join(" ").trim_end(),
+                [error.problem(), error.context().unwrap_or_default()].join(" ").trim_end(),
             )
         })?;
         at = source.len().min(event.start_mark.index as usize);

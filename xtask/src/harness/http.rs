@@ -32,6 +32,7 @@ impl Http {
         let tls = TlsConfig::builder()
             .disable_verification(ca.is_none())
             .root_certs(roots.into())
+            .unversioned_rustls_crypto_provider(service_catalog::webhook::tls::provider())
             .build();
         let config =
             Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
