@@ -135,7 +135,9 @@ pub enum Unchecked {
     SchemaSize,
     #[error("the plan's schema loops, or checking against it would take too long")]
     Cost,
-    #[error("a part of the plan's schema is left out, such as a pattern that needs backtracking")]
+    #[error(
+        "a part of the plan's schema is left out: a pattern with lookaround or a backreference, or a keyword that cannot be checked"
+    )]
     PartOfSchema,
     #[error("some parameters are too large to check")]
     LargeParameters,

@@ -87,6 +87,8 @@ fn change_certificate_mode(helm: &tools::Package) {
             values("existingSecret", "my-tls", &own.pem()),
             "would no longer be trusted",
         );
+        let only_old = values("existingSecret", "my-tls", str::from_utf8(&managed_ca).unwrap());
+        assert_refused(&plane, helm, only_old, "new pods would not be trusted");
         plane.install(helm, values("existingSecret", "my-tls", &both)).unwrap();
     });
     drop(managed);
@@ -96,6 +98,7 @@ fn change_certificate_mode(helm: &tools::Package) {
 
     under_writes(&plane.api, || {
         plane.install(helm, values("existingSecret", "my-tls", &own.pem())).unwrap();
+        assert_refused(&plane, helm, values("managed", "", ""), "keep their CA");
         plane.install(helm, values("managed", "", &own.pem())).unwrap();
         Pod::start(&plane, binary(), free_port(), &[]).unwrap().wait_until_ready().unwrap();
     });

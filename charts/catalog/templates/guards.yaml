@@ -30,22 +30,34 @@ and yet a lookup cannot find its CRD.
 {{- fail "certificates.existingSecret.name is used only with certificates.mode=existingSecret; set that mode, or remove the name" }}
 {{- end }}
 
-{{- /* A running release that changes to existingSecret must go on trusting its old pods. */}}
-{{- $running := dict }}
-{{- if and (eq $certificates.mode "existingSecret") $existing.name }}
-{{- $running = lookup "apps/v1" "Deployment" $namespace (include "catalog.webhook" .) }}
-{{- end }}
-{{- if $running }}
+{{- /* While the mode changes, caBundle must hold the CAs of both the old pods and the new. */}}
+{{- $webhook := include "catalog.webhook" . }}
+{{- $running := lookup "apps/v1" "Deployment" $namespace $webhook }}
+{{- if and $running (eq $certificates.mode "existingSecret") $existing.name }}
 {{- if not (lookup "v1" "Secret" $namespace $existing.name) }}
 {{- fail (printf "there is no Secret %s/%s, so no new pod could start; create it first, or correct certificates.existingSecret.name" $namespace $existing.name) }}
 {{- end }}
-{{- $caSecret := print (include "catalog.webhook" .) "-ca" }}
+{{- $caSecret := print $webhook "-ca" }}
 {{- if and $existing.caBundle (has (print "--ca-secret=" $caSecret) (first $running.spec.template.spec.containers).args) }}
 {{- $managed := dig "data" "ca.crt" "" (lookup "v1" "Secret" $namespace $caSecret) | b64dec }}
+{{- $others := nospace $existing.caBundle }}
 {{- range regexFindAll "(?s)-----BEGIN.*?-----END" $managed -1 }}
-{{- if not (contains (nospace .) (nospace $existing.caBundle)) }}
+{{- if not (contains (nospace .) $others) }}
 {{- fail (printf "the running pods would no longer be trusted; for this upgrade, add ca.crt of Secret %s/%s to certificates.existingSecret.caBundle; see docs/certificates.md" $namespace $caSecret) }}
 {{- end }}
+{{- $others = replace (nospace .) "" $others }}
+{{- end }}
+{{- if not (contains "-----BEGIN" $others) }}
+{{- fail "the new pods would not be trusted; add the CA of your own Secret to certificates.existingSecret.caBundle" }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- /* The original's chart lacks this label, and its CA goes with it in any case. */}}
+{{- $isOurs := eq (dig "metadata" "labels" "app.kubernetes.io/name" "" $running) "service-catalog" }}
+{{- if and $isOurs (eq $certificates.mode "managed") (not $existing.caBundle) }}
+{{- range $running.spec.template.spec.volumes }}
+{{- if and (eq .name "service-catalog-webhook-cert") (ne .secret.secretName (print $webhook "-tls")) }}
+{{- fail "the running pods would no longer be trusted; for this upgrade, keep their CA in certificates.existingSecret.caBundle; see docs/certificates.md" }}
 {{- end }}
 {{- end }}
 {{- end }}
