@@ -35,10 +35,7 @@ spec:
   replicas: 1
   minReadySeconds: 1
   strategy:
-    rollingUpdate:
-      maxSurge: 0
-      maxUnavailable: 1
-    type: RollingUpdate
+    type: Recreate
   selector:
     matchLabels:
       app: catalog-catalog-controller-manager
@@ -60,9 +57,11 @@ spec:
         runAsUser: 65532
         seccompProfile:
           type: RuntimeDefault
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 80
       containers:
         - name: controller-manager
-          image: "registry.drycc.cc/drycc-addons/service-catalog:0.5.3"
+          image: "service-catalog:0.1.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -75,8 +74,7 @@ spec:
             - --secure-port=8444
             - --cluster-id-configmap-namespace=catalog
             - --leader-election-namespace=catalog
-            - --leader-elect-resource-lock=leases
-            - --profiling=false
+            - --log-format=text
             - --v=2
             - --broker-relist-interval=24h
             - --operation-polling-maximum-backoff-duration=20m
@@ -92,29 +90,24 @@ spec:
           ports:
             - containerPort: 8444
           resources:
+            limits:
+              memory: 256Mi
             requests:
-              cpu: 100m
-              memory: 30Mi
+              cpu: 10m
+              memory: 32Mi
           readinessProbe:
             httpGet:
               scheme: HTTPS
               port: 8444
               path: /healthz/ready
-            initialDelaySeconds: 20
-            failureThreshold: 1
+            periodSeconds: 2
+            initialDelaySeconds: 0
             timeoutSeconds: 5
           livenessProbe:
             httpGet:
               scheme: HTTPS
               port: 8444
               path: /healthz
-            initialDelaySeconds: 40
-            failureThreshold: 3
+            periodSeconds: 10
+            initialDelaySeconds: 0
             timeoutSeconds: 5
-          # It writes a certificate for its own port here.
-          volumeMounts:
-            - name: run
-              mountPath: /var/run
-      volumes:
-        - name: run
-          emptyDir: {}

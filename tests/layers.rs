@@ -4,9 +4,15 @@ use std::{collections::BTreeSet, fs};
 
 use walkdir::WalkDir;
 
-const LAYERS: [&[&str]; 6] =
-    [&["syntax"], &["api", "yaml"], &["admission"], &["k8s"], &["webhook", "tools"], &["cli"]];
-const PURE: [&str; 3] = ["syntax", "api", "admission"];
+const LAYERS: [&[&str]; 6] = [
+    &["syntax"],
+    &["api", "yaml", "osb"],
+    &["admission", "reconcile"],
+    &["k8s", "serve"],
+    &["webhook", "controller", "tools"],
+    &["cli"],
+];
+const PURE: [&str; 4] = ["syntax", "api", "admission", "reconcile"];
 const IMPURE_NAMES: [&str; 9] =
     ["clap", "tokio", "tracing", "rand", "thread", "fs", "io", "env", "Instant"];
 

@@ -18,7 +18,8 @@ v2alpha1:
 
 webhook:
   image:
-    # Where the image of this project's Dockerfile is, without a tag. A published chart has it filled in.
+    # Where the image of this project's Dockerfile is, without a tag. The controller-manager and the
+    # Jobs use it too. A published chart has it filled in.
     # @schema {"pattern": "^(.*/)?[^:/]*$"}
     repository: service-catalog
     # The image's tag. Empty means the chart's appVersion.
@@ -138,7 +139,7 @@ certificates:
     key: ca.crt
 
 controllerManager:
-  # Deploy the Go controller-manager, which talks to the brokers.
+  # Deploy the controller-manager, which talks to the brokers.
   enabled: true
   # Number of pods. They elect a leader through a Lease.
   # @schema {"minimum": 0}
@@ -146,31 +147,33 @@ controllerManager:
   # Log verbosity.
   # @schema {"type": ["integer", "string"]}
   verbosity: 2
-  # How often every object is looked at again.
+  # `text` or `json`.
+  # @schema {"enum": ["text", "json"]}
+  logFormat: text
+  # Further arguments, such as `--concurrent-syncs=20`.
+  extraArgs: []
+  # Further environment variables, such as `HTTPS_PROXY`.
+  extraEnv: []
+  # How often waiting objects are looked at again, and bindings' Secrets are looked for.
   resyncInterval: 5m
   # How often a broker's catalog is fetched, unless the broker says otherwise.
   brokerRelistInterval: 24h
   # Pass `brokerRelistInterval` on.
   brokerRelistIntervalActivated: true
-  # The longest pause between polls of a broker.
+  # The longest pause between retries.
   operationPollingMaximumBackoffDuration: 20m
   # How long to wait for a broker's answer.
   osbApiRequestTimeout: 60s
   profiling:
-    # Turn off `/debug/pprof`, which needs no login.
+    # Turn off the Go controller's `/debug/pprof`, which needs no login.
     disabled: true
-    # Profile lock contention.
+    # Profile the Go controller's lock contention.
     contentionProfiling: false
   # Name of the ServiceAccount.
   serviceAccount: service-catalog-controller-manager
-  # Requests and limits. It holds every catalog object in memory.
-  resources:
-    requests: {cpu: 100m, memory: 30Mi}
-  # The Deployment's strategy. The old pod is stopped first, since one from an earlier chart does
-  # not take part in the election.
-  strategy:
-    type: RollingUpdate
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  # Requests and limits. Empty requests 10m and 32Mi, with a limit of 256Mi, which covers 50,000
+  # instances beside the largest catalog. For the Go controller it requests 100m and 30Mi.
+  resources: {}
   # How long a new pod must be ready before a rollout goes on.
   minReadySeconds: 1
   # Annotations of the pods.
@@ -192,15 +195,16 @@ controllerManager:
       # The node port, for `NodePort`.
       securePort: 30444
 
-# The controller-manager's whole image reference, in place of the next three keys.
+# Setting this or any of the next three keeps the Go controller, with its known faults. This is its
+# whole image reference, in place of those three.
 image: ""
-# The registry of the controller-manager's image.
-imageRegistry: registry.drycc.cc
-# Its organisation.
-imageOrg: drycc-addons
-# Its tag. Put one that looks like a number in quotes.
+# The registry of the Go controller's image. Empty means the fork's, `registry.drycc.cc`.
+imageRegistry: ""
+# Its organisation. Empty means `drycc-addons`.
+imageOrg: ""
+# Its tag. Empty means `0.5.3`. Put one that looks like a number in quotes.
 # @schema {"type": ["string", "number"]}
-imageTag: "0.5.3"
+imageTag: ""
 # Pull policy of every image.
 # @schema {"enum": ["Always", "IfNotPresent", "Never"]}
 imagePullPolicy: IfNotPresent
@@ -256,7 +260,7 @@ networkPolicy:
 
 monitoring:
   serviceMonitor:
-    # Create a ServiceMonitor, and a Service for it.
+    # Create ServiceMonitors for the webhook and the controller-manager.
     enabled: false
     # Labels that your Prometheus selects it by.
     labels: {}

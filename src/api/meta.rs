@@ -10,8 +10,8 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, LAST_APPLIED_ANNOTATION,
-    RESTORE_ANNOTATION,
+    ADOPT_ANNOTATION, CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP,
+    LAST_APPLIED_ANNOTATION, RESTORE_ANNOTATION,
     wire::{Int, Object, OrEmpty, RawJson, Text},
 };
 
@@ -78,6 +78,11 @@ impl Metadata<'_> {
     /// Whether the object waits for its finalizers.
     pub fn is_deleting(&self) -> bool {
         self.deletion_timestamp.is_some()
+    }
+
+    /// Whether the object stands for a service that existed before it.
+    pub fn is_adopted(&self) -> bool {
+        self.annotations.value(ADOPT_ANNOTATION) == Some("\"true\"")
     }
 
     /// Whether the object asks to be treated as a restore.

@@ -41,6 +41,10 @@ pub const VERSION: &str = "v1beta1";
 pub const API_VERSION: &str = "servicecatalog.k8s.io/v1beta1";
 /// Keeps an object until the controller has told its broker of the deletion.
 pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
+/// Says what a deletion does at the broker: `abandon` or `retry`.
+pub const ON_DELETE_ANNOTATION: &str = "servicecatalog.k8s.io/on-delete";
+/// With `true`, says that the service exists already, so a failed provision must not delete it.
+pub const ADOPT_ANNOTATION: &str = "servicecatalog.k8s.io/adopt";
 /// Marks a create as the restore of an object from a backup.
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
 /// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.

@@ -30,17 +30,15 @@ impl Fields {
         self.0.insert(name.to_owned(), to_raw_value(value).unwrap_or_default());
     }
 
+    /// The members as a spec or status type, unless one has the wrong type.
+    pub fn try_view<'f, T: Deserialize<'f>>(&'f self) -> Option<T> {
+        decode(self.0.iter())
+    }
+
     /// The members as a spec or status type. One of the wrong type reads as absent.
     pub fn view<'f, T: Deserialize<'f> + Default>(&'f self) -> T {
-        fn decode<'f, T: Deserialize<'f>>(
-            members: impl Iterator<Item = (&'f String, &'f Box<RawValue>)>,
-        ) -> serde_json::Result<T> {
-            T::deserialize(MapDeserializer::new(members.map(|(name, value)| (&**name, &**value))))
-        }
-        let readable = |member: &(&'f _, &'f _)| decode::<T>([*member].into_iter()).is_ok();
-        decode(self.0.iter())
-            .or_else(|_| decode(self.0.iter().filter(readable)))
-            .unwrap_or_default()
+        let readable = |member: &(&'f _, &'f _)| decode::<T>([*member].into_iter()).is_some();
+        self.try_view().or_else(|| decode(self.0.iter().filter(readable))).unwrap_or_default()
     }
 
     /// The members after a change to their [view](Self::view). Those that `change` leaves alone
@@ -76,6 +74,12 @@ impl Fields {
         let Some(value) = self.0.remove(name) else { return Ok(T::default()) };
         serde_json::from_str(value.get()).map(|OrEmpty(value)| value)
     }
+}
+
+fn decode<'f, T: Deserialize<'f>>(
+    members: impl Iterator<Item = (&'f String, &'f Box<RawValue>)>,
+) -> Option<T> {
+    T::deserialize(MapDeserializer::new(members.map(|(name, value)| (&**name, &**value)))).ok()
 }
 
 /// Values can be passwords, so only the names are shown.

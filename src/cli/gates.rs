@@ -1,9 +1,11 @@
-//! `--feature-gates`. Charts pass the controller's gates to the webhook too.
+//! `--feature-gates`. Charts pass the same gates to the webhook and the controller, so each accepts
+//! all of them.
 
-/// Gates that the original accepts and that mean nothing to a webhook: the controller's, then
-/// those of Kubernetes' API server library.
-const WITHOUT_EFFECT: &str = "ServicePlanDefaults AsyncBindingOperations UpdateDashboardURL \
-    CascadingDeletion PodPreset AllBeta \
+use crate::api::Scope;
+
+/// Gates that the original accepts and that mean nothing here. Most are those of Kubernetes' API
+/// server library.
+const WITHOUT_EFFECT: &str = "CatalogRestrictions PodPreset AllBeta \
     APIListChunking APIPriorityAndFairness APIResponseCompression AdvancedAuditing DryRun \
     DynamicAuditing RemainingItemCount RemoveSelfLink SelectorIndex ServerSideApply \
     StorageVersionHash StreamingProxyRedirects ValidateProxyRedirects WatchBookmark WinDSR WinOverlay";
@@ -14,6 +16,10 @@ pub enum Gate {
     Identity,
     Locking,
     NamespacedBrokers,
+    PlanDefaults,
+    AsyncBindings,
+    UpdateDashboardUrl,
+    CascadingDeletion,
     AllAlpha,
 }
 
@@ -31,16 +37,21 @@ impl Setting {
             "OriginatingIdentity" => Some(Gate::Identity),
             "OriginatingIdentityLocking" => Some(Gate::Locking),
             "NamespacedServiceBroker" => Some(Gate::NamespacedBrokers),
+            "ServicePlanDefaults" => Some(Gate::PlanDefaults),
+            "AsyncBindingOperations" => Some(Gate::AsyncBindings),
+            "UpdateDashboardURL" => Some(Gate::UpdateDashboardUrl),
+            "CascadingDeletion" => Some(Gate::CascadingDeletion),
             "AllAlpha" => Some(Gate::AllAlpha),
             name if WITHOUT_EFFECT.split(' ').any(|known| known == name) => None,
             _ => return Err("there is no such feature gate".into()),
         };
-        match value.trim() {
-            "true" | "True" | "TRUE" | "t" | "T" | "1" => Ok(Self(gate, true)),
-            "false" | "False" | "FALSE" | "f" | "F" | "0" => Ok(Self(gate, false)),
-            _ => Err("must be true or false".into()),
-        }
+        Ok(Self(gate, super::go_bool(value.trim())?))
     }
+}
+
+/// The scopes in which brokers are attended to.
+pub fn broker_scopes(settings: &[Setting]) -> &'static [Scope] {
+    if Gate::NamespacedBrokers.is_on(settings) { &Scope::BOTH } else { &[Scope::Cluster] }
 }
 
 impl Gate {
@@ -50,7 +61,8 @@ impl Gate {
         let value = |gate| {
             settings.iter().rfind(|setting| setting.0 == Some(gate)).map(|setting| setting.1)
         };
-        value(self).or(value(Self::AllAlpha).filter(|_| self != Self::Identity)).unwrap_or(true)
+        let default = matches!(self, Self::Identity | Self::Locking | Self::NamespacedBrokers);
+        value(self).or(value(Self::AllAlpha).filter(|_| self != Self::Identity)).unwrap_or(default)
     }
 }
 

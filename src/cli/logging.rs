@@ -10,7 +10,7 @@ use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 #[group(id = "logging")]
 pub struct Flags {
     /// Verbosity. Denials and changes of state are always logged; 4 or more adds every review,
-    /// lookup and failed handshake
+    /// lookup, call to a broker and failed handshake
     #[arg(short, long = "v", value_name = "LEVEL", default_value_t = 0)]
     verbosity: u32,
     /// Format of the log, which goes to standard error

@@ -3,7 +3,9 @@
 mod check;
 mod choices;
 mod cluster;
+mod controller;
 mod gates;
+mod ignored;
 mod logging;
 mod migration;
 mod versions;
@@ -26,7 +28,7 @@ use crate::syntax::{duration, names::Name, path::printable};
 /// The exit code for a wrong command line.
 const USAGE: u8 = 2;
 
-/// Admission webhooks and tools for the Kubernetes Service Catalog
+/// The Kubernetes Service Catalog: its webhooks, its controller and its tools
 #[derive(Parser)]
 #[command(
     name = "service-catalog",
@@ -44,6 +46,8 @@ pub struct Cli {
 enum Command {
     /// Serve the admission webhooks for kube-apiserver
     Webhook(Box<webhook::Flags>),
+    /// Provision and bind services at their brokers
+    ControllerManager(Box<controller::Flags>),
     /// Run the webhooks' rules on manifests, with no cluster
     Check(check::Flags),
     /// Print manifests with their instances in another API version
@@ -72,7 +76,7 @@ pub fn main() -> ExitCode {
         }
     };
     // kube uses the process's default crypto provider.
-    drop(crate::webhook::tls::provider().as_ref().clone().install_default());
+    drop(crate::serve::provider().as_ref().clone().install_default());
     // A panic's message can quote what was being read, and some panics are caught and harmless.
     static PANICKED_AT: Mutex<String> = Mutex::new(String::new());
     panic::set_hook(Box::new(|panic| {
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
     }));
     let run = AssertUnwindSafe(|| match cli.command {
         Command::Webhook(flags) => flags.run(),
+        Command::ControllerManager(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
         Command::Convert(flags) => flags.run(),
         Command::Migration(flags) => flags.run(),
@@ -135,6 +140,14 @@ fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Resul
 
 fn go_duration(text: &str) -> Result<Duration, &'static str> {
     duration::parse_unsigned(text).ok_or("must be a duration such as 30s or 24h")
+}
+
+fn go_bool(text: &str) -> Result<bool, &'static str> {
+    match text {
+        "true" | "True" | "TRUE" | "t" | "T" | "1" => Ok(true),
+        "false" | "False" | "FALSE" | "f" | "F" | "0" => Ok(false),
+        _ => Err("must be true or false"),
+    }
 }
 
 /// The name of a Kubernetes object, which makes it safe in a URL.

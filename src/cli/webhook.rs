@@ -3,17 +3,17 @@
 use std::{net::IpAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::ensure;
-use clap::{Arg, ArgMatches, Command};
 use rustls::SupportedProtocolVersion;
 
 use super::{
     choices,
-    gates::{Gate, Setting},
-    go_duration, logging, object_name,
+    gates::{self, Gate, Setting},
+    go_duration,
+    ignored::{self, Ignored},
+    logging, object_name,
 };
 use crate::{
     admission::rules::{SchemaMode, Settings},
-    api::Scope,
     k8s::Connection,
     webhook,
     webhook::{
@@ -54,7 +54,7 @@ pub struct Flags {
     #[command(flatten)]
     logging: logging::Flags,
     #[command(flatten)]
-    ignored: Ignored,
+    ignored: Ignored<OfWebhook>,
 }
 
 #[derive(clap::Args)]
@@ -180,7 +180,7 @@ impl Flags {
             );
         }
         logging.init();
-        ignored.0.iter().for_each(|flag| tracing::warn!("--{flag} has no effect"));
+        ignored.report();
         let from_files = Certificate::Files {
             certificate: files.tls_cert_file.unwrap_or(files.cert_dir.join("tls.crt")),
             key: files.tls_private_key_file.unwrap_or(files.cert_dir.join("tls.key")),
@@ -203,60 +203,16 @@ impl Flags {
                 locking: Gate::Locking.is_on(&gates),
                 parameter_schema,
             },
-            broker_scopes: if Gate::NamespacedBrokers.is_on(&gates) {
-                &Scope::BOTH
-            } else {
-                &[Scope::Cluster]
-            },
+            broker_scopes: gates::broker_scopes(&gates),
             shutdown_delay: ports.shutdown_delay,
         }))?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// The original's flags that have no meaning here. They are accepted so that its Deployments start.
-struct Ignored(Vec<&'static str>);
+struct OfWebhook;
 
-const IGNORED_SWITCHES: [&str; 5] =
-    ["logtostderr", "alsologtostderr", "add-dir-header", "skip-headers", "skip-log-headers"];
-const IGNORED_OPTIONS: [&str; 10] = [
-    "stderrthreshold",
-    "vmodule",
-    "log-dir",
-    "log-file",
-    "log-file-max-size",
-    "log-flush-frequency",
-    "log-backtrace-at",
-    "tls-cipher-suites",
-    "tls-sni-cert-key",
-    "http2-max-streams-per-connection",
-];
-
-impl clap::Args for Ignored {
-    fn augment_args(command: Command) -> Command {
-        let hidden = |name: &'static str| Arg::new(name).long(name).hide(true);
-        let switches =
-            IGNORED_SWITCHES.map(|name| hidden(name).num_args(0..=1).require_equals(true));
-        command.args(switches).args(IGNORED_OPTIONS.map(hidden))
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Ignored {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(
-            IGNORED_SWITCHES
-                .into_iter()
-                .chain(IGNORED_OPTIONS)
-                .filter(|name| matches.contains_id(name))
-                .collect(),
-        ))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|ignored| *self = ignored)
-    }
+impl ignored::Names for OfWebhook {
+    const SWITCHES: &[&str] = &[];
+    const OPTIONS: &[&str] = &[];
 }

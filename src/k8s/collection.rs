@@ -141,6 +141,16 @@ impl Collection {
         self.requests.delete(name, &params).into()
     }
 
+    /// Deletes an object only if it has not changed since it was read.
+    pub fn delete_unchanged(&self, read: &ObjectMeta) -> Call {
+        let preconditions = Preconditions {
+            uid: read.uid.clone(),
+            resource_version: read.resource_version.clone(),
+        };
+        let params = DeleteParams::default().preconditions(preconditions);
+        self.requests.delete(read.name.as_deref().unwrap_or_default(), &params).into()
+    }
+
     /// The patch that takes our entry out of an object's `managedFields`, if it has one. While we
     /// manage a field, Helm's next server-side apply of that field conflicts with us.
     pub fn disown(&self, object: &ObjectMeta) -> Option<Call> {

@@ -84,6 +84,21 @@ impl Error {
         }
     }
 
+    /// The cause, without any value of the object that was written. An admission policy's message
+    /// and a validation error can both quote one, so only the fields that they name are kept.
+    pub fn without_values(&self) -> String {
+        let Self::Status { code, status, .. } = self else { return self.to_string() };
+        let causes = status.details.iter().flat_map(|details| details.causes.iter().flatten());
+        let fields: Vec<_> = causes.filter_map(|cause| cause.field.as_deref()).take(10).collect();
+        let fields =
+            if fields.is_empty() { String::new() } else { format!(" ({})", fields.join(", ")) };
+        match status.message.as_deref().unwrap_or_default().split_once(" denied ") {
+            Some((who, _)) => format!("{who} denied the request{fields}"),
+            None if matches!(code.as_u16(), 400 | 422) => format!("{}{fields}", self.summary()),
+            None => self.to_string(),
+        }
+    }
+
     /// The error for a call that got no answer.
     pub(super) fn from_kube(error: &kube::Error) -> Self {
         let causes = iter::successors(Some(error as &dyn StdError), |&cause| cause.source());

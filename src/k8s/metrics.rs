@@ -85,12 +85,24 @@ pub struct Registry {
 type Labels = &'static [&'static str];
 
 impl Registry {
-    /// A registry that has the metrics of the process.
+    /// A registry that has the metrics of the process, and its version.
     pub fn new() -> prometheus::Result<Self> {
         let registry = prometheus::Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        Ok(Self { registry, descriptions: Vec::new() })
+        let mut registry = Self { registry, descriptions: Vec::new() };
+        let build = registry.gauge("service_catalog_build_info", &["version"], "Always 1.")?;
+        build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
+        Ok(registry)
+    }
+
+    /// The counter that a port takes.
+    pub fn dropped_connections(&mut self) -> prometheus::Result<IntCounterVec> {
+        self.counter(
+            "service_catalog_connections_dropped_total",
+            &["reason"],
+            "Connections that failed their TLS handshake or were cut off.",
+        )
     }
 
     /// Every metric but those of the process.

@@ -1,9 +1,12 @@
 //! The small grammars that catalog objects use. Nothing here knows about Kubernetes objects.
 
 pub mod duration;
+pub mod go_json;
 pub mod json;
+pub mod jsonpath;
 pub mod names;
 pub mod path;
+pub mod redact;
 pub mod selector;
 
 use std::{

@@ -1,8 +1,8 @@
 //! Kubernetes' label selector grammar, in which catalog restrictions are written.
 //!
-//! The controller parses restrictions with Go's parser, so this keeps that parser's quirks.
+//! The Go controller reads the same restrictions, so this keeps the quirks of Go's parser.
 
-use std::{iter, iter::Peekable};
+use std::{cmp::Ordering, collections::BTreeSet, iter, iter::Peekable};
 
 use super::{names::Name, path::Quoted};
 
@@ -17,21 +17,57 @@ pub enum Error {
     Word { word: String, rule: Name },
 }
 
-/// The key of each requirement, in order.
-pub fn keys(selector: &str) -> Result<Vec<&str>, Error> {
+/// One condition on a property.
+pub struct Requirement<'a> {
+    key: &'a str,
+    test: Test<'a>,
+}
+
+enum Test<'a> {
+    Exists,
+    Absent,
+    In(BTreeSet<&'a str>),
+    NotIn(BTreeSet<&'a str>),
+    Compares(Ordering, i64),
+}
+
+impl Requirement<'_> {
+    /// Whether these properties and their values meet it.
+    pub fn is_met_by(&self, properties: &[(&str, &str)]) -> bool {
+        let value = properties.iter().find(|(key, _)| *key == self.key).map(|(_, value)| *value);
+        match &self.test {
+            Test::Exists => value.is_some(),
+            Test::Absent => value.is_none(),
+            Test::In(set) => value.is_some_and(|value| set.contains(&value)),
+            Test::NotIn(set) => value.is_none_or(|value| !set.contains(&value)),
+            Test::Compares(order, bound) => {
+                let number = value.and_then(|value| value.parse::<i64>().ok());
+                number.is_some_and(|number| number.cmp(bound) == *order)
+            }
+        }
+    }
+}
+
+/// The requirements, in order. All must be met.
+pub fn parse(selector: &str) -> Result<Vec<Requirement<'_>>, Error> {
     let mut parser = Parser(tokens(selector).peekable());
-    let mut keys = Vec::new();
+    let mut requirements = Vec::new();
     if parser.0.peek().is_none() {
-        return Ok(keys);
+        return Ok(requirements);
     }
     loop {
-        keys.push(parser.requirement()?);
+        requirements.push(parser.requirement()?);
         match parser.0.next() {
-            None => return Ok(keys),
+            None => return Ok(requirements),
             Some(",") => {}
             other => return Err(unexpected("a comma", other)),
         }
     }
+}
+
+/// The key of each requirement, in order.
+pub fn keys(selector: &str) -> Result<Vec<&str>, Error> {
+    Ok(parse(selector)?.iter().map(|requirement| requirement.key).collect())
 }
 
 const SPACE: [char; 4] = [' ', '\t', '\r', '\n'];
@@ -54,29 +90,45 @@ fn tokens(mut rest: &str) -> impl Iterator<Item = &str> {
 struct Parser<I: Iterator>(Peekable<I>);
 
 impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
-    fn requirement(&mut self) -> Result<&'a str, Error> {
+    fn requirement(&mut self) -> Result<Requirement<'a>, Error> {
         let negated = self.0.next_if_eq(&"!").is_some();
         let key = self.word("a property", Name::Qualified)?;
         if negated || self.at_end_of_requirement() {
-            return Ok(key);
+            return Ok(Requirement {
+                key,
+                test: if negated { Test::Absent } else { Test::Exists },
+            });
         }
-        match self.0.next() {
-            Some("=" | "==" | "!=") if self.at_end_of_requirement() => {}
-            Some("=" | "==" | "!=") => drop(self.value()?),
-            Some("in" | "notin") => self.set()?,
-            Some("<" | ">") => {
+        let test = match self.0.next() {
+            Some(operator @ ("=" | "==" | "!=")) => {
+                let value = if self.at_end_of_requirement() { "" } else { self.value()? };
+                if operator == "!=" {
+                    Test::NotIn([value].into())
+                } else {
+                    Test::In([value].into())
+                }
+            }
+            Some("in") => Test::In(self.set()?),
+            Some("notin") => Test::NotIn(self.set()?),
+            Some(operator @ ("<" | ">")) => {
                 let bound = self.value()?;
-                bound.parse::<i64>().map_err(|_| unexpected("an integer", Some(bound)))?;
+                let bound = bound.parse().map_err(|_| unexpected("an integer", Some(bound)))?;
+                Test::Compares(
+                    if operator == "<" { Ordering::Less } else { Ordering::Greater },
+                    bound,
+                )
             }
             other => return Err(unexpected("one of =, ==, !=, in, notin, < and >", other)),
-        }
-        Ok(key)
+        };
+        Ok(Requirement { key, test })
     }
 
-    fn set(&mut self) -> Result<(), Error> {
+    /// Empty values are left out, since no property is ever empty.
+    fn set(&mut self) -> Result<BTreeSet<&'a str>, Error> {
         if self.0.next_if_eq(&"(").is_none() {
             return Err(unexpected("(", self.0.next()));
         }
+        let mut values = BTreeSet::new();
         let mut commas = 0;
         loop {
             match self.0.peek() {
@@ -84,7 +136,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
                 // Go takes commas in pairs, and cannot end a set straight after a pair.
                 Some(&")") if commas == 0 || commas % 2 == 1 => break,
                 _ => {
-                    self.value()?;
+                    values.insert(self.value()?);
                     commas = 0;
                     match self.0.peek() {
                         Some(&("," | ")")) => continue,
@@ -95,7 +147,7 @@ impl<'a, I: Iterator<Item = &'a str>> Parser<I> {
             self.0.next();
         }
         self.0.next();
-        Ok(())
+        Ok(values)
     }
 
     fn value(&mut self) -> Result<&'a str, Error> {
@@ -185,6 +237,21 @@ mod tests {
             &format!("name={}", "x".repeat(64)),
         ] {
             assert!(keys(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn matches_as_go_does() {
+        let is_met = |text| {
+            parse(text).unwrap().iter().all(|one| one.is_met_by(&[("name", "db"), ("size", "5")]))
+        };
+        for text in
+            ["", "name=db", "name in (a,db),size>4", "other!=a", "other notin (a)", "!other"]
+        {
+            assert!(is_met(text), "{text}");
+        }
+        for text in ["name!=db", "name=db,size<5", "name notin (db)", "other", "other=", "name>1"] {
+            assert!(!is_met(text), "{text}");
         }
     }
 

@@ -27,7 +27,7 @@ pub struct Metrics {
     cache_current: IntGaugeVec,
     cache_errors: IntCounterVec,
     expiry: IntGaugeVec,
-    dropped: IntCounterVec,
+    pub dropped: IntCounterVec,
     pub panics: IntCounter,
     pub certificate_reads: IntCounter,
     pub certificate_errors: IntCounter,
@@ -53,9 +53,6 @@ impl Metrics {
     /// Registers every metric.
     pub fn new() -> prometheus::Result<Self> {
         let mut new = Registry::new()?;
-        new.gauge("service_catalog_build_info", &["version"], "Always 1.")?
-            .with_label_values(&[env!("CARGO_PKG_VERSION")])
-            .set(1);
         let none: &[&str] = &[];
         Ok(Self {
             ready: new
@@ -101,11 +98,7 @@ impl Metrics {
                 &["certificate"],
                 "When the serving certificate, or the managed CA, expires.",
             )?,
-            dropped: new.counter(
-                "service_catalog_connections_dropped_total",
-                &["reason"],
-                "Connections that failed their TLS handshake or were cut off.",
-            )?,
+            dropped: new.dropped_connections()?,
             latency: new.histogram(
                 "controller_runtime_webhook_latency_seconds",
                 &["webhook"],
@@ -210,10 +203,5 @@ impl Metrics {
     /// Records when a certificate expires, in seconds since 1970.
     pub fn expiry(&self, certificate: &'static str, seconds: i64) {
         self.expiry.with_label_values(&[certificate]).set(seconds);
-    }
-
-    /// Counts a connection that did not end as its client wished.
-    pub fn dropped(&self, reason: &'static str) {
-        self.dropped.with_label_values(&[reason]).inc();
     }
 }

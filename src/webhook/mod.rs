@@ -2,45 +2,28 @@
 
 mod body;
 mod cluster;
-mod connections;
-mod listener;
 pub mod metrics;
 mod probes;
 mod reviews;
 pub mod tls;
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    path::PathBuf,
-    sync::Arc,
-    time::Duration,
-};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use anyhow::Context;
 use rustls::SupportedProtocolVersion;
-use tokio::{
-    net::{TcpListener, TcpSocket},
-    signal::unix::{SignalKind, signal},
-    time::sleep,
-};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use self::listener::Port;
 use crate::{
     admission::rules::Settings,
     api::Scope,
     k8s::Connection,
+    serve::{Port, Signals, bind},
     webhook::{cluster::Cluster, metrics::Metrics, tls::Tls},
 };
 
 /// With the default delay this ends inside a pod's default grace period of 30 s.
 const DRAIN: Duration = Duration::from_secs(20);
-
-/// How many connections the kernel holds until we accept them. A burst of writes opens hundreds.
-const BACKLOG: u32 = 4096;
-const MAX_OPEN_FILES: u64 = 8192;
 
 /// Everything that the command line decides.
 pub struct Options {
@@ -78,15 +61,7 @@ struct App {
 
 /// Serves until a signal has come and every request is answered.
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut next_signal =
-        async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
-
-    // Some container runtimes start a process with 1,024, fewer than the connections that may
-    // wait.
-    rlimit::increase_nofile_limit(MAX_OPEN_FILES)
-        .context("cannot raise the limit on open files")?;
+    let mut signals = Signals::catch()?;
     let metrics = Arc::new(Metrics::new()?);
     let tls = Tls::new(options.tls_versions, metrics.clone())?;
     if let Certificate::Files { certificate, key } = &options.certificate {
@@ -123,15 +98,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         [(health, probes::health(app.clone())), (scrape, probes::metrics(app.clone()))]
     {
         tokio::spawn(
-            Port::new(router, None, metrics.clone()).serve(listener, CancellationToken::new()),
+            Port::new(router, None, metrics.dropped.clone())
+                .serve(listener, CancellationToken::new()),
         );
     }
     let closing = CancellationToken::new();
     let webhooks = tokio::spawn(
-        Port::new(reviews::router(&app), Some(tls), metrics).serve(secure, closing.clone()),
+        Port::new(
+            reviews::router(&app),
+            Some(Box::new(move || tls.acceptor())),
+            metrics.dropped.clone(),
+        )
+        .serve(secure, closing.clone()),
     );
 
-    next_signal().await;
+    signals.next().await;
     app.shutting_down.cancel();
     info!(delay = ?options.shutdown_delay, "shutting down after a delay, \
         in which the Service stops sending requests");
@@ -140,29 +121,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         closing.cancel();
         tokio::time::timeout(DRAIN, webhooks).await
     };
-    let drained = tokio::select! { ended = drain => ended.is_ok(), () = next_signal() => false };
+    let drained = tokio::select! { ended = drain => ended.is_ok(), () = signals.next() => false };
     if drained {
         info!("stopped");
     } else {
         warn!("stopped without waiting for every request");
     }
     Ok(())
-}
-
-fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
-    let on = |address: IpAddr| {
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(SocketAddr::new(address, port))?;
-        socket.listen(BACKLOG)
-    };
-    // `::` takes IPv4 as well, but some nodes have no IPv6.
-    let listener = match on(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
-        Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
-            on(Ipv4Addr::UNSPECIFIED.into())
-        }
-        other => other,
-    };
-    let host = address.map(|address| format!(" of {address}")).unwrap_or_default();
-    listener.with_context(|| format!("cannot listen on port {port}{host} ({flag})"))
 }

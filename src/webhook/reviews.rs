@@ -15,11 +15,7 @@ use prometheus::IntGauge;
 use tokio::time::Instant;
 use tracing::{debug, info};
 
-use super::{
-    App,
-    cluster::Requester,
-    listener::{Peer, close_after},
-};
+use super::{App, cluster::Requester};
 use crate::{
     admission,
     admission::{
@@ -28,6 +24,7 @@ use crate::{
         rules::{Entropy, facts, facts::Facts},
     },
     api::conversion,
+    serve::{Peer, close_after},
     syntax::duration,
     webhook::metrics::{Metrics, RouteMetrics},
 };

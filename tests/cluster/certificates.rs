@@ -66,9 +66,8 @@ fn is_trusted(plane: &ControlPlane, pod: &Pod) -> anyhow::Result<()> {
     roots.add_parsable_certificates(
         CertificateDer::pem_slice_iter(bundles(plane).pop().unwrap().as_bytes()).flatten(),
     );
-    let config =
-        rustls::ClientConfig::builder_with_provider(service_catalog::webhook::tls::provider())
-            .with_safe_default_protocol_versions()?;
+    let config = rustls::ClientConfig::builder_with_provider(service_catalog::serve::provider())
+        .with_safe_default_protocol_versions()?;
     let name = format!("{WEBHOOK}.catalog.svc").try_into()?;
     let mut connection = rustls::ClientConnection::new(
         config.with_root_certificates(roots).with_no_client_auth().into(),

@@ -37,7 +37,7 @@ fn rendering_is_the_same_every_time_and_has_no_hook() {
             && !first.contains("PRIVATE KEY")
     );
     assert!(
-        first.contains("--leader-elect-resource-lock=leases")
+        first.contains("--leader-election-namespace=catalog")
             && first.contains("--parameter-schema=off")
     );
 
@@ -264,11 +264,25 @@ fn the_chart_fits_where_it_is_used() {
     for (release, flags, words) in [
         ("c", &["-f", numeric_tag.to_str().unwrap()][..], "put imageTag in quotes"),
         ("c", &["--set=imageTag=20260314"], "service-catalog:20260314\""),
-        ("c", &[], "service-catalog:0.5.3\""),
-        ("c", &[], "--leader-elect-resource-lock=leases"),
+        (
+            "c",
+            &["--set=imageRegistry=mirror.example"],
+            "mirror.example/drycc-addons/service-catalog:0.5.3\"",
+        ),
+        ("c", &["--set=image=go"], "--leader-elect-resource-lock=leases"),
+        ("c", &[], "- name: controller-manager\n          image: \"service-catalog:"),
+        (
+            "c",
+            &["--set=controllerManager.osbApiRequestTimeout=2m30s"],
+            "terminationGracePeriodSeconds: 170",
+        ),
         ("c", &[], "unhealthyPodEvictionPolicy: AlwaysAllow"),
         ("c", &["--kube-version=1.27.0"], "flowcontrol.apiserver.k8s.io/v1beta3"),
-        ("c", &["--set=controllerManager.strategy.rollingUpdate.maxUnavailable=0"], "maxSurge: 1"),
+        (
+            "c",
+            &["--set=controllerManager.strategy.rollingUpdate.maxUnavailable=0"],
+            "type: Recreate",
+        ),
         ("c", &["--set=userRoles.editBrokers=true"], "servicebindings, servicebrokers]"),
         ("c", &as_argo_cd, "set crds.managedElsewhere=true"),
         (&"c".repeat(37), &[], "at most 36 characters"),

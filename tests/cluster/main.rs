@@ -5,13 +5,12 @@ mod admission;
 mod certificates;
 mod chart;
 mod check;
+mod controller;
 mod crds;
 mod deletions;
 mod fixture;
 mod guards;
 mod large_objects;
-#[path = "../common/loopback.rs"]
-mod loopback;
 mod migration;
 mod proxy;
 mod readiness;

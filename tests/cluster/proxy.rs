@@ -8,7 +8,7 @@ use axum::{
 };
 use xtask::harness::{ControlPlane, http::Reply};
 
-use crate::loopback::Loopback;
+use xtask::harness::Loopback;
 
 pub struct Proxy(Loopback);
 
@@ -36,7 +36,7 @@ impl Proxy {
             let reply = tokio::task::spawn_blocking(work).await.unwrap();
             (StatusCode::from_u16(reply.code).unwrap(), reply.text)
         };
-        Self(Loopback::serve(Router::new().fallback(handle)))
+        Self(Loopback::serve(Router::new().fallback(handle)).unwrap())
     }
 
     /// Sends one of our commands through the proxy.

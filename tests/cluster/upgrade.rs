@@ -59,6 +59,7 @@ fn whole_life(helm: &tools::Package) {
     let upgraded = plane.api.get(CONTROLLER).unwrap().ok().unwrap();
     let template = &upgraded["spec"]["template"];
     assert_eq!(upgraded["metadata"]["uid"], controller["metadata"]["uid"]);
+    assert_eq!(upgraded["spec"]["strategy"], json!({"type": "Recreate"}));
     assert_eq!(template["spec"]["containers"][0]["image"], "example.com/service-catalog:old");
     assert_eq!(
         [

@@ -88,7 +88,7 @@ pub fn client(
     let der = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
     let mut roots = RootCertStore::empty();
     roots.add(der(&ca.pem())).unwrap();
-    let builder = ClientConfig::builder_with_provider(service_catalog::webhook::tls::provider())
+    let builder = ClientConfig::builder_with_provider(service_catalog::serve::provider())
         .with_protocol_versions(versions);
     let builder = builder.unwrap().with_root_certificates(roots);
     match identity {

@@ -5,8 +5,6 @@ mod certificates;
 mod command_line;
 mod fixture;
 mod limits;
-#[path = "../common/loopback.rs"]
-mod loopback;
 mod mock;
 mod protocol;
 mod shutdown;

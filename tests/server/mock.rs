@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use service_catalog::api::Kind;
 
-use crate::loopback::Loopback;
+use xtask::harness::Loopback;
 
 #[derive(Default)]
 pub struct Script {
@@ -44,7 +44,7 @@ impl Mock {
     pub fn start() -> Self {
         let script = Arc::default();
         let router = Router::new().fallback(answer).with_state(Arc::clone(&script));
-        Self { server: Loopback::serve(router), script }
+        Self { server: Loopback::serve(router).unwrap(), script }
     }
 }
 

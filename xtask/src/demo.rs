@@ -1,4 +1,4 @@
-//! A tour of the webhooks behind a real kube-apiserver.
+//! A tour of the catalog behind a real kube-apiserver.
 
 use std::{fs, io::IsTerminal, sync::mpsc};
 
@@ -6,8 +6,11 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::{
-    harness,
-    harness::{Catalog, ControlPlane, tools},
+    harness::{
+        self, Catalog, ControlPlane, Manager,
+        broker::{Broker, example_catalog},
+        tools,
+    },
     repo,
 };
 
@@ -18,71 +21,35 @@ pub struct Options {
     once: bool,
 }
 
-/// The verdict that a step of the tour must get.
+/// How a command of the tour must end.
 #[derive(Clone, Copy, PartialEq)]
 enum Expected {
-    Admitted,
-    Denied,
+    Success,
+    Denial,
 }
 
 /// Runs the tour, and then keeps the cluster until Ctrl-C.
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let binary = harness::build("dev")?;
     println!(
-        "Starting etcd and kube-apiserver on loopback, installing the chart \
-         and starting the webhook server ..."
+        "Starting etcd, kube-apiserver, the webhook, the controller and an example broker on loopback ..."
     );
     let Catalog { plane, pod } = &Catalog::start(&binary, json!({}))?;
-    let kubectl = |arguments: &[&str], expected| show(plane, arguments, expected);
+    let manager = Manager::start(plane, &binary, &[])?;
+    let broker = Broker::start(example_catalog()?)?;
+    manager.wait_until_leading()?;
 
-    heading("Accepted: a broker, its catalog, an instance and a binding");
-    kubectl(
-        &["apply", "-f", "examples/broker.yaml", "-f", "examples/catalog.yaml"],
-        Expected::Admitted,
-    )?;
+    register(plane, &broker)?;
     pod.wait_for_cache("ClusterServiceClass", 2)?;
     pod.wait_for_cache("ClusterServicePlan", 3)?;
-    kubectl(
-        &["apply", "-f", "examples/instance.yaml", "-f", "examples/binding.yaml"],
-        Expected::Admitted,
+    order(plane)?;
+    try_mistakes(plane)?;
+    heading("Delete: the broker removes the credentials, and then the services");
+    show(
+        plane,
+        "delete -f examples/binding.yaml -f examples/instance.yaml -f examples/database.yaml",
     )?;
-
-    heading("Defaulted: the instance named no plan, ID, finalizer or user");
-    let columns = "custom-columns=PLAN:.spec.clusterServicePlanExternalName,ID:.spec.externalID,\
-        FINALIZER:.metadata.finalizers[0],USER:.spec.userInfo.username";
-    kubectl(&["get", "serviceinstance", "orders-cache", "-o", columns], Expected::Admitted)?;
-
-    heading("Labelled: the controller finds classes by hashes of their fields");
-    kubectl(
-        &["get", "clusterserviceclasses", "-L", "servicecatalog.k8s.io/spec.externalName"],
-        Expected::Admitted,
-    )?;
-
-    for (folder, title, expected) in [
-        ("warned", "Accepted with a warning", Expected::Admitted),
-        ("denied", "Denied", Expected::Denied),
-    ] {
-        let mut files = fs::read_dir(repo("examples").join(folder))?
-            .map(|file| Ok(file?.path()))
-            .collect::<anyhow::Result<Vec<_>>>()?;
-        files.sort();
-        for file in files {
-            let text = fs::read_to_string(&file)?;
-            heading(&format!(
-                "{title}: {}",
-                text.lines().next().unwrap_or_default().trim_start_matches("# ")
-            ));
-            kubectl(
-                &[
-                    "create",
-                    "--dry-run=server",
-                    "-f",
-                    &file.strip_prefix(repo(""))?.to_string_lossy(),
-                ],
-                expected,
-            )?;
-        }
-    }
+    ensure!(broker.held() == 0, "the broker still holds something");
     if options.once {
         return Ok(());
     }
@@ -95,12 +62,82 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         "alias kubectl='{}'  # if you have none",
         tools::KUBERNETES.program("kubectl")?.display()
     );
+    println!("kubectl apply -f examples/instance.yaml -f examples/binding.yaml");
     println!("kubectl get svcat\nkubectl explain serviceinstance.spec");
-    println!("curl {}/metrics\ntail -f '{}'", pod.scrape.base, pod.root.path("log").display());
+    println!("curl {}/metrics\ncurl -k {}/metrics", pod.scrape.base, manager.port.base);
     println!(
-        "\nNo controller runs here, so nothing is provisioned. Ctrl-C stops and removes everything."
+        "tail -f '{}' '{}'",
+        pod.root.path("log").display(),
+        manager.root.path("log").display()
     );
+    println!("\nCtrl-C stops and removes everything.");
     Ok(stopped.recv()?)
+}
+
+fn register(plane: &ControlPlane, broker: &Broker) -> anyhow::Result<()> {
+    heading("Register a broker: its catalog becomes classes and plans");
+    let example = fs::read_to_string(repo("examples/broker.yaml"))?;
+    let manifest = example.replace("https://broker.example.com", &broker.url);
+    ensure!(manifest != example, "the example's URL has changed");
+    show(
+        plane,
+        "create secret generic data-services-login --from-literal=username=demo --from-literal=password=demo",
+    )?;
+    show(plane, &format!("apply -f {}", plane.scratch.write("broker.yaml", manifest)?.display()))?;
+    show(plane, "wait --for=condition=Ready clusterservicebroker/data-services")?;
+    show(plane, "get clusterserviceclasses,clusterserviceplans")
+}
+
+fn order(plane: &ControlPlane) -> anyhow::Result<()> {
+    heading("Provision and bind");
+    show(
+        plane,
+        "apply -f examples/instance.yaml -f examples/binding.yaml -f examples/database.yaml",
+    )?;
+    show(
+        plane,
+        "wait --for=condition=Ready servicebinding/orders-cache serviceinstance/orders-db",
+    )?;
+    show(plane, "get serviceinstances,servicebindings")?;
+
+    heading("The credentials are in a Secret, with uri renamed as the binding asked");
+    show(plane, "describe secret orders-cache")?;
+
+    heading("Defaulted: the instance named no plan, ID, finalizer or user");
+    let columns = "PLAN:.spec.clusterServicePlanExternalName,ID:.spec.externalID,\
+        FINALIZER:.metadata.finalizers[0],USER:.spec.userInfo.username";
+    show(plane, &format!("get serviceinstance orders-cache -o custom-columns={columns}"))?;
+
+    heading("Change the plan");
+    show(
+        plane,
+        r#"patch serviceinstance orders-db --type merge -p {"spec":{"clusterServicePlanExternalName":"large"}}"#,
+    )?;
+    let confirmed = "{.status.externalProperties.clusterServicePlanExternalName}";
+    show(plane, &format!("wait --for=jsonpath={confirmed}=large serviceinstance/orders-db"))?;
+    show(plane, "get serviceinstance orders-db")
+}
+
+fn try_mistakes(plane: &ControlPlane) -> anyhow::Result<()> {
+    for (folder, title, expected) in [
+        ("warned", "Accepted with a warning", Expected::Success),
+        ("denied", "Denied", Expected::Denial),
+    ] {
+        let entries = fs::read_dir(repo("examples").join(folder))?;
+        let mut files = entries.map(|file| Ok(file?.path())).collect::<anyhow::Result<Vec<_>>>()?;
+        files.sort();
+        for file in files {
+            let text = fs::read_to_string(&file)?;
+            heading(&format!(
+                "{title}: {}",
+                text.lines().next().unwrap_or_default().trim_start_matches("# ")
+            ));
+            let command =
+                format!("create --dry-run=server -f {}", file.strip_prefix(repo(""))?.display());
+            kubectl(plane, &command, expected)?;
+        }
+    }
+    Ok(())
 }
 
 fn heading(text: &str) {
@@ -109,13 +146,20 @@ fn heading(text: &str) {
     println!("\n{bold}== {text}{plain}");
 }
 
-fn show(plane: &ControlPlane, arguments: &[&str], expected: Expected) -> anyhow::Result<()> {
-    println!("$ kubectl {}", arguments.join(" "));
-    let done = plane.kubectl_command()?.args(arguments).current_dir(repo("")).output()?;
+fn show(plane: &ControlPlane, command: &str) -> anyhow::Result<()> {
+    kubectl(plane, command, Expected::Success)
+}
+
+/// Prints a command as one would type it, and runs it. Its arguments are separated by spaces.
+fn kubectl(plane: &ControlPlane, command: &str, expected: Expected) -> anyhow::Result<()> {
+    let typed =
+        |word: &str| if word.contains(['{', '[']) { format!("'{word}'") } else { word.to_owned() };
+    println!("$ kubectl {}", command.split(' ').map(typed).collect::<Vec<_>>().join(" "));
+    let done = plane.kubectl_command()?.args(command.split(' ')).current_dir(repo("")).output()?;
     print!("{}{}", String::from_utf8_lossy(&done.stderr), String::from_utf8_lossy(&done.stdout));
     ensure!(
-        done.status.success() == (expected == Expected::Admitted),
-        "that is not the verdict that the demo expected"
+        done.status.success() == (expected == Expected::Success),
+        "that is not what the demo expected"
     );
     Ok(())
 }

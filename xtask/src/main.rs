@@ -9,9 +9,12 @@ use xtask::{
 /// Tasks for working on service-catalog
 #[derive(Parser)]
 enum Task {
-    /// Run the webhooks behind a private kube-apiserver and show what they do
+    /// Run the catalog behind a private kube-apiserver and show what it does
     Demo(demo::Options),
     /// Run a command with $KUBECONFIG set to a private cluster that has the chart installed
+    ///
+    /// The webhook runs, and no controller. To start one, $SERVICE_CATALOG is the program and
+    /// $CONTROLLER_KUBECONFIG has the controller's account.
     Cluster {
         #[arg(last = true, required = true)]
         command: Vec<String>,
@@ -22,7 +25,7 @@ enum Task {
     Bench(bench::Options),
     /// Print the path of a program at its pinned version, getting it if need be
     Tool {
-        #[arg(value_parser = ["kubectl", "helm", "actionlint", "cargo-deny", "shellcheck"])]
+        #[arg(value_parser = ["kubectl", "helm", "actionlint", "cargo-deny", "shellcheck", "ruff", "mypy"])]
         name: String,
     },
 }
@@ -31,22 +34,29 @@ fn main() -> anyhow::Result<ExitCode> {
     match Task::parse() {
         Task::Demo(options) => demo::run(&options)?,
         Task::Cluster { command } => {
-            let catalog = Catalog::start(&harness::build("dev")?, serde_json::json!({}))?;
+            let binary = harness::build("dev")?;
+            let catalog = Catalog::start(&binary, serde_json::json!({}))?;
             let status = Command::new(&command[0])
                 .args(&command[1..])
                 .env("KUBECONFIG", catalog.plane.kubeconfig())
+                .env(
+                    "CONTROLLER_KUBECONFIG",
+                    catalog.plane.kubeconfig_of("service-catalog-controller-manager")?,
+                )
+                .env("SERVICE_CATALOG", binary)
                 .status()?;
             return Ok(if status.success() { ExitCode::SUCCESS } else { ExitCode::FAILURE });
         }
         Task::Generate => generate::write()?,
         Task::Bench(options) => bench::run(&options)?,
         Task::Tool { name } => {
-            let package = match name.as_str() {
-                "kubectl" => tools::KUBERNETES,
-                "helm" => tools::HELM,
-                _ => tools::LINTERS,
+            let path = match name.as_str() {
+                "kubectl" => tools::KUBERNETES.program(&name)?,
+                "helm" => tools::HELM.program(&name)?,
+                "ruff" | "mypy" => tools::python(&name)?,
+                _ => tools::LINTERS.program(&name)?,
             };
-            println!("{}", package.program(&name)?.display());
+            println!("{}", path.display());
         }
     }
     Ok(ExitCode::SUCCESS)

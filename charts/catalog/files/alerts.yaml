@@ -7,7 +7,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No Service Catalog webhook pod is ready.
-          description: Catalog objects cannot be created or changed, and deletions wait. A pod's /healthz/ready names the cause.
+          description: Catalog objects cannot be created or changed. A pod's /healthz/ready names the cause.
       - alert: ServiceCatalogLookupsFailing
         expr: sum by (lookup) (rate(service_catalog_lookups_total{job="catalog-catalog-metrics", outcome="failed"}[5m])) > 0
         for: 10m

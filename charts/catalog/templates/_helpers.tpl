@@ -96,10 +96,6 @@ securityContext:
 replicas: {{ .replicas }}
 minReadySeconds: {{ .minReadySeconds | default 0 }}
 {{- with deepCopy (.strategy | default dict) }}
-{{- /* Kubernetes refuses two zeros, which a user's maxUnavailable and our maxSurge can add up to. */}}
-{{- with .rollingUpdate }}
-{{- if and (has (toString .maxUnavailable) (list "0" "0%")) (eq (toString .maxSurge) "0") }}{{ $_ := set . "maxSurge" 1 }}{{ end }}
-{{- end }}
 strategy: {{- ternary (omit . "rollingUpdate") . (eq (toString .type) "Recreate") | toYaml | nindent 2 }}
 {{- end }}
 {{- end -}}
@@ -187,10 +183,21 @@ subjects:
 {{- if ne .Values.certificates.mode "certManager" }}{{ b64enc $pem }}{{ end -}}
 {{- end -}}
 
-{{/* The controller-manager's image. */}}
-{{- define "catalog.controllerImage" -}}
-{{- if and (kindIs "float64" .Values.imageTag) (not .Values.image) -}}
+{{/* The Go controller's image, if any of its four keys is set. Otherwise empty, and ours runs. */}}
+{{- define "catalog.goImage" -}}
+{{- with .Values -}}
+{{- if and (kindIs "float64" .imageTag) (not .image) -}}
 {{- fail "put imageTag in quotes: YAML reads it as a number, and may have changed its digits" -}}
 {{- end -}}
-{{- .Values.image | default (printf "%s/%s/service-catalog:%v" .Values.imageRegistry .Values.imageOrg .Values.imageTag) -}}
+{{- if .image -}}
+{{- .image -}}
+{{- else if or .imageRegistry .imageOrg .imageTag -}}
+{{- printf "%s/%s/service-catalog:%v" (.imageRegistry | default "registry.drycc.cc") (.imageOrg | default "drycc-addons") (.imageTag | default "0.5.3") -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* Takes a duration such as 1m30s, and gives its whole seconds. */}}
+{{- define "catalog.seconds" -}}
+{{- toDate "2006" "2000" | mustDateModify (toString .) | unixEpoch | add (mul -1 (toDate "2006" "2000" | unixEpoch)) -}}
 {{- end -}}

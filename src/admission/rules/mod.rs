@@ -151,6 +151,9 @@ pub fn validate<'a, S: Rules<'a>>(
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
 ) {
+    if new.metadata.is_adopted() && old.is_none_or(|old| !old.metadata.is_adopted()) {
+        access::adopt(request, out);
+    }
     // Whatever the stored object breaks, and whatever is gone, its finalizer can be removed.
     if old.is_some_and(|old| S::unchanged(request, new, old)) {
         return;
@@ -195,10 +198,11 @@ fn errors_to_deny<'o, Spec, Status>(
 /// Denies values that cannot be decoded, and returns whether there are any. Other rules would only
 /// see gaps in their place.
 fn deny_errors<'e>(errors: impl Iterator<Item = &'e DecodeError>, out: &mut Findings) -> bool {
+    let before = out.denials.len();
     for error in errors {
         out.deny(error.path.clone(), error.kind.into(), &*error.message);
     }
-    !out.denials.is_empty()
+    out.denials.len() > before
 }
 
 /// The fact, if it is known. If fetching it failed, denies and says what could not be done.

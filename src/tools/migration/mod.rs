@@ -7,9 +7,9 @@ mod archive;
 pub mod backup;
 pub mod blocker;
 pub mod cleaner;
-mod controller;
+mod deployment;
 mod object;
 pub mod restore;
 mod secrets;
 
-pub use self::controller::Controller;
+pub use self::deployment::Controller;

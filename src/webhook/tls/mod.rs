@@ -10,7 +10,6 @@ use anyhow::{Context, ensure};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use rustls::{
     RootCertStore, ServerConfig, SupportedProtocolVersion,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{
         ClientHello, NoClientAuth, ResolvesServerCert, WebPkiClientVerifier,
@@ -20,7 +19,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::webhook::metrics::Metrics;
+use crate::{serve::provider, webhook::metrics::Metrics};
 
 /// The TLS settings for new connections. Those that are open keep the ones that they began with.
 pub struct Tls {
@@ -104,15 +103,6 @@ fn configure(
         .with_cert_resolver(certificate);
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(config))
-}
-
-/// The cryptography for every connection, in and out.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
-)]
-pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
 }
 
 fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {

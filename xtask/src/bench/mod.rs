@@ -1,5 +1,6 @@
 //! Measurements of the release program as a whole. They read `/proc`, so they need Linux.
 
+mod controller;
 mod latency;
 mod memory;
 mod migration;
@@ -50,6 +51,8 @@ enum Part {
     Soak,
     /// Time and memory of a backup, a restore and a storage migration
     Migration,
+    /// Time, CPU, memory and writes of the controller-manager
+    Controller,
 }
 
 /// Prints each measurement as a table.
@@ -60,6 +63,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Memory => memory::at_scale(&binary, options.instances),
         Part::Latency => latency::run(&binary),
         Part::Soak => memory::soak(&binary, options.minutes),
+        Part::Controller => controller::run(&binary, options.peer.as_deref(), options.instances),
         Part::Migration => migration::run(&binary, options.objects),
     })
 }
@@ -93,4 +97,11 @@ fn each(count: usize, job: impl Fn(usize) -> anyhow::Result<()> + Sync) -> anyho
             .into_iter()
             .try_for_each(|worker| worker.join().ok().context("a worker panicked")?)
     })
+}
+
+/// User and system time of all threads. Linux counts it in hundredths of a second.
+fn cpu_micros(process: &Process) -> anyhow::Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
+    let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    times.map(|ticks| Ok(ticks.parse::<f64>()? * 10_000.0)).sum()
 }

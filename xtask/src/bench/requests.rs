@@ -1,13 +1,13 @@
 //! The server's CPU time for each request, which a busy machine disturbs far less than latency.
 
-use std::{fs, path::Path, process::Command};
+use std::{path::Path, process::Command};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use super::{mebibytes, median, objects::review};
+use super::{cpu_micros, mebibytes, median, objects::review};
 use crate::{
-    harness::{ControlPlane, Pod, Process, Scratch, eventually, free_port, output, pki::Ca, tools},
+    harness::{ControlPlane, Pod, Scratch, eventually, free_port, output, pki::Ca, tools},
     repo,
 };
 
@@ -118,11 +118,4 @@ fn measure(pod: &Pod, path: &str, body: &Path) -> anyhow::Result<f64> {
         .strip_suffix(" 2xx, 0 3xx, 0 4xx, 0 5xx")
         .with_context(|| format!("requests failed: {codes}"))?;
     Ok(spent / answered.parse::<f64>()?)
-}
-
-/// User and system time of all threads. Linux counts it in hundredths of a second.
-fn cpu_micros(process: &Process) -> anyhow::Result<f64> {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", process.id()))?;
-    let times = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-    times.map(|ticks| Ok(ticks.parse::<f64>()? * 10_000.0)).sum()
 }

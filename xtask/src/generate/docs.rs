@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use clap::CommandFactory;
-use service_catalog::{cli::Cli, webhook::metrics::Metrics};
+use service_catalog::{cli::Cli, controller, k8s::metrics::Description, webhook};
 
 use super::{Files, below_marker};
 
@@ -27,8 +27,14 @@ fn flags() -> anyhow::Result<String> {
 }
 
 fn metrics() -> anyhow::Result<String> {
+    let webhook = table(webhook::metrics::Metrics::new()?.descriptions())?;
+    let controller = table(&controller::metrics::Metrics::new()?.descriptions())?;
+    Ok(format!("### The webhook\n\n{webhook}\n### The controller\n\n{controller}"))
+}
+
+fn table(metrics: &[Description]) -> anyhow::Result<String> {
     let mut table = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|\n".to_owned();
-    for metric in Metrics::new()?.descriptions() {
+    for metric in metrics {
         writeln!(
             table,
             "| `{}` | {} | {} | {} |",

@@ -12,8 +12,9 @@ use super::{Files, below_marker};
 use crate::repo;
 
 /// Keys that do nothing here: those of earlier charts, and those that a parent chart passes down.
-const IGNORED: [&str; 8] = [
+const IGNORED: [&str; 9] = [
     "enabled",
+    "controllerManager.strategy",
     "controllerManager.leaderElection",
     "catalogRestrictionsEnabled",
     "apiserver",

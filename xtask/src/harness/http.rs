@@ -32,7 +32,7 @@ impl Http {
         let tls = TlsConfig::builder()
             .disable_verification(ca.is_none())
             .root_certs(roots.into())
-            .unversioned_rustls_crypto_provider(service_catalog::webhook::tls::provider())
+            .unversioned_rustls_crypto_provider(service_catalog::serve::provider())
             .build();
         let config =
             Agent::config_builder().tls_config(tls).proxy(None).http_status_as_error(false);
@@ -102,6 +102,20 @@ impl Http {
             "application/apply-patch+yaml",
             body,
         )
+    }
+
+    /// The sum of a metric's series whose labels hold all these pieces, such as
+    /// `kind="ServicePlan"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> anyhow::Result<f64> {
+        let text = self.get("/metrics")?.text;
+        let named = |line: &&str| {
+            line.split(['{', ' ']).next() == Some(name)
+                && labels.iter().all(|label| line.contains(label))
+        };
+        text.lines()
+            .filter(named)
+            .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
+            .sum()
     }
 
     pub fn delete(&self, path: &str) -> anyhow::Result<Reply> {

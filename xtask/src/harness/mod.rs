@@ -1,6 +1,9 @@
 //! A private Kubernetes control plane on loopback, with the chart installed and the server running.
 
+pub mod broker;
 pub mod http;
+mod loopback;
+mod manager;
 pub mod pki;
 mod plane;
 mod pod;
@@ -24,6 +27,8 @@ use serde_json::{Value, json};
 use service_catalog::{api::Kind, k8s::Collection};
 
 pub use self::{
+    loopback::Loopback,
+    manager::Manager,
     plane::ControlPlane,
     pod::Pod,
     process::{Process, Scratch},
@@ -33,6 +38,9 @@ pub use self::{
 pub const RELEASE: &str = "catalog";
 /// The name of the webhook's Deployment, Service and mutating configuration.
 pub const WEBHOOK: &str = "catalog-catalog-webhook";
+
+/// The name of the controller-manager's Deployment.
+pub const CONTROLLER: &str = "catalog-catalog-controller-manager";
 
 /// The URL path of CustomResourceDefinitions.
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";

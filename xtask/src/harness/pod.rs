@@ -98,18 +98,9 @@ impl Pod {
             .wait_until("the server is ready", || self.probes.get("/healthz/ready")?.ok().map(drop))
     }
 
-    /// The sum of a metric's series whose labels hold all these pieces, such as
-    /// `kind="ServicePlan"`.
+    /// [`Http::metric`] of the metrics port.
     pub fn metric(&self, name: &str, labels: &[&str]) -> anyhow::Result<f64> {
-        let text = self.scrape.get("/metrics")?.text;
-        let named = |line: &&str| {
-            line.split(['{', ' ']).next() == Some(name)
-                && labels.iter().all(|label| line.contains(label))
-        };
-        text.lines()
-            .filter(named)
-            .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?))
-            .sum()
+        self.scrape.metric(name, labels)
     }
 
     /// Waits until a cache holds this many objects.

@@ -77,15 +77,9 @@ impl Package {
         {
             return Ok(std::path::absolute(path)?);
         }
-        let cache = env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .or(env::home_dir().map(|home| home.join(".cache")));
-        let cache = cache.context("set XDG_CACHE_HOME or HOME")?.join("service-catalog");
-        fs::create_dir_all(&cache)?;
+        let (cache, _lock) = locked_cache()?;
         let prefix = cache.join(self.name);
-        let marker = cache.join(self.name).join(".installed");
-        let lock = File::create(cache.join(".lock"))?;
-        lock.lock()?;
+        let marker = prefix.join(".installed");
         let path = prefix.join("bin").join(name);
         if !marker.exists() || !path.exists() {
             eprintln!("Getting {} into {} ...", self.name, prefix.display());
@@ -121,6 +115,37 @@ impl Package {
         ]);
         output(create.arg(prefix).args(self.conda), "").map(drop)
     }
+}
+
+/// The folder for programs, and the lock on it.
+fn locked_cache() -> anyhow::Result<(PathBuf, File)> {
+    let cache = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or(env::home_dir().map(|home| home.join(".cache")));
+    let cache = cache.context("set XDG_CACHE_HOME or HOME")?.join("service-catalog");
+    fs::create_dir_all(&cache)?;
+    let lock = File::create(cache.join(".lock"))?;
+    lock.lock()?;
+    Ok((cache, lock))
+}
+
+/// A program of the Python environment that has `tests/brokers/requirements.txt`, which is made
+/// first if need be.
+pub fn python(name: &str) -> anyhow::Result<PathBuf> {
+    let requirements = crate::repo("tests/brokers/requirements.txt");
+    let (cache, _lock) = locked_cache()?;
+    let prefix = cache.join("python");
+    let marker = prefix.join(".installed");
+    if fs::read(&marker).ok() != Some(fs::read(&requirements)?) {
+        eprintln!("Getting Python packages into {} ...", prefix.display());
+        output(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&prefix), "")?;
+        output(
+            Command::new(prefix.join("bin/pip")).args(["install", "-r"]).arg(&requirements),
+            "",
+        )?;
+        fs::copy(&requirements, marker)?;
+    }
+    Ok(prefix.join("bin").join(name))
 }
 
 fn download(url: &str, bin: &Path) -> anyhow::Result<()> {

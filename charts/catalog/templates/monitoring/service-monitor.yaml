@@ -25,4 +25,22 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $monitor.interval }}
+{{- if .Values.controllerManager.enabled }}
+{{- $controller := include "catalog.controller" . }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata: {{- include "catalog.metadata" (list . "metrics" $controller $monitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      app: {{ $controller }}
+  endpoints:
+    - port: secure
+      interval: {{ $monitor.interval }}
+      scheme: https
+      # Its certificate is self-signed.
+      tlsConfig:
+        insecureSkipVerify: true
+{{- end }}
 {{- end }}

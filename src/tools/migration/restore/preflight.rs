@@ -165,7 +165,7 @@ async fn note_lost_secrets(api: &RetryingClient, pending: &[&Entry], report: &mu
         phase("Finding Secrets", &bindings, report, is_lost).await.iter().filter(|(_, lost)| *lost)
     {
         report.note(format!(
-            "{}: its Secret is not here, and the controller will not write it again. Copy it without \
+            "{}: its Secret is not here, and few brokers can hand its credentials over again. Copy it without \
              its owner, or create the binding anew.",
             entry.id
         ));

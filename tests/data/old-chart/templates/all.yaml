@@ -89,6 +89,7 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {name: catalog-catalog-controller-manager}
 spec:
+  strategy: {type: RollingUpdate, rollingUpdate: {maxUnavailable: 0}}
   selector: {matchLabels: {app: catalog-catalog-controller-manager}}
   template:
     metadata: {labels: {app: catalog-catalog-controller-manager}}

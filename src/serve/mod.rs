@@ -1,8 +1,17 @@
 //! Accepting connections and serving HTTP on them. axum's own listener has no limit on connections,
 //! and no timeouts.
 
-use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+mod connections;
 
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
 use axum::{Router, response::Response};
 use futures::{StreamExt, TryFutureExt, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Version, header};
@@ -11,18 +20,20 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
+use prometheus::IntCounterVec;
+use rustls::crypto::CryptoProvider;
 use tokio::{
     io::AsyncBufReadExt,
-    net::{TcpListener, TcpStream},
+    net::{TcpListener, TcpSocket, TcpStream},
+    signal::unix::{Signal, SignalKind, signal},
     time::sleep,
 };
-use tokio_rustls::server::TlsStream;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::{either::Either, sync::CancellationToken, task::TaskTracker};
 use tower::Service;
 use tracing::{debug, warn};
 
-use super::connections::{Connection, Connections, Limits, Stage};
-use crate::webhook::{metrics::Metrics, tls::Tls};
+use self::connections::{Connection, Connections, Limits, Stage};
 
 const SECURE_LIMITS: Limits = Limits { places: 512, few: 32, reserve: 128, waiting: 4096 };
 const PLAIN_LIMITS: Limits = Limits { places: 64, few: 4, reserve: 16, waiting: 256 };
@@ -31,6 +42,13 @@ const MAX_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
 /// At shutdown, the time for a client that has only just connected to send its request.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
+
+/// How many connections the kernel holds until we accept them. A burst of writes opens hundreds.
+const BACKLOG: u32 = 4096;
+const MAX_OPEN_FILES: u64 = 8192;
+
+/// Gives the TLS settings for the next connection.
+pub type Acceptors = Box<dyn Fn() -> TlsAcceptor + Send + Sync>;
 
 type Stream = Either<TcpStream, TlsStream<TcpStream>>;
 
@@ -41,20 +59,21 @@ pub struct Peer(pub SocketAddr);
 /// One port's routes and settings.
 pub struct Port {
     router: Router,
-    tls: Option<Arc<Tls>>,
+    tls: Option<Acceptors>,
     http: auto::Builder<TokioExecutor>,
-    metrics: Arc<Metrics>,
+    dropped: IntCounterVec,
 }
 
 impl Port {
-    pub fn new(router: Router, tls: Option<Arc<Tls>>, metrics: Arc<Metrics>) -> Arc<Self> {
+    /// `dropped` counts the connections that did not end as their client wished, by reason.
+    pub fn new(router: Router, tls: Option<Acceptors>, dropped: IntCounterVec) -> Arc<Self> {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().max_buf_size(MAX_BUFFER);
         // A small window for each stream keeps one that waits for memory from stalling the others.
         http.http2()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(MAX_BUFFER as u32);
-        Arc::new(Self { router, tls, http, metrics })
+        Arc::new(Self { router, tls, http, dropped })
     }
 
     /// Serves until `closing`, and then until every request is answered.
@@ -102,7 +121,7 @@ impl Port {
         };
         tokio::select! {
             () = serve => {}
-            reason = when_woken(connection.expired()) => self.metrics.dropped(reason),
+            reason = when_woken(connection.expired()) => self.dropped.with_label_values(&[reason]).inc(),
         }
     }
 
@@ -118,8 +137,8 @@ impl Port {
         stream.peek(&mut [0]).await.ok()?;
         connection.take_place().await;
         let Some(tls) = &self.tls else { return Some(Either::Left(stream)) };
-        let handshake = tls.acceptor().accept(stream).await.inspect_err(|error| {
-            self.metrics.dropped("handshake");
+        let handshake = tls().accept(stream).await.inspect_err(|error| {
+            self.dropped.with_label_values(&["handshake"]).inc();
             debug!(peer = %peer.0, %error, "a TLS handshake failed");
         });
         let mut stream = handshake.ok()?;
@@ -180,4 +199,51 @@ pub fn close_after(response: &mut Response, version: Version) {
 /// Polls a future only when it has been woken itself, and not for every request on its connection.
 async fn when_woken<T: Default>(future: impl Future<Output = T>) -> T {
     FuturesUnordered::from_iter([future]).next().await.unwrap_or_default()
+}
+
+/// Opens a port. With no address it listens on every interface. `flag` is named in an error.
+pub fn bind(address: Option<IpAddr>, port: u16, flag: &str) -> anyhow::Result<TcpListener> {
+    // Some container runtimes start a process with 1,024, fewer than the connections that may wait.
+    rlimit::increase_nofile_limit(MAX_OPEN_FILES)
+        .context("cannot raise the limit on open files")?;
+    let on = |address: IpAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(SocketAddr::new(address, port))?;
+        socket.listen(BACKLOG)
+    };
+    // `::` takes IPv4 as well, but some nodes have no IPv6.
+    let listener = match on(address.unwrap_or(Ipv6Addr::UNSPECIFIED.into())) {
+        Err(error) if address.is_none() && error.kind() != io::ErrorKind::AddrInUse => {
+            on(Ipv4Addr::UNSPECIFIED.into())
+        }
+        other => other,
+    };
+    let host = address.map(|address| format!(" of {address}")).unwrap_or_default();
+    listener.with_context(|| format!("cannot listen on port {port}{host} ({flag})"))
+}
+
+/// The signals that ask a server to stop.
+pub struct Signals([Signal; 2]);
+
+impl Signals {
+    /// From now on, SIGTERM and SIGINT no longer end the process.
+    pub fn catch() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// Waits for the next of either.
+    pub async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    }
+}
+
+/// The cryptography for every connection, in and out.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
+)]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

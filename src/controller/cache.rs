@@ -1,0 +1,209 @@
+//! Keeping the index current, and waking the objects that a change concerns.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use backon::BackoffBuilder;
+use http::StatusCode;
+use kube::{ResourceExt, api::WatchParams};
+use parking_lot::Mutex;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep, timeout},
+};
+use tracing::{info, warn};
+
+use super::Controller;
+use crate::{
+    api::{Concept, Kind, Scope, StoredObject},
+    k8s::{Collection, Crds, Error, Event, retry},
+    reconcile::{Key, index::Index, records::Record},
+};
+
+/// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.
+const HEALTHY_WATCH: Duration = Duration::from_secs(15);
+/// The longest wait for the cache to show our own writes.
+const CATCHING_UP: Duration = Duration::from_secs(10);
+
+pub struct Cache {
+    index: Mutex<Index>,
+    /// The newest resource version of each watched kind, once it has been listed.
+    versions: BTreeMap<Kind, watch::Sender<Option<u64>>>,
+    /// Counts the changes to brokers, classes and plans.
+    catalog_changes: AtomicU64,
+}
+
+impl Cache {
+    pub fn new(broker_scopes: &[Scope]) -> Self {
+        let is_watched = |kind: &Kind| {
+            [Kind::INSTANCE, Kind::BINDING].contains(kind) || broker_scopes.contains(&kind.scope)
+        };
+        let watched = Kind::ALL.into_iter().filter(is_watched);
+        Self {
+            index: Mutex::default(),
+            versions: watched.map(|kind| (kind, watch::Sender::new(None))).collect(),
+            catalog_changes: AtomicU64::new(0),
+        }
+    }
+
+    /// The records as they are now.
+    pub fn index(&self) -> Index {
+        self.index.lock().clone()
+    }
+
+    pub fn catalog_changes(&self) -> u64 {
+        self.catalog_changes.load(Relaxed)
+    }
+
+    /// The kinds that have not been listed yet.
+    pub fn unfilled(&self) -> Vec<&'static str> {
+        let unfilled = self.versions.iter().filter(|(_, version)| version.borrow().is_none());
+        unfilled.map(|(kind, _)| kind.plural()).collect()
+    }
+
+    /// Waits for a while until the cache has seen a write, so that no decision undoes or repeats it.
+    pub async fn catch_up(&self, kind: Kind, version: u64) {
+        drop(timeout(CATCHING_UP, self.reach(kind, version)).await);
+    }
+
+    async fn reach(&self, kind: Kind, version: u64) {
+        if let Some(seen) = self.versions.get(&kind) {
+            drop(seen.subscribe().wait_for(|seen| *seen >= Some(version)).await);
+        }
+    }
+
+    fn note_version(&self, kind: Kind, version: u64) {
+        if let Some(seen) = self.versions.get(&kind) {
+            seen.send_replace(Some(version));
+        }
+    }
+}
+
+/// The resource versions of custom resources are etcd's revisions, and so are ordered.
+pub fn version_of(object: &StoredObject) -> u64 {
+    object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default()
+}
+
+impl Controller {
+    /// Waits for the CRDs, starts the watches, and waits until each has listed its kind.
+    pub(super) async fn fill_cache(self: &Arc<Self>, watches: &mut JoinSet<()>) {
+        let mut reported = String::new();
+        loop {
+            let waiting_for = match Crds::read(&self.client).await {
+                Ok(crds) if crds.missing.is_empty() => break,
+                Ok(crds) => Vec::from_iter(crds.missing).join(", "),
+                Err(error) => error.to_string(),
+            };
+            if waiting_for != reported {
+                info!(cause = waiting_for, "waiting for the CRDs");
+                reported = waiting_for;
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        for &kind in self.cache.versions.keys() {
+            watches.spawn(self.clone().keep_cached(kind));
+        }
+        for &kind in self.cache.versions.keys() {
+            self.cache.reach(kind, 0).await;
+        }
+    }
+
+    async fn keep_cached(self: Arc<Self>, kind: Kind) {
+        let mut pauses = retry::backoff().build();
+        let mut reported = String::new();
+        loop {
+            let started = Instant::now();
+            let error = match self.list(kind).await {
+                Ok(version) => self.follow(kind, version).await,
+                Err(error) => error,
+            };
+            if started.elapsed() > HEALTHY_WATCH {
+                pauses = retry::backoff().build();
+                reported.clear();
+            }
+            // An expired resource version is routine.
+            if !error.is(StatusCode::GONE) && error.to_string() != reported {
+                reported = error.to_string();
+                warn!(
+                    resource = kind.plural(),
+                    error = reported,
+                    "cannot keep the cache current; retrying"
+                );
+            }
+            sleep(pauses.next().unwrap_or_default().max(error.retry_after())).await;
+        }
+    }
+
+    async fn list(&self, kind: Kind) -> Result<String, Error> {
+        let mut gone: HashSet<_> =
+            self.cache.index().of_kind(kind).map(|(key, _)| key.clone()).collect();
+        let each = |json: &RawValue| {
+            if let Some((key, _)) = self.store(kind, json) {
+                gone.remove(&key);
+            }
+        };
+        let version = self.client.list(Collection::catalog(kind, "").all(), each).await?;
+        gone.iter().for_each(|key| self.apply(key, None));
+        self.cache.note_version(kind, version.parse().unwrap_or_default());
+        Ok(version)
+    }
+
+    async fn follow(&self, kind: Kind, version: String) -> Error {
+        let each = |event: Event<'_>| match event {
+            Event::Deleted { namespace, name } => {
+                self.apply(&Key::new(kind, namespace, name), None)
+            }
+            Event::Applied(json) => {
+                if let Some((_, version)) = self.store(kind, json) {
+                    self.cache.note_version(kind, version);
+                }
+            }
+        };
+        self.client
+            .watch(&Collection::catalog(kind, ""), WatchParams::default(), version, each)
+            .await
+    }
+
+    /// An object that cannot be decoded is known by its metadata, and fails by itself later.
+    fn store(&self, kind: Kind, json: &RawValue) -> Option<(Key, u64)> {
+        let object =
+            serde_json::from_str(json.get()).ok().or_else(|| StoredObject::metadata_of(json))?;
+        let key = Key::of(kind, &object);
+        let record = Record::of(&key, &object);
+        let is_at_rest = record.is_at_rest();
+        self.apply(&key, Some(record));
+        if !is_at_rest {
+            self.queue.note_change(key.clone(), version_of(&object));
+        }
+        Some((key, version_of(&object)))
+    }
+
+    fn apply(&self, key: &Key, record: Option<Record>) {
+        // A last pass drops what is remembered of an object that is gone.
+        let gone = record.is_none().then(|| key.clone());
+        let (is_news, affected) = {
+            let mut index = self.cache.index.lock();
+            (index.get(key) != record.as_ref(), index.update(key, record))
+        };
+        if is_news && !matches!(key.kind.concept, Concept::Instance | Concept::Binding) {
+            self.cache.catalog_changes.fetch_add(1, Relaxed);
+        }
+        if is_news && key.kind.concept == Concept::Broker {
+            self.brokers
+                .prune(&self.cache.index())
+                .iter()
+                .for_each(|name| self.metrics.forget(name));
+        }
+        for key in affected.into_iter().chain(gone) {
+            self.queue.add(key, Duration::ZERO);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Leader election through a Lease, compatible with the Go controller's.
+//!
+//! The crates for this need `patch` on the Lease, which the Go controller's RBAC does not allow.
+
+use std::{env, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use http::StatusCode;
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tracing::{info, warn};
+
+use crate::k8s::{Client, Collection, Error, optional};
+
+const NAME: &str = "service-catalog-controller-manager";
+
+/// The periods of an election, as in Kubernetes' own controllers.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// How long others wait for a leader that no longer renews.
+    pub lease_duration: Duration,
+    /// How long a leader tries to renew before it stops.
+    pub renew_deadline: Duration,
+    pub retry_period: Duration,
+}
+
+pub struct Election {
+    client: Client,
+    leases: Collection,
+    identity: String,
+    timing: Timing,
+    /// Until when nobody else can be the leader.
+    held_until: Mutex<Option<Instant>>,
+}
+
+/// The Lease as it was last seen, and since when it has been so. Only our own clock is trusted.
+type Observed = Option<(LeaseSpec, Instant)>;
+
+impl Election {
+    pub fn new(client: &Client, namespace: &str, timing: Timing) -> Self {
+        let host = env::var("HOSTNAME").unwrap_or_default();
+        Self {
+            client: client.clone(),
+            leases: Collection::namespaced::<Lease>(namespace),
+            identity: format!(
+                "{host}-external-service-catalog-controller-{:08x}",
+                rand::random::<u32>()
+            ),
+            timing,
+            held_until: Mutex::default(),
+        }
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.held_until.lock().is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Waits until we are the leader.
+    pub async fn win(&self) {
+        let mut observed = None;
+        let mut reported = String::new();
+        while let Err(why) = self.acquire(&mut observed).await {
+            if why.to_string() != reported {
+                reported = why.to_string();
+                info!(cause = reported, "waiting to become the leader");
+            }
+            sleep(self.timing.retry_period.mul_f64(rand::random_range(1.0..1.2))).await;
+        }
+        info!(identity = self.identity, "became the leader");
+    }
+
+    /// Renews the Lease until that has failed for too long, and says why.
+    pub async fn keep(&self) -> anyhow::Error {
+        let mut why = anyhow!("the API server did not answer in time");
+        loop {
+            let deadline = self.held_until.lock().unwrap_or_else(Instant::now);
+            let renew = async {
+                sleep(self.timing.retry_period).await;
+                self.acquire(&mut None).await
+            };
+            match timeout_at(deadline, renew).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) if may_pass(&error) => {
+                    warn!(%error, "cannot renew the Lease");
+                    why = error;
+                }
+                ended => {
+                    *self.held_until.lock() = None;
+                    return ended.ok().and_then(Result::err).unwrap_or(why);
+                }
+            }
+        }
+    }
+
+    /// Lets the next leader start at once.
+    pub async fn release(&self) {
+        let release = async {
+            let mut lease: Lease = self.client.call(&self.leases.get(NAME)).await?;
+            let spec = lease.spec.get_or_insert_default();
+            if spec.holder_identity.take().as_ref() == Some(&self.identity) {
+                self.client.call::<Lease>(&self.leases.replace(NAME, &lease)).await?;
+            }
+            Ok::<_, Error>(())
+        };
+        if self.held_until.lock().take().is_some()
+            && !matches!(timeout(self.timing.retry_period, release).await, Ok(Ok(())))
+        {
+            warn!("cannot release the Lease; the next leader starts when it has expired");
+        }
+    }
+
+    /// Takes or renews the Lease, unless another holds it.
+    async fn acquire(&self, observed: &mut Observed) -> anyhow::Result<()> {
+        let began = Instant::now();
+        let stored: Option<Lease> = optional(self.client.call(&self.leases.get(NAME)).await)?;
+        let exists = stored.is_some();
+        let mut lease = stored.unwrap_or_default();
+        lease.metadata.name = Some(NAME.into());
+        let spec = lease.spec.get_or_insert_default();
+        let now = Some(MicroTime(Timestamp::now()));
+        let holder = spec.holder_identity.clone().unwrap_or_default();
+        if holder != self.identity {
+            observed.take_if(|(seen, _)| seen != spec);
+            let (_, since) = observed.get_or_insert_with(|| (spec.clone(), Instant::now()));
+            let duration = spec.lease_duration_seconds.unwrap_or_default().unsigned_abs();
+            let has_expired = since.elapsed() > Duration::from_secs(duration.into());
+            ensure!(holder.is_empty() || has_expired, "{holder:?} holds the Lease");
+            spec.holder_identity = Some(self.identity.clone());
+            spec.acquire_time.clone_from(&now);
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+        }
+        spec.renew_time = now;
+        spec.lease_duration_seconds = Some(self.timing.lease_duration.as_secs_f64().ceil() as i32);
+        let call =
+            if exists { self.leases.replace(NAME, &lease) } else { self.leases.create(&lease) };
+        self.client.call::<Lease>(&call).await?;
+        *self.held_until.lock() = Some(began + self.timing.renew_deadline);
+        Ok(())
+    }
+}
+
+/// A 403 does not pass. It is how a rollback to a chart with no election begins, and that chart's
+/// controller is about to start.
+fn may_pass(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Error>().is_some_and(|error| !error.is(StatusCode::FORBIDDEN))
+}

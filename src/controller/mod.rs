@@ -1,0 +1,182 @@
+//! The `controller-manager` command: it carries out what [`crate::reconcile`] decides.
+
+mod brokers;
+mod cache;
+mod cluster_id;
+mod election;
+mod entries;
+mod events;
+pub mod metrics;
+mod port;
+mod queue;
+mod reads;
+mod secrets;
+mod worker;
+
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::bail;
+use tokio::{
+    sync::Semaphore,
+    task::JoinSet,
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use self::{
+    brokers::Brokers, cache::Cache, cluster_id::ClusterId, election::Election, events::Recorder,
+    metrics::Metrics, queue::Queue, reads::RemovalCheck,
+};
+pub use self::{cluster_id::Location, election::Timing};
+use crate::{
+    api::Scope,
+    k8s::{Client, Connection},
+    osb,
+    reconcile::Settings,
+    serve::{self, Signals},
+};
+
+/// How many objects are worked on at once, not counting those that wait for a broker.
+const PASSES: usize = 16;
+/// At shutdown, the time for storing the last answers.
+const STORING: Duration = Duration::from_secs(10);
+
+/// Everything that the command line decides.
+pub struct Options {
+    /// `None` listens on every interface.
+    pub address: Option<IpAddr>,
+    pub port: u16,
+    /// The files of the port's certificate and key. Without them it makes its own.
+    pub key_pair: Option<[PathBuf; 2]>,
+    pub connection: Connection,
+    pub settings: Settings,
+    /// The scopes whose brokers are attended to.
+    pub broker_scopes: &'static [Scope],
+    pub resync_interval: Duration,
+    pub osb: osb::Options,
+    pub calls_per_broker: usize,
+    pub cluster_id: Location,
+    /// The Lease's namespace and timing. `None` works with no election.
+    pub election: Option<(String, Timing)>,
+}
+
+/// What every task shares.
+struct Controller {
+    client: Client,
+    settings: Settings,
+    resync_interval: Duration,
+    started: Instant,
+    cache: Cache,
+    queue: Queue,
+    brokers: Brokers,
+    cluster_id: ClusterId,
+    election: Option<Election>,
+    events: Recorder,
+    removal: RemovalCheck,
+    passes: Semaphore,
+    metrics: Metrics,
+    /// Set by the first signal. No call starts after it.
+    stopping: CancellationToken,
+}
+
+/// Works until a signal has come and every answer is stored.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let mut signals = Signals::catch()?;
+    let metrics = Metrics::new()?;
+    let acceptor = port::acceptor(options.key_pair.as_ref())?;
+    let listener = serve::bind(options.address, options.port, "--secure-port")?;
+    let client = options.connection.client(Some(metrics.client.clone())).await?;
+    info!(
+        version = env!("CARGO_PKG_VERSION"),
+        address = %listener.local_addr()?,
+        api_server = client.host(),
+        "listening"
+    );
+    let drain = options.osb.timeout + STORING;
+    let controller = Arc::new(Controller {
+        settings: options.settings,
+        resync_interval: options.resync_interval,
+        started: Instant::now(),
+        cache: Cache::new(options.broker_scopes),
+        queue: Queue::default(),
+        brokers: Brokers::new(options.osb, options.calls_per_broker),
+        cluster_id: ClusterId::new(options.cluster_id),
+        election: options
+            .election
+            .map(|(namespace, timing)| Election::new(&client, &namespace, timing)),
+        events: Recorder::start(&client),
+        removal: RemovalCheck::default(),
+        passes: Semaphore::new(PASSES),
+        metrics,
+        stopping: CancellationToken::new(),
+        client,
+    });
+    tokio::spawn(port::serve(controller.clone(), listener, acceptor));
+
+    let stop = async {
+        signals.next().await;
+        info!("shutting down, once the calls in flight have ended");
+        controller.stopping.cancel();
+        drop(timeout(drain, signals.next()).await);
+    };
+    tokio::select! {
+        worked = controller.work() => worked?,
+        () = stop => warn!("stopped without waiting for every answer"),
+    }
+    controller.events.flush().await;
+    if let Some(election) = &controller.election {
+        election.release().await;
+    }
+    info!("stopped");
+    Ok(())
+}
+
+impl Controller {
+    /// Starts up in order, and then works until it has stopped or is no longer the leader.
+    async fn work(self: &Arc<Self>) -> anyhow::Result<()> {
+        // These run for as long as the process does. Dropping the set ends them.
+        let mut background = JoinSet::new();
+        let start = async {
+            self.fill_cache(&mut background).await;
+            if let Some(election) = &self.election {
+                election.win().await;
+            }
+        };
+        if self.stopping.run_until_cancelled(start).await.is_none() {
+            return Ok(());
+        }
+        self.metrics.leader.set(1);
+        let lead = async {
+            if self
+                .stopping
+                .run_until_cancelled(self.cluster_id.learn(&self.client))
+                .await
+                .is_some()
+            {
+                info!("working");
+                tokio::select! {
+                    () = self.work_through_queue() => {}
+                    () = self.cluster_id.follow(&self.client) => {}
+                    () = self.look_for_lost_secrets() => {}
+                }
+            }
+        };
+        let lost = async {
+            match &self.election {
+                Some(election) => election.keep().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            () = lead => Ok(()),
+            why = lost => bail!("no longer the leader: {why}"),
+            _ = background.join_next() => bail!("a watch has ended unexpectedly"),
+        }
+    }
+
+    /// Whether a call to a broker may start now.
+    fn may_call(&self) -> bool {
+        !self.stopping.is_cancelled() && self.election.as_ref().is_none_or(Election::is_held)
+    }
+}

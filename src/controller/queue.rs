@@ -1,0 +1,194 @@
+//! When each object is worked on. One object has one pass at a time.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    pin::pin,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use futures::{StreamExt, channel::mpsc};
+use kube_runtime::scheduler::{ScheduleRequest, scheduler};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, MissedTickBehavior, interval},
+};
+
+use super::{Controller, worker::State};
+use crate::{
+    api::{Concept, Kind},
+    reconcile::{Key, Wait, records::Record},
+};
+
+/// How often the objects that wait for a class, plan or broker are woken, if any has changed. A
+/// relist of a thousand plans then wakes each a few times, and not a thousand.
+const WAKING: Duration = Duration::from_millis(250);
+
+/// Why a pass is asked for. Most changes are our own writes, which need no further pass.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Cause {
+    Version(u64),
+    Other,
+}
+
+#[derive(Default)]
+pub struct Queue {
+    /// Unset until we are the leader, so that nothing piles up in a standby.
+    requests: OnceLock<mpsc::UnboundedSender<ScheduleRequest<(Key, Cause)>>>,
+    /// What is remembered of each object that is not at rest, between its passes.
+    states: Mutex<HashMap<Key, Box<State>>>,
+}
+
+impl Queue {
+    /// Asks for a pass. Of several requests for one object, the earliest counts.
+    pub fn add(&self, key: Key, delay: Duration) {
+        self.request((key, Cause::Other), delay);
+    }
+
+    /// Asks for a pass, unless one has already seen this version of the object.
+    pub fn note_change(&self, key: Key, version: u64) {
+        self.request((key, Cause::Version(version)), Duration::ZERO);
+    }
+
+    fn request(&self, message: (Key, Cause), delay: Duration) {
+        if let Some(requests) = self.requests.get() {
+            drop(
+                requests
+                    .unbounded_send(ScheduleRequest { message, run_at: Instant::now() + delay }),
+            );
+        }
+    }
+
+    /// Asks for a pass even if the object looks as if it is at rest.
+    pub fn force(&self, key: Key) {
+        self.states.lock().entry(key.clone()).or_default();
+        self.add(key, Duration::ZERO);
+    }
+
+    /// How many objects wait for their next try, or for another object.
+    pub fn waiting(&self) -> usize {
+        self.states.lock().len()
+    }
+}
+
+/// A pass in progress.
+struct Running {
+    /// The count of catalog changes when it began.
+    catalog_changes: u64,
+    /// The strongest request that has come meanwhile.
+    asked_again: Cause,
+    /// Ends a wait for a busy broker.
+    interrupt: Arc<Notify>,
+}
+
+struct Dispatcher<'c> {
+    controller: &'c Arc<Controller>,
+    tasks: JoinSet<(Key, Box<State>, Wait)>,
+    running: HashMap<Key, Running>,
+    /// Each object that waits for a change, and the count of catalog changes that it has seen.
+    waiting: HashMap<Key, u64>,
+}
+
+impl Controller {
+    /// Runs passes until a signal has come and those in progress have ended.
+    pub(super) async fn work_through_queue(self: &Arc<Self>) {
+        let (sender, requests) = mpsc::unbounded();
+        self.queue.requests.get_or_init(|| sender);
+        let index = self.cache.index();
+        for (key, record) in Kind::ALL.into_iter().flat_map(|kind| index.of_kind(kind)) {
+            if !record.is_at_rest() {
+                self.queue.add(key.clone(), Duration::ZERO);
+            }
+        }
+        drop(index);
+
+        let mut due = pin!(scheduler(requests));
+        let mut waking = interval(WAKING);
+        waking.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut dispatcher = Dispatcher {
+            controller: self,
+            tasks: JoinSet::new(),
+            running: HashMap::new(),
+            waiting: HashMap::new(),
+        };
+        loop {
+            tokio::select! {
+                Some((key, cause)) = due.next() => dispatcher.start(key, cause),
+                Some(Ok((key, state, wait))) = dispatcher.tasks.join_next() => dispatcher.finish(key, state, wait),
+                _ = waking.tick(), if !dispatcher.waiting.is_empty() => dispatcher.wake(),
+                () = self.stopping.cancelled() => break,
+            }
+        }
+        while dispatcher.tasks.join_next().await.is_some() {}
+    }
+}
+
+impl Dispatcher<'_> {
+    fn start(&mut self, key: Key, cause: Cause) {
+        let record = self.controller.cache.index().get(&key).cloned();
+        if let Some(running) = self.running.get_mut(&key) {
+            running.asked_again = running.asked_again.max(cause);
+            // A deletion may need no call, and then must not wait for a broker that hangs.
+            if record.as_ref().is_none_or(Record::is_deleting) {
+                running.interrupt.notify_one();
+            }
+            return;
+        }
+        let state = match self.controller.queue.states.lock().entry(key.clone()) {
+            Entry::Occupied(state) if cause <= Cause::Version(state.get().version) => return,
+            Entry::Occupied(state) => Some(state.remove()),
+            Entry::Vacant(_) => None,
+        };
+        self.waiting.remove(&key);
+        if state.is_none() && record.as_ref().is_none_or(Record::is_at_rest) {
+            return;
+        }
+        let interrupt = Arc::new(Notify::new());
+        let catalog_changes = self.controller.cache.catalog_changes();
+        self.running.insert(
+            key.clone(),
+            Running {
+                catalog_changes,
+                asked_again: Cause::Version(0),
+                interrupt: interrupt.clone(),
+            },
+        );
+        let controller = self.controller.clone();
+        self.tasks.spawn(async move {
+            let mut state = state.unwrap_or_default();
+            let wait = controller.work_on(&key, &mut state, &interrupt).await;
+            (key, state, wait)
+        });
+    }
+
+    fn finish(&mut self, key: Key, state: Box<State>, wait: Wait) {
+        let Some(running) = self.running.remove(&key) else { return };
+        let queue = &self.controller.queue;
+        // The random part spreads the objects that would otherwise come up together.
+        let resync = self.controller.resync_interval.mul_f64(rand::random_range(0.5..1.0));
+        let is_asked_again = running.asked_again > Cause::Version(state.version);
+        if wait != Wait::Rest {
+            queue.states.lock().insert(key.clone(), state);
+        }
+        match wait {
+            _ if is_asked_again => queue.add(key, Duration::ZERO),
+            Wait::Rest => {}
+            Wait::For(pause) => queue.add(key, pause.min(resync)),
+            Wait::Change => {
+                if !matches!(key.kind.concept, Concept::Class | Concept::Plan) {
+                    self.waiting.insert(key.clone(), running.catalog_changes);
+                }
+                queue.add(key, resync);
+            }
+        }
+    }
+
+    fn wake(&mut self) {
+        let changes = self.controller.cache.catalog_changes();
+        for (key, _) in self.waiting.extract_if(|_, seen| *seen != changes) {
+            self.controller.queue.add(key, Duration::ZERO);
+        }
+    }
+}

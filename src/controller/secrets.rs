@@ -1,0 +1,151 @@
+//! Secrets. They are read one by one, and never listed or watched.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::Context;
+use http::StatusCode;
+use k8s_openapi::{ByteString, api::core::v1 as core};
+use kube::{Resource, ResourceExt};
+use serde::de::IgnoredAny;
+use tokio::time::sleep;
+
+use super::Controller;
+use crate::{
+    api::{Kind, StoredObject},
+    k8s::{Collection, Error, optional},
+    reconcile::{Key, Secret, SecretChange, SecretName, records::Record},
+    syntax::{names::Name, path::Quoted},
+};
+
+/// At most twenty Secrets are looked for in a second.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+
+fn collection(namespace: &str) -> Collection {
+    Collection::namespaced::<core::Secret>(namespace)
+}
+
+fn controller_of(secret: &core::Secret) -> Option<String> {
+    let owner = secret.owner_references().iter().find(|owner| owner.controller == Some(true));
+    owner.map(|owner| owner.uid.clone())
+}
+
+fn wrapped(data: &BTreeMap<String, Vec<u8>>) -> Option<BTreeMap<String, ByteString>> {
+    Some(data.iter().map(|(key, value)| (key.clone(), ByteString(value.clone()))).collect())
+}
+
+impl Controller {
+    async fn get_secret(
+        &self,
+        SecretName { namespace, name }: &SecretName,
+    ) -> Result<Option<core::Secret>, Error> {
+        // Both may be a tenant's text, which must not change the URL.
+        if !Name::DnsLabel.fits(namespace) || !Name::Subdomain.fits(name) {
+            return Ok(None);
+        }
+        optional(self.client.call(&collection(namespace).get(name)).await)
+    }
+
+    pub(super) async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, Error> {
+        Ok(self.get_secret(name).await?.map(|secret| Secret {
+            uid: secret.uid().unwrap_or_default(),
+            controller: controller_of(&secret),
+            data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
+        }))
+    }
+
+    /// Writes or deletes a binding's Secret. An error is a message.
+    pub(super) async fn change_secret(
+        &self,
+        binding: &StoredObject,
+        name: &SecretName,
+        change: &SecretChange,
+    ) -> Result<(), String> {
+        self.try_change_secret(binding, name, change).await.map_err(|error| {
+            let cause =
+                error.downcast_ref().map_or_else(|| error.to_string(), Error::without_values);
+            let verb =
+                if matches!(change, SecretChange::Delete { .. }) { "delete" } else { "write" };
+            format!("cannot {verb} Secret {}: {cause}", Quoted(&name.name))
+        })
+    }
+
+    async fn try_change_secret(
+        &self,
+        binding: &StoredObject,
+        name: &SecretName,
+        change: &SecretChange,
+    ) -> anyhow::Result<()> {
+        let secrets = collection(&name.namespace);
+        // It is read again, and the write is for that very version. So it is still the binding's.
+        let own = async |uid: &str| {
+            let is_own = |secret: &core::Secret| {
+                secret.metadata.uid.as_deref() == Some(uid)
+                    && controller_of(secret) == binding.uid()
+            };
+            self.get_secret(name).await.map(|secret| secret.filter(is_own))
+        };
+        let call = match change {
+            SecretChange::Create(data) => {
+                let mut owner = binding
+                    .controller_owner_ref(&Kind::BINDING)
+                    .context("the binding has no UID")?;
+                owner.block_owner_deletion = Some(true);
+                let mut secret = core::Secret {
+                    data: wrapped(data),
+                    type_: Some("Opaque".into()),
+                    ..Default::default()
+                };
+                secret.metadata.name = Some(name.name.clone());
+                secret.metadata.owner_references = Some(vec![owner]);
+                secrets.create(&secret)
+            }
+            SecretChange::Replace { uid, data } => {
+                let secret = own(uid).await?.context("it has changed meanwhile")?;
+                secrets.replace(&name.name, &core::Secret { data: wrapped(data), ..secret })
+            }
+            SecretChange::Delete { uid } => {
+                let Some(secret) = own(uid).await? else { return Ok(()) };
+                optional(
+                    self.client
+                        .call::<IgnoredAny>(&secrets.delete_unchanged(&secret.metadata))
+                        .await,
+                )?;
+                return Ok(());
+            }
+        };
+        Ok(self.client.call::<IgnoredAny>(&call).await.map(drop)?)
+    }
+
+    /// Goes round the ready bindings once in each resync interval, and has any whose Secret is gone
+    /// worked on.
+    pub(super) async fn look_for_lost_secrets(&self) {
+        loop {
+            let index = self.cache.index();
+            let ready = index.of_kind(Kind::BINDING).filter_map(|(key, record)| match record {
+                Record::Binding(binding) => Some((key.clone(), binding.secret.clone()?)),
+                _ => None,
+            });
+            let ready: Vec<_> = ready.collect();
+            drop(index);
+            let pause = (self.resync_interval / (ready.len() as u32 + 1)).max(SHORTEST_PAUSE);
+            sleep(pause).await;
+            for (binding, secret) in ready {
+                tokio::join!(self.look_for_secret(binding, &secret), sleep(pause));
+            }
+        }
+    }
+
+    async fn look_for_secret(&self, binding: Key, secret: &str) {
+        // The queue for these is in order of arrival, so any other work goes first.
+        let _permit = self.passes.acquire().await;
+        let call = collection(&binding.namespace).get_metadata(secret);
+        if self
+            .client
+            .call::<IgnoredAny>(&call)
+            .await
+            .is_err_and(|error| error.is(StatusCode::NOT_FOUND))
+        {
+            self.queue.force(binding);
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Sending a request to a broker.
+
+use std::{
+    error::Error,
+    iter,
+    net::IpAddr,
+    sync::{Arc, LazyLock},
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{HeaderValue, header};
+use percent_encoding::percent_decode_str;
+use reqwest::{Url, redirect::Policy};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
+
+use super::{Body, Method, Outcome, Request, Response, Trust, outcome::MAX_REPLY, tls};
+
+const MAX_REDIRECTS: usize = 10;
+const MAX_CATALOG: usize = 32 << 20;
+/// Only one catalog of more than this is in memory at a time.
+const LARGE_CATALOG: usize = 4 << 20;
+/// Below the five seconds after which many servers close an idle connection. A request on one that
+/// is being closed would leave us unsure whether the broker has seen it.
+const IDLE_TIME: Duration = Duration::from_secs(4);
+
+/// The settings for every broker.
+#[derive(Clone)]
+pub struct Options {
+    /// For a whole call, with its redirects and its body.
+    pub timeout: Duration,
+    pub api_version: HeaderValue,
+    pub crypto: Arc<rustls::crypto::CryptoProvider>,
+}
+
+/// Where a broker is. The URL can hold a login, so this is not `Debug`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    pub url: String,
+    pub trust: Trust,
+}
+
+/// How to log in to a broker.
+#[derive(Clone, PartialEq)]
+pub enum Login {
+    Basic { username: Vec<u8>, password: Vec<u8> },
+    Bearer(Vec<u8>),
+}
+
+impl Login {
+    /// The header's scheme, and what follows it.
+    fn parts(&self) -> (&'static str, Vec<u8>) {
+        match self {
+            Self::Basic { username, password } => {
+                ("Basic ", BASE64_STANDARD.encode([&username[..], b":", password].concat()).into())
+            }
+            Self::Bearer(token) => ("Bearer ", token.clone()),
+        }
+    }
+
+    /// The texts that no message may repeat.
+    pub fn secrets(&self) -> Vec<String> {
+        let mut secrets = vec![self.parts().1];
+        if let Self::Basic { username, password } = self {
+            secrets.extend([username.clone(), password.clone()]);
+        }
+        secrets.iter().map(|secret| String::from_utf8_lossy(secret).into_owned()).collect()
+    }
+}
+
+impl Endpoint {
+    /// The login that is part of the URL.
+    pub fn login(&self) -> Option<Login> {
+        let url = Url::parse(&self.url).ok()?;
+        let [username, password] = [url.username(), url.password().unwrap_or_default()]
+            .map(|part| Vec::from_iter(percent_decode_str(part)));
+        (!username.is_empty() || !password.is_empty())
+            .then_some(Login::Basic { username, password })
+    }
+}
+
+/// The connections to one broker.
+pub struct Client {
+    /// An error if the endpoint cannot be used. Every call then fails with it.
+    connections: Result<(reqwest::Client, Url), String>,
+    options: Options,
+}
+
+impl Client {
+    /// A client. It makes no call yet.
+    pub fn new(endpoint: &Endpoint, options: &Options) -> Self {
+        Self { connections: connections(endpoint, options), options: options.clone() }
+    }
+
+    /// Sends a request once.
+    pub async fn send(&self, request: &Request, login: Option<&Login>) -> Outcome {
+        let deadline = Instant::now() + self.options.timeout;
+        let limit = if request.method == Method::GetCatalog { MAX_CATALOG } else { MAX_REPLY };
+        let response = match timeout_at(deadline, self.follow_redirects(request, login)).await {
+            Err(_) => Response::TimedOut,
+            Ok(Err(failure)) => failure,
+            Ok(Ok(answer)) => Response::Answered {
+                code: answer.status().as_u16(),
+                retry_after: retry_after(&answer),
+                body: read(answer, limit, deadline).await,
+            },
+        };
+        Outcome::of(request, response)
+    }
+
+    /// reqwest would turn a DELETE into a GET after a 301 or 302, and its 200 would pass for a
+    /// deletion. So only redirects that keep the method are followed.
+    async fn follow_redirects(
+        &self,
+        request: &Request,
+        login: Option<&Login>,
+    ) -> Result<reqwest::Response, Response> {
+        let (http, base) =
+            self.connections.as_ref().map_err(|why| Response::NotConnected(why.clone()))?;
+        let mut url = base.clone();
+        url.set_path(&[base.path().trim_end_matches('/'), &request.path].concat());
+        url.set_query(Some(&*request.query).filter(|query| !query.is_empty()));
+        let mut redirects = 0;
+        loop {
+            let login = login.filter(|_| is_same_host(base, &url));
+            let answer =
+                self.build(http, url.clone(), request, login)?.send().await.map_err(explain)?;
+            let keeps_method = match answer.status().as_u16() {
+                301..=303 => request.method.verb() == http::Method::GET,
+                code => matches!(code, 307 | 308),
+            };
+            let location = answer.headers().get(header::LOCATION).and_then(|to| to.to_str().ok());
+            match location.and_then(|location| url.join(location).ok()) {
+                Some(next) if keeps_method && redirects < MAX_REDIRECTS => url = next,
+                _ => return Ok(answer),
+            }
+            redirects += 1;
+        }
+    }
+
+    fn build(
+        &self,
+        http: &reqwest::Client,
+        url: Url,
+        request: &Request,
+        login: Option<&Login>,
+    ) -> Result<reqwest::RequestBuilder, Response> {
+        let mut builder = http
+            .request(request.method.verb(), url)
+            .header("X-Broker-API-Version", &self.options.api_version);
+        if let Some((scheme, credential)) = login.map(Login::parts) {
+            let value = HeaderValue::from_bytes(&[scheme.as_bytes(), &credential].concat())
+                .map_err(|_| {
+                    Response::NotConnected("its token holds a control character".into())
+                })?;
+            builder = builder.header(header::AUTHORIZATION, value);
+        }
+        if let Some(identity) = &request.identity {
+            builder = builder.header("X-Broker-API-Originating-Identity", identity);
+        }
+        if let Some(body) = &request.body {
+            builder = builder.header(header::CONTENT_TYPE, "application/json").body(body.clone());
+        }
+        Ok(builder)
+    }
+}
+
+fn connections(endpoint: &Endpoint, options: &Options) -> Result<(reqwest::Client, Url), String> {
+    let mut url = Url::parse(&endpoint.url)
+        .ok()
+        .filter(|url| matches!(url.scheme(), "http" | "https"))
+        .ok_or("its URL is not an absolute http or https URL")?;
+    // The caller passes the login, since `authInfo` takes precedence over the one in the URL.
+    url.set_username("").and(url.set_password(None)).map_err(|()| "its URL has no host")?;
+    let mut builder = reqwest::Client::builder()
+        .tls_backend_preconfigured(tls::config(&endpoint.trust, options.crypto.clone())?)
+        .user_agent(concat!("service-catalog/", env!("CARGO_PKG_VERSION")))
+        .http1_title_case_headers()
+        .redirect(Policy::none())
+        .retry(reqwest::retry::never())
+        .pool_idle_timeout(IDLE_TIME)
+        // This ends first, which tells a broker that is down from one that is slow.
+        .connect_timeout(options.timeout / 2);
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+        builder = builder.no_proxy();
+    }
+    Ok((builder.build().map_err(root_cause)?, url))
+}
+
+/// Whether the login may go along. A move from HTTP to HTTPS stays on the same host.
+fn is_same_host(base: &Url, url: &Url) -> bool {
+    base.origin() == url.origin()
+        || (base.host() == url.host() && base.port() == url.port() && url.scheme() == "https")
+}
+
+fn explain(error: reqwest::Error) -> Response {
+    if error.is_connect() || error.is_builder() {
+        Response::NotConnected(root_cause(error))
+    } else {
+        Response::Broken(root_cause(error))
+    }
+}
+
+fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let causes = iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    causes.last().unwrap_or(&error).to_string()
+}
+
+fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
+    let text = answer.headers().get(header::RETRY_AFTER)?.to_str().ok()?;
+    let until_date = || {
+        let date = httpdate::parse_http_date(text).ok()?;
+        Some(date.duration_since(SystemTime::now()).unwrap_or_default())
+    };
+    let pause = text.parse().map(Duration::from_secs).ok().or_else(until_date)?;
+    Some(pause.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)))
+}
+
+async fn read(
+    mut answer: reqwest::Response,
+    limit: usize,
+    mut deadline: Instant,
+) -> Result<Body, String> {
+    static LARGE: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Semaphore::new(1).into());
+    let mut bytes = Vec::new();
+    let mut budget = None;
+    loop {
+        let next = timeout_at(deadline, answer.chunk())
+            .await
+            .map_err(|_| "did not arrive whole in time")?;
+        let Some(chunk) = next.map_err(|_| "broke off")? else { break };
+        if bytes.len() + chunk.len() > limit {
+            return Err(format!("is larger than {} MiB", limit >> 20));
+        }
+        if bytes.len() > LARGE_CATALOG && budget.is_none() {
+            // The wait for another broker's catalog does not count against this one.
+            let asked = Instant::now();
+            budget = LARGE.clone().acquire_owned().await.ok();
+            deadline += asked.elapsed();
+        }
+        bytes.extend(chunk);
+    }
+    // Like Go, this reads a byte that is not UTF-8 as U+FFFD.
+    let text = String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+    Ok(Body { text, _budget: budget })
+}

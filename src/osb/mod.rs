@@ -1,0 +1,15 @@
+//! A client of the Open Service Broker API. Nothing here knows about Kubernetes objects.
+//!
+//! A [`Request`] is data, a [`Client`] sends it, and an [`Outcome`] says what the answer means.
+
+mod client;
+mod outcome;
+mod request;
+mod tls;
+
+pub use self::{
+    client::{Client, Endpoint, Login, Options},
+    outcome::{Body, Outcome, Reply, Response, Verdict},
+    request::{Context, Method, Request, Target},
+    tls::Trust,
+};

@@ -1,0 +1,143 @@
+//! Which certificates a broker may present.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{
+        CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
+
+/// What a broker's certificate is checked against.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Trust {
+    /// The system's certificate authorities.
+    System,
+    /// Only these, as PEM.
+    Bundle(Vec<u8>),
+    /// Any certificate is accepted.
+    Anything,
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// `None` accepts any certificate.
+    roots: Option<Arc<RootCertStore>>,
+    bundle: Vec<CertificateDer<'static>>,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+fn store(certificates: Vec<CertificateDer<'static>>) -> Arc<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    roots.into()
+}
+
+pub fn config(trust: &Trust, crypto: Arc<CryptoProvider>) -> Result<ClientConfig, String> {
+    static SYSTEM: LazyLock<Arc<RootCertStore>> =
+        LazyLock::new(|| store(rustls_native_certs::load_native_certs().certs));
+    let mut bundle = Vec::new();
+    let roots = match trust {
+        Trust::Anything => None,
+        Trust::System => Some(SYSTEM.clone()),
+        Trust::Bundle(pem) => {
+            let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
+            bundle.extend(CertificateDer::pem_slice_iter(pem).flatten());
+            if bundle.is_empty() {
+                return Err("its caBundle holds no PEM certificate".into());
+            }
+            Some(store(bundle.clone()))
+        }
+    };
+    let algorithms = crypto.signature_verification_algorithms;
+    let builder = ClientConfig::builder_with_provider(crypto)
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    let verifier = Arc::new(Verifier { roots, bundle, algorithms });
+    Ok(builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth())
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if let Some(roots) = &self.roots {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            // `openssl req -x509` marks a self-signed certificate as a CA. Go accepts that from a
+            // server, and rustls does not.
+            if self.bundle.contains(certificate) {
+                check_validity(certificate, now)?;
+            } else {
+                let algorithms = self.algorithms.all;
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    roots,
+                    intermediates,
+                    now,
+                    algorithms,
+                )?;
+            }
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.unless_trusting(|| {
+            verify_tls12_signature(message, certificate, signed, &self.algorithms)
+        })
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        self.unless_trusting(|| {
+            verify_tls13_signature(message, certificate, signed, &self.algorithms)
+        })
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+impl Verifier {
+    /// A signature proves nothing if any certificate will do, and checking it would refuse old ones.
+    fn unless_trusting(
+        &self,
+        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.roots.is_some() { verify() } else { Ok(HandshakeSignatureValid::assertion()) }
+    }
+}
+
+fn check_validity(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
+        .map_err(|_| CertificateError::BadEncoding)?;
+    let validity = parsed.validity();
+    match now.as_secs() as i64 {
+        now if now < validity.not_before.timestamp() => Err(CertificateError::NotValidYet),
+        now if now > validity.not_after.timestamp() => Err(CertificateError::Expired),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,190 @@
+//! Relisting a broker's catalog, and deleting a broker.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Key, Reason, Step, Wait,
+    catalog::{self, Action, Change},
+    draft::Draft,
+    memory::Purpose,
+    records::Broker,
+    status::{FAILED, READY},
+    step::Flow,
+};
+use crate::{
+    api::{Concept, broker::BrokerSpec, wire::OrEmpty},
+    osb::{Login, Outcome, Request, Verdict},
+    syntax::{digest, redact::redact},
+};
+
+pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
+    let broker = Arc::new(Broker::of(draft.key, draft.object));
+    // This is read even if no call follows. The last value then serves if a namespace's deletion
+    // takes the Secret before the instances.
+    let login = draft.facts.login(&broker)?;
+    let answer = draft.take_answer();
+    if draft.is_deleting() {
+        return delete(draft, &broker);
+    }
+    let spec: BrokerSpec = draft.object.spec.view();
+    if let Some((_, outcome)) = answer {
+        return apply(draft, &broker, &spec, &outcome, login);
+    }
+    draft.keep_pace()?;
+    let lost = lost_entries(draft);
+    let is_due = lost.is_some_and(|lost| lost != draft.memory.lost_entries);
+    draft.memory.lost_entries = lost.unwrap_or_default();
+    match time_to_relist(draft, &spec) {
+        pause if pause.is_zero() || is_due => match login {
+            Ok(login) => draft.call(Purpose::Fetch, &broker, login, Request::catalog()),
+            Err(why) => {
+                draft.report(Reason::ErrorGettingAuthCredentials, &why);
+                fail(draft, &why);
+                draft.memory.pace.await_check(draft.environment);
+                Ok(draft.save())
+            }
+        },
+        pause => Ok(Step::Wait(Wait::For(pause))),
+    }
+}
+
+/// A hash of the entries that are in use and have been deleted, if there are any. A relist may
+/// bring them back.
+fn lost_entries(draft: &Draft<'_>) -> Option<u64> {
+    let index = draft.environment.index;
+    let lost: Vec<_> = index.lost_entries(draft.key).collect();
+    (!lost.is_empty() || index.has_unknown_entries(draft.key)).then(|| digest(lost))
+}
+
+fn time_to_relist(draft: &Draft<'_>, spec: &BrokerSpec<'_>) -> Duration {
+    if *draft.status.reconciled_generation != draft.generation() || !draft.status.is_true(READY) {
+        return Duration::ZERO;
+    }
+    if spec.relist_behavior == "Manual" {
+        return Duration::MAX;
+    }
+    let own =
+        spec.relist_duration.and_then(|nanos| nanos.0.0.try_into().ok()).map(Duration::from_nanos);
+    // The time of the last relist is stored in whole seconds.
+    let interval =
+        own.unwrap_or(draft.environment.settings.relist_interval).max(Duration::from_secs(1));
+    let Some(last) = draft.status.last_catalog_retrieval_time else { return Duration::ZERO };
+    interval.saturating_sub((draft.environment.now - last.0).try_into().unwrap_or_default())
+}
+
+fn fail(draft: &mut Draft<'_>, why: &str) {
+    draft.set_not_ready(Reason::ErrorFetchingCatalog, format!("cannot fetch the catalog: {why}"));
+    draft.status.operation_start_time = draft.status.operation_start_time.or(Some(draft.now()));
+    if draft.is_past_deadline() {
+        let message = "the catalog has not been fetched within the retry duration; it is still being asked for";
+        draft.set_failed(Reason::ErrorReconciliationRetryTimeout, message);
+    }
+}
+
+fn apply(
+    draft: &mut Draft<'_>,
+    broker: &Broker,
+    spec: &BrokerSpec<'_>,
+    outcome: &Arc<Outcome>,
+    login: Result<Option<Login>, String>,
+) -> Flow<Step> {
+    let sync = if outcome.verdict == Verdict::Done {
+        catalog::compare(draft.environment.index, broker, spec, &outcome.catalog.text)
+    } else {
+        // The broker may quote its login. If we cannot tell what that is, its words are left out.
+        let hide = |login: Option<Login>| {
+            redact(&outcome.explanation(), login.iter().flat_map(Login::secrets))
+        };
+        let explanation = login.map(hide).unwrap_or_default();
+        Err([&*outcome.summary, &explanation].join(": ").trim_end_matches(": ").to_owned())
+    };
+    let mut sync = match sync {
+        Ok(sync) => sync,
+        Err(why) => {
+            fail(draft, &why);
+            draft.memory.pace.back_off(draft.environment, outcome.retry_after);
+            return Ok(draft.save());
+        }
+    };
+    match &draft.facts.entry_problems {
+        None if !sync.changes.is_empty() => {
+            draft.memory.outcome = Some(outcome.clone());
+            return Ok(Step::ChangeEntries(sync.changes));
+        }
+        problems => sync.skipped.extend(problems.iter().flatten().cloned()),
+    }
+    draft.status.operation_start_time = None;
+    draft.status.remove_condition(FAILED);
+    if sync.skipped.is_empty() {
+        draft.set_ready(Reason::FetchedCatalog, "the broker's classes and plans are up to date");
+        draft.status.reconciled_generation = OrEmpty(draft.generation());
+        draft.status.last_catalog_retrieval_time = Some(draft.now());
+        draft.memory.pace.reset();
+    } else {
+        report_problems(draft, &sync.skipped);
+    }
+    Ok(draft.save())
+}
+
+fn report_problems(draft: &mut Draft<'_>, problems: &[String]) {
+    let first = &problems[..problems.len().min(20)];
+    let message = format!("some entries were skipped ({}): {}", problems.len(), first.join("; "));
+    draft.set_not_ready(Reason::ErrorSyncingCatalog, message);
+    draft.memory.pace.back_off(draft.environment, None);
+}
+
+/// A broker stays while it has instances, since they could not be deprovisioned without it.
+fn delete(draft: &mut Draft<'_>, broker: &Broker) -> Flow<Step> {
+    if !draft.object.has_finalizer() {
+        return Ok(Step::Wait(Wait::Rest));
+    }
+    draft.keep_pace()?;
+    let index = draft.environment.index;
+    let of = |concept| index.entries_of(draft.key, concept);
+    let lost = index.lost_entries(draft.key).filter(|key| key.kind.concept == Concept::Class);
+    let mut classes: Vec<Key> =
+        of(Concept::Class).map(|(key, _)| key).chain(lost).cloned().collect();
+    // If all its classes went before we started, it may own any instance whose class is unknown.
+    draft.memory.has_known_classes |= !classes.is_empty();
+    if !draft.memory.has_known_classes && draft.status.last_catalog_retrieval_time.is_some() {
+        classes.extend(index.unknown(draft.key, Concept::Class).cloned());
+    }
+    let instances = match classes.iter().map(|class| index.uses(class)).sum() {
+        0 => draft.facts.instances_of(classes)?,
+        cached => cached,
+    };
+    // One that is being deleted already waits for somebody else's finalizer.
+    let entries =
+        of(Concept::Plan).chain(of(Concept::Class)).filter(|(_, entry)| !entry.is_deleting);
+    let changes: Vec<_> = if instances == 0 {
+        entries.map(|(key, _)| Change::new(key, Action::Delete)).collect()
+    } else {
+        let offered = entries.filter(|(_, entry)| catalog::is_to_be_marked(entry, broker));
+        offered.map(|(key, _)| Change::new(key, Action::MarkRemoved)).collect()
+    };
+    match &draft.facts.entry_problems {
+        None if !changes.is_empty() => return Ok(Step::ChangeEntries(changes)),
+        Some(problems) if !problems.is_empty() => {
+            report_problems(draft, problems);
+            return Ok(draft.save());
+        }
+        // The cache has yet to see the deletions, or the entries were only marked.
+        Some(_) if instances == 0 && !changes.is_empty() => {
+            return Ok(Step::Wait(Wait::For(Duration::from_millis(200))));
+        }
+        _ => {}
+    }
+    if instances > 0 {
+        let message =
+            format!("the broker is deleted once its instances are gone; it has {instances}");
+        return Ok(draft.await_change(Reason::DeletionBlockedByInstances, message));
+    }
+    let reason = draft
+        .key
+        .kind
+        .scope
+        .pick(Reason::DeletedClusterServiceBrokerSuccessfully, Reason::DeletedSuccessfully);
+    draft.set_not_ready(reason, "the broker's classes and plans have been deleted");
+    draft.save_first()?;
+    Ok(Step::RemoveFinalizer)
+}

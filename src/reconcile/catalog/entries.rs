@@ -1,0 +1,115 @@
+//! The object of one class or plan, as a relist writes it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::json;
+
+use crate::{
+    api::{API_VERSION, Concept, Fields, Kind, StoredObject, kind::Tier, offering::OfferingSpec},
+    reconcile::{
+        Key,
+        records::{Broker, Entry},
+        status::fill_in,
+    },
+    syntax::{
+        digest,
+        go_json::{self, Integers},
+        json::Tree,
+    },
+};
+
+/// A hash of the fields that come from the catalog. The API server sorts keys and spells numbers
+/// anew, so free-form JSON is hashed in one fixed spelling.
+pub fn content_of(kind: Kind, spec: &OfferingSpec<'_>) -> u64 {
+    let free_form = [
+        &spec.external_metadata,
+        &spec.instance_create_parameter_schema,
+        &spec.instance_update_parameter_schema,
+        &spec.service_binding_create_parameter_schema,
+    ]
+    .map(|json| {
+        json.get().map(|json| go_json::to_string(Tree::new(json).root(), Integers::Rounded))
+    });
+    let bindable = spec.bindable.or((kind.concept == Concept::Class).then_some(false));
+    let flags = [spec.plan_updatable, spec.binding_retrievable, spec.free];
+    let texts = [&spec.external_id, &spec.external_name, &spec.description];
+    digest((texts, &spec.tags, &spec.requires, bindable, flags, free_form))
+}
+
+/// Why a stored entry cannot stand for this broker's entry with this ID, if it cannot.
+pub(super) fn conflict(stored: &Entry, broker: &Key, id: &str) -> Option<&'static str> {
+    if stored.broker != *broker {
+        Some("has an ID that another broker uses")
+    } else if *stored.external_id != *id {
+        Some("has the object name of an entry with another ID")
+    } else {
+        None
+    }
+}
+
+/// The object for an entry that has none yet. `class` is a plan's class.
+pub fn created(key: &Key, spec: &Fields, class: Option<&str>, broker: &Broker) -> StoredObject {
+    let mut object = StoredObject { spec: spec.clone(), ..StoredObject::new(key.kind) };
+    object.metadata.name = Some(key.name.to_string());
+    object.metadata.namespace = key.kind.scope.pick(None, Some(key.namespace.to_string()));
+    object.spec.set(key.kind.scope.broker_field(), &*broker.key.name);
+    if let Some(class) = class {
+        object.spec.set(key.kind.scope.ref_field(Tier::Class), &json!({"name": class}));
+    }
+    complete(key, &mut object, broker);
+    object
+}
+
+/// The stored object with the catalog's fields, or `None` if it has them already. What it belongs
+/// to, its defaults, its labels and its annotations stay.
+pub fn updated(
+    key: &Key,
+    stored: &StoredObject,
+    spec: &Fields,
+    broker: &Broker,
+) -> Result<Option<StoredObject>, &'static str> {
+    let listed: OfferingSpec = spec.view();
+    let entry = Entry::of(key, stored);
+    if let Some(why) = conflict(&entry, &broker.key, &listed.external_id) {
+        return Err(why);
+    }
+    if entry.controller.is_some() && entry.content == content_of(key.kind, &listed) {
+        return Ok(None);
+    }
+    let spec = stored.spec.edited(|own: &mut OfferingSpec| {
+        let kept = std::mem::take(own);
+        *own = OfferingSpec {
+            cluster_service_broker_name: kept.cluster_service_broker_name,
+            service_broker_name: kept.service_broker_name,
+            cluster_service_class_ref: kept.cluster_service_class_ref,
+            service_class_ref: kept.service_class_ref,
+            default_provision_parameters: kept.default_provision_parameters,
+            ..listed
+        };
+    });
+    let mut object = StoredObject { spec, ..stored.clone() };
+    complete(key, &mut object, broker);
+    Ok(Some(object))
+}
+
+/// Adds the owner, and the fields that Go writes even when they are false.
+fn complete(key: &Key, object: &mut StoredObject, broker: &Broker) {
+    let always_written = match key.kind.concept {
+        Concept::Class => {
+            json!({"bindable": false, "bindingRetrievable": false, "planUpdatable": false})
+        }
+        _ => json!({"free": false}),
+    };
+    fill_in(&mut object.spec, &always_written);
+    let owners = object.metadata.owner_references.get_or_insert_default();
+    if owners.iter().all(|owner| owner.controller != Some(true)) {
+        owners.retain(|owner| owner.uid != broker.uid);
+        owners.push(OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: broker.key.kind.name().into(),
+            name: broker.key.name.to_string(),
+            uid: broker.uid.clone(),
+            controller: Some(true),
+            block_owner_deletion: Some(false),
+        });
+    }
+}

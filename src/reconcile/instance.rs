@@ -1,0 +1,178 @@
+//! Provisioning and updating an instance.
+
+use super::{
+    Key, Reason, Step, Wait,
+    draft::Draft,
+    memory::Purpose,
+    operation::Operation,
+    parameters,
+    records::{Entry, Refs},
+    route::{self, Route, Subject},
+    status::FAILED,
+    step::Flow,
+};
+use crate::{
+    api::{
+        Concept,
+        instance::{InstanceSpec, Properties},
+        kind::Tier,
+        shared::Ref,
+        wire::{OrEmpty, RawJson},
+    },
+    syntax::path::Quoted,
+};
+
+/// The next step for an instance that is not deleted, polled or mitigated.
+pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
+    if draft.status.is_settled(Concept::Instance, draft.generation()) {
+        return Ok(Step::Wait(Wait::Rest));
+    }
+    take_up_generation(draft);
+    route::check_id(draft, draft.object)?;
+    let spec: InstanceSpec = parameters::readable_spec(draft)?;
+    let (class_key, plan_key) = resolve(draft, &spec)?;
+    let class = route::existing(draft, &class_key)?;
+    let plan = route::existing(draft, &plan_key)?;
+    let route = route::through(draft, class)?;
+    check_is_offered(draft, class, plan, &route)?;
+    let is_update = draft.status.is_provisioned();
+    if !is_update {
+        route::check_id_is_free(draft)?;
+        merge_defaults(draft, &spec, [&class_key, &plan_key])?;
+    }
+    let mut subject = Subject::on_route(draft, draft.object, route);
+    let context = subject.context(draft)?;
+    let parameters = parameters::gather(draft, &spec.parameters, &spec.parameters_from)?;
+    let login = route::login(draft, &subject.route.broker)?;
+    let properties = Properties {
+        user_info: spec.user_info.clone(),
+        ..parameters.recorded_in(route::properties_of(plan, plan_key.kind.scope))
+    };
+
+    let request = if is_update {
+        let confirmed = draft.status.external_properties.get();
+        let has_new_plan = confirmed.is_none_or(|old| route::plan_id(old) != &*plan.external_id);
+        let has_new_parameters = confirmed.is_none_or(|old| {
+            old.parameter_checksum != properties.parameter_checksum
+                || old.parameters != properties.parameters
+        });
+        let new_plan = has_new_plan.then_some(&*plan.external_id);
+        subject.target(draft).update(
+            &context,
+            new_plan,
+            has_new_parameters.then(|| parameters.all()),
+        )
+    } else {
+        subject.plan_id = plan.external_id.to_string();
+        subject.target(draft).create(&context, parameters.if_any())
+    };
+    draft
+        .start(if is_update { Operation::Update } else { Operation::Provision }, properties.into());
+    draft.call(Purpose::Operation, &subject.route.broker, login, request)
+}
+
+/// A new generation is a new request, so an earlier failure no longer counts.
+pub fn take_up_generation(draft: &mut Draft<'_>) {
+    if *draft.status.observed_generation < draft.generation() {
+        draft.status.observed_generation = OrEmpty(draft.generation());
+        draft.status.remove_condition(FAILED);
+    }
+}
+
+/// The class and the plan. If a ref is missing, it breaks off to store both.
+pub fn resolve(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<(Key, Key)> {
+    let namespace = &draft.key.namespace;
+    let refs = Refs::of(namespace, spec);
+    if let Some(Refs { class, plan: Some(plan) }) = refs {
+        return Ok((class, plan));
+    }
+    let Some(selection) = spec.selection() else {
+        return Err(
+            draft.await_change(Reason::ReferencesNonexistentServiceClass, "it selects no class")
+        );
+    };
+    let select = |draft: &mut Draft<'_>, tier: Tier, value: &str, class: Option<&Key>| {
+        let kind = tier.kind(selection.scope);
+        let reason = match tier {
+            Tier::Class => Reason::ReferencesNonexistentServiceClass,
+            Tier::Plan => Reason::ReferencesNonexistentServicePlan,
+        };
+        let among = if class.is_some() { " of this class" } else { "" };
+        match &draft.environment.index.select(kind, namespace, selection.style, value, class)[..] {
+            [only] => Ok((*only).clone()),
+            [] => {
+                Err(draft
+                    .await_change(reason, format!("no {kind}{among} matches {}", Quoted(value))))
+            }
+            _ => {
+                let message = format!("more than one {kind}{among} matches {}", Quoted(value));
+                Err(draft.await_change(reason, message))
+            }
+        }
+    };
+    let class = match refs {
+        Some(refs) => refs.class,
+        None => select(draft, Tier::Class, selection.class, None)?,
+    };
+    let plan = select(draft, Tier::Plan, selection.plan, Some(&class))?;
+    Err(Step::WriteSpec(draft.object.spec.edited(|spec: &mut InstanceSpec| {
+        for (tier, key) in [(Tier::Class, class), (Tier::Plan, plan)] {
+            *spec.resolved_mut(key.kind.scope, tier) =
+                Ref { name: key.name.to_string().into() }.into();
+        }
+    })))
+}
+
+/// What the broker has withdrawn takes no new instance, but goes on serving those that it has.
+fn check_is_offered(draft: &mut Draft<'_>, class: &Entry, plan: &Entry, route: &Route) -> Flow<()> {
+    let stays_on_plan = draft.status.is_provisioned()
+        && draft
+            .status
+            .external_properties
+            .get()
+            .is_none_or(|old| route::plan_id(old) == &*plan.external_id);
+    let (reason, what, entry) =
+        match (plan.is_removed, class.is_removed || route.broker.is_deleting) {
+            _ if stays_on_plan => return Ok(()),
+            (true, _) => (Reason::ReferencesDeletedServicePlan, "plan", plan),
+            (_, true) => (Reason::ReferencesDeletedServiceClass, "class", class),
+            _ => return Ok(()),
+        };
+    let message = format!("the {what} {} is no longer offered", Quoted(&entry.external_name));
+    Err(draft.await_change(reason, message))
+}
+
+/// Lays the user's parameters over the plan's defaults, and those over the class's. The result is
+/// stored in the spec, and then the defaults in the status, which marks it as done.
+fn merge_defaults(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>, entries: [&Key; 2]) -> Flow<()> {
+    if !draft.environment.settings.plan_defaults
+        || draft.status.default_provision_parameters.0.is_some()
+    {
+        return Ok(());
+    }
+    let mut defaults = RawJson::default();
+    for key in entries {
+        let own =
+            draft.facts.object(key)?.and_then(|entry| entry.spec.get("defaultProvisionParameters"));
+        defaults = parameters::merged(&defaults, &own.unwrap_or_default());
+    }
+    if defaults.get().is_none_or(|json| json.get() == "{}") {
+        return Ok(());
+    }
+    if defaults.is_not_an_object() {
+        let message = "the defaultProvisionParameters of its class or plan are no object";
+        return Err(draft.await_check(Reason::ErrorWithParameters, message));
+    }
+    let merged = parameters::merged(&defaults, &spec.parameters);
+    if merged != spec.parameters {
+        // Admission allows no change during an operation, which began without the defaults.
+        if draft.status.operation().is_some() {
+            return Ok(());
+        }
+        let mut fields = draft.object.spec.clone();
+        fields.set("parameters", &merged);
+        return Err(Step::WriteSpec(fields));
+    }
+    draft.status.default_provision_parameters = defaults;
+    Ok(())
+}

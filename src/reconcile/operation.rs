@@ -1,0 +1,175 @@
+//! The five operations, and how the status records one.
+
+use super::{
+    Reason,
+    draft::Draft,
+    status::{ORPHAN_MITIGATION, Teardown},
+};
+use crate::api::{
+    instance::Properties,
+    wire::{Object, OrEmpty},
+};
+
+/// A value of `status.currentOperation`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Provision,
+    Update,
+    Deprovision,
+    Bind,
+    Unbind,
+}
+
+/// The reason in `Ready` at each stage of an operation.
+pub struct Reasons {
+    pub started: Reason,
+    pub accepted: Reason,
+    pub done: Reason,
+    pub failed: Reason,
+    pub unanswered: Reason,
+    /// The reason in `Failed` when the broker refuses.
+    pub refused: Reason,
+}
+
+impl Operation {
+    pub fn named(name: &str) -> Option<Self> {
+        let all = [Self::Provision, Self::Update, Self::Deprovision, Self::Bind, Self::Unbind];
+        all.into_iter().find(|operation| operation.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Provision => "Provision",
+            Self::Update => "Update",
+            Self::Deprovision => "Deprovision",
+            Self::Bind => "Bind",
+            Self::Unbind => "Unbind",
+        }
+    }
+
+    /// The operation in a sentence.
+    pub fn word(self) -> String {
+        self.name().to_lowercase()
+    }
+
+    pub fn creates(self) -> bool {
+        matches!(self, Self::Provision | Self::Bind)
+    }
+
+    pub fn tears_down(self) -> bool {
+        matches!(self, Self::Deprovision | Self::Unbind)
+    }
+
+    pub fn reasons(self) -> Reasons {
+        use Reason::*;
+        match self {
+            Self::Provision => Reasons {
+                started: ProvisionRequestInFlight,
+                accepted: Provisioning,
+                done: ProvisionedSuccessfully,
+                failed: ProvisionCallFailed,
+                unanswered: ErrorCallingProvision,
+                refused: ClusterServiceBrokerReturnedFailure,
+            },
+            Self::Update => Reasons {
+                started: UpdateInstanceRequestInFlight,
+                accepted: UpdatingInstance,
+                done: InstanceUpdatedSuccessfully,
+                failed: UpdateInstanceCallFailed,
+                unanswered: ErrorCallingUpdateInstance,
+                refused: UpdateInstanceCallFailed,
+            },
+            Self::Deprovision => Reasons {
+                started: DeprovisionRequestInFlight,
+                accepted: Deprovisioning,
+                done: DeprovisionedSuccessfully,
+                failed: DeprovisionCallFailed,
+                unanswered: DeprovisionCallFailed,
+                refused: DeprovisionCallFailed,
+            },
+            Self::Bind => Reasons {
+                started: BindingRequestInFlight,
+                accepted: Binding,
+                done: InjectedBindResult,
+                failed: BindCallFailed,
+                unanswered: BindCallFailed,
+                refused: ServiceBindingReturnedFailure,
+            },
+            Self::Unbind => Reasons {
+                started: UnbindingRequestInFlight,
+                accepted: Unbinding,
+                done: UnboundSuccessfully,
+                failed: UnbindCallFailed,
+                unanswered: UnbindCallFailed,
+                refused: UnbindCallFailed,
+            },
+        }
+    }
+}
+
+impl<'a> Draft<'a> {
+    /// The operation that the broker is asked for. In a mitigation it is not the stored one.
+    pub fn operation_at_broker(&self) -> Option<Operation> {
+        if self.status.is_mitigating() {
+            Some(self.pick(Operation::Deprovision, Operation::Unbind))
+        } else {
+            self.status.operation()
+        }
+    }
+
+    /// Records an operation, unless it is recorded already with the same properties.
+    pub fn start(&mut self, operation: Operation, properties: Object<Properties<'a>>) {
+        if self.status.operation() != Some(operation)
+            || self.status.in_progress_properties != properties
+        {
+            self.end();
+            let first_start = self.memory.first_start.take().filter(|_| operation.creates());
+            self.status.current_operation = operation.name().into();
+            self.status.operation_start_time = first_start.or(Some(self.now()));
+            self.status.in_progress_properties = properties;
+            let message = format!("the {} request is being sent to the broker", operation.word());
+            self.set_not_ready(operation.reasons().started, message);
+        }
+        // From the moment that a call may be sent, a deletion has to reach the broker.
+        if operation.creates() && self.status.teardown() != Teardown::Required {
+            self.memory.has_raised_teardown = !self.status.teardown().may_exist();
+            self.set_teardown(Teardown::Required);
+        }
+    }
+
+    /// Clears the operation, and any mitigation of it.
+    pub fn end(&mut self) {
+        self.stop_polling();
+        self.stop_mitigating();
+        self.status.current_operation = "".into();
+        self.status.operation_start_time = None;
+        self.status.in_progress_properties = Object::default();
+    }
+
+    pub fn stop_polling(&mut self) {
+        self.status.async_op_in_progress = OrEmpty(false);
+        self.status.last_operation = None;
+        self.memory.polls_refused_since = None;
+        self.memory.is_bound = false;
+    }
+
+    pub fn stop_mitigating(&mut self) {
+        self.status.orphan_mitigation_in_progress = OrEmpty(false);
+        self.status.remove_condition(ORPHAN_MITIGATION);
+    }
+
+    /// Ends the operation for good. Only a new generation of an instance starts another.
+    pub fn end_in_failure(&mut self, reason: Reason, message: &str) {
+        self.set_failed(reason, message);
+        self.end();
+        self.reconcile_binding();
+    }
+
+    /// A binding has one generation to work on, whether it succeeds or fails. Its deletion is
+    /// another, which must stay open for the unbind.
+    pub fn reconcile_binding(&mut self) {
+        if !self.is_instance() && !self.is_deleting() {
+            self.status.reconciled_generation = OrEmpty(self.generation());
+        }
+    }
+}

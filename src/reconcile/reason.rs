@@ -1,0 +1,122 @@
+//! The reasons in conditions and events. `svcat` and users' scripts know them by name.
+
+/// Why a condition has its status.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reason {
+    FetchedCatalog,
+    ErrorFetchingCatalog,
+    ErrorSyncingCatalog,
+    DeletionBlockedByInstances,
+    DeletedClusterServiceBrokerSuccessfully,
+    DeletedSuccessfully,
+
+    ReferencesNonexistentServiceClass,
+    ReferencesNonexistentServicePlan,
+    ReferencesNonexistentBroker,
+    ReferencesNonexistentInstance,
+    ReferencesDeletedServiceClass,
+    ReferencesDeletedServicePlan,
+    ErrorGettingAuthCredentials,
+    ErrorFindingNamespaceForInstance,
+    ErrorWithParameters,
+    DuplicateExternalID,
+    NotAdmitted,
+
+    ProvisionRequestInFlight,
+    Provisioning,
+    ProvisionedSuccessfully,
+    ProvisionCallFailed,
+    ErrorCallingProvision,
+    ClusterServiceBrokerReturnedFailure,
+
+    UpdateInstanceRequestInFlight,
+    UpdatingInstance,
+    InstanceUpdatedSuccessfully,
+    UpdateInstanceCallFailed,
+    ErrorCallingUpdateInstance,
+    InstanceUnusable,
+
+    DeprovisionRequestInFlight,
+    Deprovisioning,
+    DeprovisionedSuccessfully,
+    DeprovisionCallFailed,
+    DeprovisionBlockedByExistingCredentials,
+    ServiceBindingsDeletion,
+
+    ErrorInstanceRefsUnresolved,
+    ErrorInstanceNotReady,
+    ErrorNonbindableServiceClass,
+    BindingRequestInFlight,
+    Binding,
+    BindCallFailed,
+    ServiceBindingReturnedFailure,
+    FetchingBindingFailed,
+    ErrorInjectingBindResult,
+    InjectedBindResult,
+    SecretMissing,
+
+    UnbindingRequestInFlight,
+    Unbinding,
+    UnboundSuccessfully,
+    UnbindCallFailed,
+    ErrorEjectingServiceBinding,
+    ErrorAsyncOperationInProgress,
+
+    StartingInstanceOrphanMitigation,
+    ServiceBindingNeedsOrphanMitigation,
+    OrphanMitigationSuccessful,
+    OrphanMitigationFailed,
+
+    ErrorPollingLastOperation,
+    ErrorReconciliationRetryTimeout,
+    CatalogBeingRemoved,
+    InvalidOnDelete,
+
+    // Only events have these.
+    Abandoned,
+    TeardownGivenUp,
+    ErrorReconciling,
+}
+
+impl Reason {
+    /// The reason as it is written.
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Whether its event is a warning, and not a report of progress or success.
+    pub fn is_warning(self) -> bool {
+        use Reason::*;
+        !matches!(
+            self,
+            FetchedCatalog
+                | DeletedClusterServiceBrokerSuccessfully
+                | DeletedSuccessfully
+                | Provisioning
+                | ProvisionedSuccessfully
+                | UpdatingInstance
+                | InstanceUpdatedSuccessfully
+                | Deprovisioning
+                | DeprovisionedSuccessfully
+                | ServiceBindingsDeletion
+                | Binding
+                | InjectedBindResult
+                | Unbinding
+                | UnboundSuccessfully
+                | OrphanMitigationSuccessful
+        )
+    }
+
+    /// Whether it is reported as an event.
+    pub(super) fn has_event(self) -> bool {
+        use Reason::*;
+        !matches!(
+            self,
+            ProvisionRequestInFlight
+                | UpdateInstanceRequestInFlight
+                | DeprovisionRequestInFlight
+                | BindingRequestInFlight
+                | UnbindingRequestInFlight
+        )
+    }
+}

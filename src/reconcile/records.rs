@@ -1,0 +1,308 @@
+//! What is cached of each object: a few hundred bytes, however large the object is.
+
+use std::{fmt, sync::Arc};
+
+use kube::ResourceExt;
+
+use super::{
+    Reason, Secret, SecretName, binding, catalog,
+    status::{READY, Status},
+    teardown::external_id,
+};
+use crate::{
+    api::{
+        Concept, Kind, Scope, StoredObject,
+        broker::BrokerSpec,
+        instance::InstanceSpec,
+        kind::Tier,
+        offering::{OfferingSpec, OfferingStatus},
+    },
+    osb::{Endpoint, Login, Trust},
+    syntax::path::Quoted,
+};
+
+/// The name of a catalog object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    /// Empty if the kind is cluster-scoped.
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    /// A cluster-scoped kind ignores the namespace.
+    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: kind.namespace_for(namespace).into(), name: name.into() }
+    }
+
+    /// The key of a stored object.
+    pub fn of(kind: Kind, object: &StoredObject) -> Self {
+        Self::new(kind, &object.namespace().unwrap_or_default(), &object.name_any())
+    }
+
+    /// A broker, class or plan in the same scope and namespace.
+    pub fn sibling(&self, concept: Concept, name: &str) -> Self {
+        Self {
+            kind: Kind { concept, ..self.kind },
+            namespace: self.namespace.clone(),
+            name: name.into(),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let slash = if self.namespace.is_empty() { "" } else { "/" };
+        write!(f, "{}/{}{slash}{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// The record of any kind.
+#[derive(Clone, PartialEq)]
+pub enum Record {
+    Broker(Arc<Broker>),
+    Entry(Arc<Entry>),
+    Instance(Arc<Instance>),
+    Binding(Arc<Binding>),
+}
+
+impl Record {
+    pub fn of(key: &Key, object: &StoredObject) -> Self {
+        match key.kind.concept {
+            Concept::Broker => Self::Broker(Broker::of(key, object).into()),
+            Concept::Class | Concept::Plan => Self::Entry(Entry::of(key, object).into()),
+            Concept::Instance => Self::Instance(Instance::of(key, object).into()),
+            Concept::Binding => Self::Binding(Binding::of(object).into()),
+        }
+    }
+
+    /// Whether the object needs nothing until it changes. A broker always has its next relist due.
+    pub fn is_at_rest(&self) -> bool {
+        match self {
+            Self::Broker(_) => false,
+            Self::Entry(entry) => !entry.is_removed,
+            Self::Instance(instance) => instance.service.is_at_rest,
+            Self::Binding(binding) => binding.service.is_at_rest,
+        }
+    }
+
+    /// Whether it is an instance or a binding that waits for its finalizers.
+    pub fn is_deleting(&self) -> bool {
+        self.service().is_some_and(|service| service.is_deleting)
+    }
+
+    pub(super) fn service(&self) -> Option<&Service> {
+        match self {
+            Self::Instance(instance) => Some(&instance.service),
+            Self::Binding(binding) => Some(&binding.service),
+            Self::Broker(_) | Self::Entry(_) => None,
+        }
+    }
+}
+
+/// How to call a broker.
+#[derive(PartialEq)]
+pub struct Broker {
+    pub key: Key,
+    pub uid: String,
+    pub endpoint: Endpoint,
+    pub auth: Option<Auth>,
+    pub is_deleting: bool,
+}
+
+/// Where a broker's login is.
+#[derive(Clone, PartialEq)]
+pub struct Auth {
+    pub secret: SecretName,
+    is_basic: bool,
+}
+
+impl Broker {
+    pub fn of(key: &Key, object: &StoredObject) -> Self {
+        let spec: BrokerSpec = object.spec.view();
+        let trust = match &spec.ca_bundle.0.0 {
+            _ if *spec.insecure_skip_tls_verify => Trust::Anything,
+            pem if pem.is_empty() => Trust::System,
+            pem => Trust::Bundle(pem.clone()),
+        };
+        let auth = spec.auth_info.basic.get().or(spec.auth_info.bearer.get()).map(|method| Auth {
+            secret: SecretName {
+                namespace: key
+                    .kind
+                    .scope
+                    .pick(&*method.secret_ref.namespace, &key.namespace)
+                    .into(),
+                name: method.secret_ref.name.to_string(),
+            },
+            is_basic: spec.auth_info.basic.is_set(),
+        });
+        Self {
+            key: key.clone(),
+            uid: object.uid().unwrap_or_default(),
+            endpoint: Endpoint { url: spec.url.to_string(), trust },
+            auth,
+            is_deleting: object.is_deleting(),
+        }
+    }
+}
+
+impl Auth {
+    /// The login in the Secret. An error is a message.
+    pub fn login(&self, secret: Option<&Secret>) -> Result<Login, String> {
+        let [name, namespace] =
+            [&self.secret.name, &self.secret.namespace].map(|text| Quoted(text));
+        let secret =
+            secret.ok_or_else(|| format!("there is no Secret {name} in namespace {namespace}"))?;
+        let value =
+            |key| secret.data.get(key).ok_or_else(|| format!("Secret {name} has no key {key}"));
+        Ok(if self.is_basic {
+            Login::Basic {
+                username: value("username")?.clone(),
+                password: value("password")?.clone(),
+            }
+        } else {
+            Login::Bearer(value("token")?.trim_ascii_end().into())
+        })
+    }
+}
+
+/// A class or a plan.
+#[derive(PartialEq)]
+pub struct Entry {
+    pub external_id: Arc<str>,
+    pub external_name: Arc<str>,
+    pub broker: Key,
+    /// The name of a plan's class.
+    pub class: Option<Arc<str>>,
+    /// The UID in its controller reference.
+    pub controller: Option<Arc<str>>,
+    pub is_removed: bool,
+    pub is_deleting: bool,
+    pub is_bindable: Option<bool>,
+    pub is_binding_retrievable: bool,
+    /// A hash of the fields that come from the broker's catalog.
+    pub content: u64,
+}
+
+impl Entry {
+    pub fn of(key: &Key, object: &StoredObject) -> Self {
+        let spec: OfferingSpec = object.spec.view();
+        let scope = key.kind.scope;
+        let controller =
+            object.owner_references().iter().find(|owner| owner.controller == Some(true));
+        Self {
+            external_id: (*spec.external_id).into(),
+            external_name: (*spec.external_name).into(),
+            broker: key.sibling(Concept::Broker, spec.broker(scope)),
+            class: (key.kind.concept == Concept::Plan)
+                .then(|| (*spec.class_ref(scope).name).into()),
+            controller: controller.map(|owner| owner.uid.as_str().into()),
+            is_removed: *object.status.view::<OfferingStatus>().removed_from_broker_catalog,
+            is_deleting: object.is_deleting(),
+            is_bindable: spec.bindable,
+            is_binding_retrievable: *spec.binding_retrievable,
+            content: catalog::content_of(key.kind, &spec),
+        }
+    }
+}
+
+/// What instances and bindings share.
+#[derive(PartialEq)]
+pub struct Service {
+    pub uid: Box<str>,
+    pub external_id: Arc<str>,
+    pub is_deleting: bool,
+    /// Whether the broker may hold it.
+    pub may_exist: bool,
+    /// Whether the broker has confirmed it, or is working on it.
+    pub is_acknowledged: bool,
+    pub is_at_rest: bool,
+}
+
+impl Service {
+    pub fn of(kind: Kind, object: &StoredObject) -> Self {
+        let status: Status = object.status.view();
+        let is_at_rest = if object.is_deleting() {
+            !object.has_finalizer()
+        } else {
+            status.is_settled(kind.concept, object.metadata.generation.unwrap_or_default())
+                && !status.has_reason(Reason::SecretMissing)
+        };
+        Self {
+            uid: object.uid().unwrap_or_default().into(),
+            external_id: (*external_id(object)).into(),
+            is_deleting: object.is_deleting(),
+            may_exist: status.teardown().may_exist(),
+            is_acknowledged: status.external_properties.is_set()
+                || status.is_provisioned()
+                || status.is_polling(),
+            is_at_rest,
+        }
+    }
+}
+
+/// The class and the plan that an instance is resolved to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Refs {
+    pub class: Key,
+    /// `None` from a change of plan until the new one is resolved.
+    pub plan: Option<Key>,
+}
+
+impl Refs {
+    pub fn of(namespace: &str, spec: &InstanceSpec<'_>) -> Option<Self> {
+        Scope::BOTH.into_iter().find_map(|scope| {
+            let key = |tier: Tier| {
+                let name = &spec.resolved(scope, tier).name;
+                (!name.is_empty()).then(|| Key::new(tier.kind(scope), namespace, name))
+            };
+            Some(Self { class: key(Tier::Class)?, plan: key(Tier::Plan) })
+        })
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.plan.iter().chain([&self.class])
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Instance {
+    pub service: Service,
+    pub refs: Option<Refs>,
+    /// Bindings wait for these two, so a change of either wakes them.
+    is_usable: bool,
+    is_polling: bool,
+}
+
+impl Instance {
+    fn of(key: &Key, object: &StoredObject) -> Self {
+        let status: Status = object.status.view();
+        Self {
+            service: Service::of(Kind::INSTANCE, object),
+            refs: Refs::of(&key.namespace, &object.spec.view()),
+            is_usable: status.is_usable(),
+            is_polling: status.is_polling(),
+        }
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Binding {
+    pub service: Service,
+    pub instance: Key,
+    /// The Secret's name, while the binding is ready.
+    pub secret: Option<Box<str>>,
+}
+
+impl Binding {
+    pub fn of(object: &StoredObject) -> Self {
+        let SecretName { namespace, name } = binding::secret_name(object);
+        let is_ready = object.status.view::<Status>().is_true(READY) && !object.is_deleting();
+        Self {
+            service: Service::of(Kind::BINDING, object),
+            instance: Key::new(Kind::INSTANCE, &namespace, &binding::instance_name(object)),
+            secret: is_ready.then(|| name.into()),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The controller-manager as a process, under the chart's own account and arguments.
+
+mod brokers;
+mod deletions;
+mod process;
+mod third_party;
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use xtask::harness::{
+    ControlPlane,
+    broker::{Broker, catalog_of},
+    eventually,
+};
+
+use crate::fixture::{object, url};
+
+/// A namespace, and what a user does in it.
+#[derive(Clone, Copy)]
+struct Team<'t> {
+    plane: &'t ControlPlane,
+    namespace: &'t str,
+}
+
+impl<'t> Team<'t> {
+    fn new(plane: &'t ControlPlane, namespace: &'t str) -> Self {
+        plane.namespace(namespace).unwrap();
+        Self { plane, namespace }
+    }
+
+    fn path(self, kind: &str, name: &str) -> String {
+        match kind {
+            "Secret" => format!("/api/v1/namespaces/{}/secrets/{name}", self.namespace),
+            _ => format!("{}/{name}", url(kind, self.namespace)),
+        }
+    }
+
+    fn create(self, kind: &str, name: &str, spec: Value) {
+        self.plane
+            .api
+            .post(&url(kind, self.namespace), object(kind, name, spec))
+            .unwrap()
+            .ok()
+            .unwrap();
+    }
+
+    fn get(self, kind: &str, name: &str) -> Value {
+        self.plane.api.get(&self.path(kind, name)).unwrap().json()
+    }
+
+    fn patch(self, kind: &str, name: &str, patch: Value) {
+        self.plane.api.patch(&self.path(kind, name), patch).unwrap().ok().unwrap();
+    }
+
+    fn delete(self, kind: &str, name: &str) {
+        self.plane.api.delete(&self.path(kind, name)).unwrap().ok().unwrap();
+    }
+
+    fn secret(self, name: &str, data: Value) {
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
+        self.plane.api.apply(&self.path("Secret", name), secret).unwrap().ok().unwrap();
+    }
+
+    /// Starts and registers a broker whose one class and plan have its name.
+    fn broker(self, name: &str) -> Broker {
+        let broker = Broker::start(catalog_of(name)).unwrap();
+        self.create("ServiceBroker", name, json!({"url": broker.url}));
+        self.wait_for("ServiceBroker", name, "FetchedCatalog");
+        broker
+    }
+
+    fn order(self, name: &str, class: &str) {
+        self.create(
+            "ServiceInstance",
+            name,
+            json!({"serviceClassName": class, "servicePlanName": class}),
+        );
+    }
+
+    /// Orders an instance and a binding of one name, and waits for them.
+    fn bound(self, name: &str, class: &str) {
+        self.order(name, class);
+        self.create("ServiceBinding", name, json!({"instanceRef": {"name": name}}));
+        self.wait_for("ServiceBinding", name, "InjectedBindResult");
+    }
+
+    /// Waits until the `Ready` condition holds these words.
+    #[track_caller]
+    fn wait_for(self, kind: &str, name: &str, words: &str) {
+        eventually(words, || {
+            let status = self.get(kind, name)["status"].take();
+            ensure!(status["conditions"][0].to_string().contains(words), "{status}");
+            Ok(())
+        })
+        .unwrap();
+    }
+
+    #[track_caller]
+    fn wait_until_gone(self, kind: &str, name: &str) {
+        eventually("it is gone", || {
+            let object = self.get(kind, name);
+            ensure!(object["code"] == 404, "{object}");
+            Ok(())
+        })
+        .unwrap();
+    }
+
+    /// Waits for an event with this reason that has been counted so often.
+    #[track_caller]
+    fn wait_for_event(self, reason: &str, count: u64) -> Value {
+        let events =
+            format!("/api/v1/namespaces/{}/events?fieldSelector=reason={reason}", self.namespace);
+        eventually(reason, || {
+            let event = self.plane.api.get(&events)?.ok()?["items"][0].clone();
+            ensure!(event["count"].as_u64() >= Some(count));
+            Ok(event)
+        })
+        .unwrap()
+    }
+}

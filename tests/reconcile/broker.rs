@@ -1,0 +1,170 @@
+//! A model of a broker. It keeps what it is asked to make, and can misbehave in every way.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use service_catalog::osb::{Method, Request, Response};
+
+/// How to treat one call.
+#[derive(Clone, Debug)]
+pub enum Behaviour {
+    AtOnce,
+    /// In the background, for this many polls, and then with this result.
+    Slowly {
+        polls: u32,
+        state: &'static str,
+    },
+    /// Answers this and does nothing.
+    Says(u16, Value),
+    Unreachable,
+    /// Does the work or not, and then fails.
+    Fails {
+        does_work: bool,
+        how: Failure,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Failure {
+    ServerError,
+    Timeout,
+    HangUp,
+}
+
+struct Job {
+    method: Method,
+    polls: u32,
+    state: &'static str,
+}
+
+pub struct Broker {
+    pub catalog: Value,
+    /// The path of each instance and binding that exists.
+    pub held: BTreeSet<String>,
+    /// Those of which it has said that their creation failed, or left that open.
+    pub in_doubt: BTreeSet<String>,
+    jobs: BTreeMap<String, Job>,
+    /// For the next calls other than for the catalog. The last one stays.
+    pub script: VecDeque<Behaviour>,
+    pub calls: Vec<(Duration, Request)>,
+}
+
+fn answer(code: u16, body: &Value) -> Response {
+    Response::Answered { code, retry_after: None, body: Ok(body.to_string().into()) }
+}
+
+impl Broker {
+    pub fn new() -> Self {
+        let plan = |name| json!({"id": name, "name": name, "description": "d"});
+        let service = json!({
+            "id": "pg", "name": "postgres", "description": "d", "plans": [plan("small"), plan("large")],
+            "bindable": true, "plan_updateable": true, "bindings_retrievable": true,
+        });
+        Self {
+            catalog: json!({"services": [service]}),
+            held: BTreeSet::new(),
+            in_doubt: BTreeSet::new(),
+            jobs: BTreeMap::new(),
+            script: [Behaviour::AtOnce].into(),
+            calls: Vec::new(),
+        }
+    }
+
+    pub fn call(&mut self, request: &Request, uptime: Duration) -> Response {
+        self.calls.push((uptime, request.clone()));
+        if request.method == Method::GetCatalog {
+            return answer(200, &self.catalog);
+        }
+        let behaviour = self.script[0].clone();
+        if self.script.len() > 1 {
+            self.script.pop_front();
+        }
+        let response = match behaviour {
+            Behaviour::AtOnce => self.work(request, None),
+            Behaviour::Slowly { polls, state } => {
+                let job = Job { method: request.method, polls, state };
+                self.work(request, Some(job).filter(|_| request.accepts_incomplete))
+            }
+            Behaviour::Says(code, body) => answer(code, &body),
+            Behaviour::Unreachable => Response::NotConnected("refused".into()),
+            Behaviour::Fails { does_work, how } => {
+                if does_work {
+                    self.work(request, None);
+                }
+                match how {
+                    Failure::ServerError => answer(500, &json!({})),
+                    Failure::Timeout => Response::TimedOut,
+                    Failure::HangUp => Response::Broken("reset".into()),
+                }
+            }
+        };
+        let is_unclear =
+            matches!(response, Response::TimedOut | Response::Answered { code: 500.., .. });
+        if is_unclear && matches!(request.method, Method::ProvisionInstance | Method::Bind) {
+            self.in_doubt.insert(request.path.clone());
+        }
+        response
+    }
+
+    fn work(&mut self, request: &Request, job: Option<Job>) -> Response {
+        let path = request.path.trim_end_matches("/last_operation");
+        let made = json!({"credentials": {"password": "hush", "port": 5432}, "operation": "job"});
+        let running = self.jobs.get(path).filter(|job| job.polls > 0).map(|job| job.method);
+        match request.method {
+            Method::PollLastOperation | Method::PollBindingLastOperation => self.poll(path),
+            Method::GetBinding if self.held.contains(path) && running.is_none() => {
+                answer(200, &made)
+            }
+            Method::GetBinding | Method::GetCatalog => answer(404, &json!({})),
+            method if running == Some(method) => answer(202, &made),
+            _ if running.is_some() => answer(422, &json!({"error": "ConcurrencyError"})),
+            Method::DeprovisionInstance | Method::Unbind if !self.held.contains(path) => {
+                answer(410, &json!({}))
+            }
+            method => {
+                if matches!(method, Method::ProvisionInstance | Method::Bind) {
+                    self.held.insert(path.into());
+                }
+                let code = if job.is_some() { 202 } else { 200 };
+                let job = job.unwrap_or(Job { method, polls: 0, state: "succeeded" });
+                self.jobs.insert(path.into(), job);
+                self.finish_if_due(path);
+                answer(code, &made)
+            }
+        }
+    }
+
+    fn poll(&mut self, path: &str) -> Response {
+        let Some(job) = self.jobs.get_mut(path) else { return answer(404, &json!({})) };
+        job.polls = job.polls.saturating_sub(1);
+        let state = if job.polls > 0 { "in progress" } else { job.state };
+        self.finish_if_due(path);
+        answer(200, &json!({"state": state}))
+    }
+
+    fn finish_if_due(&mut self, path: &str) {
+        match self.jobs[path] {
+            Job {
+                polls: 0,
+                state: "succeeded",
+                method: Method::DeprovisionInstance | Method::Unbind,
+            } => {
+                self.held.remove(path);
+            }
+            Job { polls: 0, state: "failed", method: Method::ProvisionInstance | Method::Bind } => {
+                self.in_doubt.insert(path.into());
+            }
+            _ => {}
+        }
+    }
+
+    /// Time passes for what runs in the background, whether it is polled or not.
+    pub fn tick(&mut self) {
+        for path in Vec::from_iter(self.jobs.keys().cloned()) {
+            self.poll(&path);
+        }
+    }
+}

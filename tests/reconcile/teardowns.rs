@@ -1,0 +1,202 @@
+//! Deletions, and when no DELETE is sent.
+
+use serde_json::json;
+
+use crate::{
+    broker::{Behaviour::*, Failure},
+    model::{MINUTE, both},
+    user::secret_name,
+};
+
+fn on_delete(value: &str) -> String {
+    format!("metadata: {{annotations: {{servicecatalog.k8s.io/on-delete: {value}}}}}")
+}
+
+#[test]
+fn an_instance_waits_for_its_bindings_or_deletes_them() {
+    both(|mut m| {
+        m.bound()
+            .delete("instance")
+            .settle()
+            .is("instance", "Ready=False/DeprovisionBlockedByExistingCredentials");
+        m.expect("").settings.cascading_deletion = true;
+        m.restart()
+            .settle()
+            .reported("ServiceBindingsDeletion")
+            .expect("Unbind DeprovisionInstance");
+        assert!(m.is("instance", "gone").cluster.secrets.is_empty());
+    });
+}
+
+#[test]
+fn a_teardown_never_gives_up() {
+    both(|mut m| {
+        m.provisioned().script([Says(400, json!({}))]).delete("instance").run(MINUTE * 120);
+        m.is(
+            "instance",
+            "Ready=Unknown/DeprovisionCallFailed Failed=True/ErrorReconciliationRetryTimeout",
+        );
+        assert_eq!(m.get("instance")["status"]["deprovisionStatus"], "Required");
+        m.script([AtOnce]).settle().is("instance", "gone").expect("DeprovisionInstance+");
+    });
+}
+
+#[test]
+fn one_that_the_go_controller_gave_up_waits_for_a_decision() {
+    for (policy, calls) in [("retry", "Unbind"), ("abandon", "")] {
+        both(|mut m| {
+            m.bound().delete("binding").force("binding", "status: {unbindStatus: Failed}").settle();
+            assert!(
+                m.reported("on-delete=retry")
+                    .expect("")
+                    .cluster
+                    .secrets
+                    .contains_key(&secret_name("login"))
+            );
+            m.patch("binding", &on_delete(policy)).settle().is("binding", "gone").expect(calls);
+        });
+    }
+}
+
+#[test]
+fn abandoning_makes_no_call_and_a_mistyped_wish_none_either() {
+    both(|mut m| {
+        m.provisioned().patch("instance", &on_delete("Abandon")).delete("instance").settle();
+        m.is("instance", "Ready=False/InvalidOnDelete")
+            .patch("instance", &on_delete("abandon"))
+            .settle();
+        m.is("instance", "gone").expect("").reported(r#"keeps "db""#);
+    });
+}
+
+#[test]
+fn a_provision_is_cut_short_only_if_the_broker_agrees() {
+    for (answer, calls) in [
+        (200, "ProvisionInstance DeprovisionInstance"),
+        (410, "ProvisionInstance DeprovisionInstance PollLastOperation+ DeprovisionInstance"),
+    ] {
+        both(|mut m| {
+            m.script([Slowly { polls: 2, state: "succeeded" }, Says(answer, json!({})), AtOnce]);
+            m.create("instance", "")
+                .run(MINUTE / 120)
+                .delete("instance")
+                .settle()
+                .is("instance", "gone")
+                .expect(calls);
+        });
+    }
+}
+
+#[test]
+fn a_shared_id_is_deleted_only_with_its_last_holder() {
+    both(|mut m| {
+        m.provisioned().create("instance/copy", "spec: {externalID: db}").settle();
+        m.is("instance/copy", "Ready=False/DuplicateExternalID");
+        m.force("instance/copy", "status: {deprovisionStatus: Required}")
+            .delete("instance/copy")
+            .settle();
+        m.is("instance/copy", "gone").expect("").reported("the broker is not told");
+
+        m.create("instance/heir", "spec: {externalID: db}").settle().delete("instance").settle();
+        m.expect("DeprovisionInstance ProvisionInstance");
+    });
+}
+
+#[test]
+fn nothing_is_torn_down_while_the_catalog_is_removed() {
+    both(|mut m| {
+        m.bound().cluster.is_being_removed = true;
+        m.delete("binding").delete("instance").run(MINUTE * 10).expect("");
+        m.is("binding", "Ready=False/CatalogBeingRemoved")
+            .is("instance", "Ready=False/CatalogBeingRemoved");
+        assert_eq!(m.cluster.secrets.len(), 1);
+    });
+}
+
+#[test]
+fn a_binding_goes_without_its_instance() {
+    both(|mut m| {
+        m.bound()
+            .patch("instance", &on_delete("abandon"))
+            .delete("instance")
+            .settle()
+            .delete("binding")
+            .settle();
+        m.is("binding", "gone").expect("").reported("ReferencesNonexistentInstance");
+    });
+}
+
+#[test]
+fn a_teardown_needs_neither_class_nor_plan() {
+    for restarts in [false, true] {
+        both(|mut m| {
+            m.bound().delete("broker").settle().delete("plan").delete("class").settle();
+            if restarts {
+                m.force("broker", "metadata: {deletionTimestamp: null}, spec: {catalogRestrictions: {serviceClass: [name=x]}}");
+                m.restart().settle().calls();
+            }
+            m.is("class", "gone").delete("binding").delete("instance").settle();
+            assert!(
+                m.broker
+                    .calls
+                    .iter()
+                    .all(|(_, call)| call.query.starts_with("service_id=pg&plan_id=small"))
+            );
+            m.is("instance", "gone").expect("Unbind DeprovisionInstance");
+        });
+    }
+}
+
+#[test]
+fn a_deleted_broker_whose_classes_are_gone_outlasts_a_restart() {
+    both(|mut m| {
+        m.provisioned().script([Unreachable]).delete("broker").delete("instance").settle();
+        m.delete("plan")
+            .delete("class")
+            .restart()
+            .settle()
+            .is("broker", "Ready=False/DeletionBlockedByInstances");
+        assert!(m.script([AtOnce]).settle().cluster.objects.is_empty() && m.broker.held.is_empty());
+    });
+}
+
+#[test]
+fn no_delete_goes_to_one_of_two_brokers_that_list_the_plan() {
+    both(|mut m| {
+        let hidden = "spec: {catalogRestrictions: {serviceClass: [name=x]}}";
+        m.provisioned().patch("broker", hidden).create("broker/other", hidden).settle().calls();
+        m.delete("plan").delete("class").delete("instance").restart().settle();
+        m.is("instance", "Ready=False/ReferencesNonexistentServiceClass").expect("");
+    });
+}
+
+#[test]
+fn a_teardown_finds_a_plan_that_was_changed_after_a_failure() {
+    both(|mut m| {
+        m.script([Fails { does_work: true, how: Failure::HangUp }, Says(400, json!({})), AtOnce]);
+        m.create("instance", "")
+            .settle()
+            .patch("instance", "spec: {<plan>ExternalName: typo}")
+            .delete("instance");
+        m.settle().is("instance", "Ready=False/ReferencesNonexistentServicePlan");
+        m.patch("instance", "spec: {<plan>ExternalName: large}").settle().is("instance", "gone");
+        assert!(m.broker.held.is_empty());
+    });
+}
+
+#[test]
+fn of_two_that_have_started_with_one_id_one_goes_on() {
+    both(|mut m| {
+        for what in ["instance", "instance/copy"] {
+            m.create(what, "spec: {externalID: db}")
+                .force(what, "status: {deprovisionStatus: Required}");
+        }
+        m.settle().expect("ProvisionInstance");
+        let mut states = ["instance", "instance/copy"].map(|what| m.state(what));
+        states.sort();
+        assert_eq!(
+            states,
+            ["Ready=False/DuplicateExternalID", "Ready=True/ProvisionedSuccessfully"]
+        );
+    });
+}

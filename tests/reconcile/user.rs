@@ -1,0 +1,123 @@
+//! What a user does to the model, and sees of it. Objects are named as in [`Cluster::key`].
+//!
+//! [`Cluster::key`]: crate::cluster::Cluster::key
+
+use serde_json::Value;
+use service_catalog::{
+    osb::Method,
+    reconcile::{Secret, SecretName},
+};
+
+use crate::model::Model;
+
+pub fn secret_name(name: &str) -> SecretName {
+    SecretName { namespace: "team".into(), name: name.into() }
+}
+
+impl Model {
+    /// An instance or a binding gets its name as its ID, unless the overlay has another.
+    pub fn try_create(&mut self, what: &str, overlay: &str) -> Result<Value, String> {
+        let key = self.cluster.key(what);
+        let mut object = self.cluster.rules.object(what.split('/').next().unwrap(), overlay);
+        object["metadata"]["name"] = (*key.name).into();
+        if !what.starts_with("broker") && object["spec"]["externalID"].is_null() {
+            object["spec"]["externalID"] = (*key.name).into();
+        }
+        self.cluster.write(object)
+    }
+
+    #[track_caller]
+    pub fn create(&mut self, what: &str, overlay: &str) -> &mut Self {
+        self.try_create(what, overlay).unwrap();
+        self
+    }
+
+    pub fn try_patch(&mut self, what: &str, overlay: &str) -> Result<Value, String> {
+        let object = self.cluster.objects.get(&self.cluster.key(what)).ok_or("not found")?;
+        self.cluster.write(self.cluster.rules.with(object, overlay))
+    }
+
+    #[track_caller]
+    pub fn patch(&mut self, what: &str, overlay: &str) -> &mut Self {
+        self.try_patch(what, overlay).unwrap();
+        self
+    }
+
+    /// Changes a stored object past every rule, as an earlier release may have left it.
+    pub fn force(&mut self, what: &str, overlay: &str) -> &mut Self {
+        self.cluster.put(self.cluster.rules.with(self.get(what), overlay));
+        self
+    }
+
+    pub fn delete(&mut self, what: &str) -> &mut Self {
+        self.cluster.delete(&self.cluster.key(what));
+        self
+    }
+
+    /// Stores a Secret that belongs to no binding.
+    pub fn secret(&mut self, name: &str, key: &str, value: &str) -> &mut Self {
+        let secret = Secret {
+            uid: "foreign".into(),
+            controller: None,
+            data: [(key.into(), value.into())].into(),
+        };
+        self.cluster.secrets.insert(secret_name(name), secret);
+        self
+    }
+
+    /// A provisioned instance, with the calls so far forgotten.
+    pub fn provisioned(&mut self) -> &mut Self {
+        self.create("instance", "").settle().expect("ProvisionInstance")
+    }
+
+    pub fn bound(&mut self) -> &mut Self {
+        self.provisioned().create("binding", "").settle().expect("Bind")
+    }
+
+    /// The object, or null.
+    pub fn get(&self, what: &str) -> &Value {
+        self.cluster.objects.get(&self.cluster.key(what)).unwrap_or(&Value::Null)
+    }
+
+    /// The conditions as `Type=Status/Reason`, or `gone`.
+    pub fn state(&self, what: &str) -> String {
+        let object = self.get(what);
+        let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+        let shown = conditions.map(|one| {
+            format!("{}={}/{}", one["type"], one["status"], one["reason"]).replace('"', "")
+        });
+        if object.is_null() { "gone".into() } else { shown.collect::<Vec<_>>().join(" ") }
+    }
+
+    #[track_caller]
+    pub fn is(&mut self, what: &str, state: &str) -> &mut Self {
+        assert_eq!(self.state(what), state, "{}", self.get(what));
+        self
+    }
+
+    /// The methods of the calls since this was last asked. One that is repeated is followed by `+`.
+    pub fn calls(&mut self) -> String {
+        let methods: Vec<Method> =
+            self.broker.calls.drain(..).map(|(_, request)| request.method).collect();
+        let runs = methods.chunk_by(|a, b| a == b);
+        let runs = runs.map(|run| format!("{:?}{}", run[0], if run.len() > 1 { "+" } else { "" }));
+        runs.collect::<Vec<_>>().join(" ")
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, calls: &str) -> &mut Self {
+        assert_eq!(self.calls(), calls, "{:#?}", self.events);
+        self
+    }
+
+    /// The body of the last call.
+    pub fn sent(&self) -> Value {
+        serde_json::from_str(self.broker.calls.last().unwrap().1.body.as_ref().unwrap()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn reported(&mut self, words: &str) -> &mut Self {
+        assert!(self.events.iter().any(|event| event.contains(words)), "{:#?}", self.events);
+        self
+    }
+}
