@@ -22,6 +22,9 @@ use crate::{
     syntax::path::Quoted,
 };
 
+/// Larger credentials are not kept while their Secret cannot be written, but asked for again.
+const LARGE_CREDENTIALS: usize = 64 << 10;
+
 pub fn instance_name(binding: &StoredObject) -> Text<'_> {
     binding.spec.get::<Ref>("instanceRef").unwrap_or_default().name
 }
@@ -179,6 +182,7 @@ fn inject(draft: &mut Draft<'_>, credentials: &RawValue) -> Flow<Step> {
         draft.status.external_properties = draft.status.in_progress_properties.clone();
     }
     if let Err(message) = written {
+        draft.memory.credentials.take_if(|credentials| credentials.get().len() > LARGE_CREDENTIALS);
         let reason =
             if is_binding { Reason::ErrorInjectingBindResult } else { Reason::SecretMissing };
         return Ok(draft.await_check(reason, message));

@@ -19,6 +19,8 @@ use crate::{
 
 /// Kubernetes' limit on a Secret's data.
 const MAX_SECRET: usize = 1 << 20;
+/// Each key takes far more memory than its text, here and in the API server.
+const MAX_KEYS: usize = 5000;
 /// The work that one binding's transforms may take: a fraction of a second, and about 16 MiB.
 const FUEL: usize = 16 << 20;
 /// The cost of handling one key.
@@ -71,6 +73,9 @@ pub fn secret_data(
 ) -> Flow<Result<BTreeMap<String, Vec<u8>>, String>> {
     let sources = sources(draft, spec)?;
     let tree = Tree::new(credentials);
+    if tree.root().entries().count() > MAX_KEYS {
+        return Ok(Err(too_many_keys()));
+    }
     let members = go_json::members(tree.root()).into_iter();
     let mut credentials = members.map(|(key, value)| (key, Credential::Json(value))).collect();
     let mut fuel = Fuel(FUEL);
@@ -82,6 +87,10 @@ pub fn secret_data(
         },
     );
     Ok(transformed.and_then(|()| written(credentials)))
+}
+
+fn too_many_keys() -> String {
+    format!("the credentials have more than {MAX_KEYS} keys")
 }
 
 fn at(index: usize) -> impl Fn(String) -> String {
@@ -154,6 +163,9 @@ fn added<'c>(
 }
 
 fn written(credentials: Credentials<'_>) -> Result<BTreeMap<String, Vec<u8>>, String> {
+    if credentials.len() > MAX_KEYS {
+        return Err(too_many_keys());
+    }
     let mut data = BTreeMap::new();
     let mut size = 0;
     for (key, credential) in credentials {

@@ -173,3 +173,14 @@ fn a_lost_secret_is_fetched_again_or_reported() {
         m.secret("login", "by", "hand").settle().is("binding", READY).expect("");
     });
 }
+
+#[test]
+fn credentials_with_too_many_keys_are_refused_and_not_kept() {
+    both(|mut m| {
+        let keys: serde_json::Value = (0..10_000).map(|n| (format!("key{n}"), "v")).collect();
+        m.provisioned().script([Says(200, json!({"credentials": keys}))]);
+        m.create("binding", "").settle().reported("more than 5000 keys");
+        m.expect("Bind GetBinding+").script([Says(200, json!({"credentials": {"a": "b"}}))]);
+        m.settle().is("binding", READY);
+    });
+}
