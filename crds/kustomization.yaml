@@ -10,3 +10,4 @@ resources:
 - serviceplans.yaml
 - serviceinstances.yaml
 - servicebindings.yaml
+- catalogpolicies.yaml

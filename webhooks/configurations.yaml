@@ -26,10 +26,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -43,7 +42,7 @@ webhooks:
         port: 443
         path: /mutating-clusterservicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterservicebrokers]
         operations: [CREATE, UPDATE]
@@ -62,10 +61,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -79,7 +77,7 @@ webhooks:
         port: 443
         path: /mutating-servicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebrokers]
         operations: [CREATE, UPDATE]
@@ -98,10 +96,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -115,7 +112,7 @@ webhooks:
         port: 443
         path: /mutating-clusterserviceclasses
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterserviceclasses]
         operations: [CREATE, UPDATE]
@@ -134,10 +131,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -151,7 +147,7 @@ webhooks:
         port: 443
         path: /mutating-serviceclasses
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceclasses]
         operations: [CREATE, UPDATE]
@@ -170,10 +166,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -187,7 +182,7 @@ webhooks:
         port: 443
         path: /mutating-clusterserviceplans
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterserviceplans]
         operations: [CREATE, UPDATE]
@@ -206,10 +201,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -223,7 +217,7 @@ webhooks:
         port: 443
         path: /mutating-serviceplans
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceplans]
         operations: [CREATE, UPDATE]
@@ -242,10 +236,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -259,7 +252,7 @@ webhooks:
         port: 443
         path: /mutating-serviceinstances
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceinstances]
         operations: [CREATE, UPDATE]
@@ -278,10 +271,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -295,7 +287,7 @@ webhooks:
         port: 443
         path: /mutating-servicebindings
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebindings]
         operations: [CREATE, UPDATE]
@@ -327,10 +319,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -344,7 +335,7 @@ webhooks:
         port: 443
         path: /validating-clusterservicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterservicebrokers]
         operations: [CREATE, UPDATE]
@@ -362,7 +353,7 @@ webhooks:
         port: 443
         path: /validating-clusterservicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterservicebrokers]
         operations: [DELETE]
@@ -380,10 +371,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -397,7 +387,7 @@ webhooks:
         port: 443
         path: /validating-servicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebrokers]
         operations: [CREATE, UPDATE]
@@ -415,7 +405,7 @@ webhooks:
         port: 443
         path: /validating-servicebrokers
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebrokers]
         operations: [DELETE]
@@ -433,10 +423,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -450,7 +439,7 @@ webhooks:
         port: 443
         path: /validating-clusterserviceclasses
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterserviceclasses]
         operations: [CREATE, UPDATE]
@@ -468,10 +457,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -485,7 +473,7 @@ webhooks:
         port: 443
         path: /validating-serviceclasses
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceclasses]
         operations: [CREATE, UPDATE]
@@ -503,10 +491,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -520,7 +507,7 @@ webhooks:
         port: 443
         path: /validating-clusterserviceplans
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterserviceplans]
         operations: [CREATE, UPDATE]
@@ -538,10 +525,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -555,7 +541,7 @@ webhooks:
         port: 443
         path: /validating-serviceplans
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceplans]
         operations: [CREATE, UPDATE]
@@ -573,10 +559,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -590,7 +575,7 @@ webhooks:
         port: 443
         path: /validating-serviceinstances
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceinstances]
         operations: [CREATE, UPDATE]
@@ -608,7 +593,7 @@ webhooks:
         port: 443
         path: /validating-serviceinstances
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceinstances]
         operations: [DELETE]
@@ -626,10 +611,9 @@ webhooks:
           has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
             (has(object.metadata.labels) ? object.metadata.labels : {}) ==
             (has(oldObject.metadata.labels) ? oldObject.metadata.labels : {}) &&
-            (has(object.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in object.metadata.annotations
-              ? object.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') ==
-            (has(oldObject.metadata.annotations) && 'conversion.servicecatalog.k8s.io/original' in oldObject.metadata.annotations
-              ? oldObject.metadata.annotations['conversion.servicecatalog.k8s.io/original'] : '') &&
+            ["conversion.servicecatalog.k8s.io/original","servicecatalog.k8s.io/broker","servicecatalog.k8s.io/class","servicecatalog.k8s.io/plan","servicecatalog.k8s.io/scope","servicecatalog.k8s.io/free"].all(key,
+              (has(object.metadata.annotations) && key in object.metadata.annotations ? object.metadata.annotations[key] : '') ==
+              (has(oldObject.metadata.annotations) && key in oldObject.metadata.annotations ? oldObject.metadata.annotations[key] : '')) &&
             has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
               object.spec.all(field, field in oldObject.spec
                 ? object.spec[field] == oldObject.spec[field]
@@ -643,7 +627,7 @@ webhooks:
         port: 443
         path: /validating-servicebindings
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebindings]
         operations: [CREATE, UPDATE]
@@ -664,7 +648,7 @@ webhooks:
         port: 443
         path: /validating-clusterservicebrokers/status
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [clusterservicebrokers/status]
         operations: [UPDATE]
@@ -685,7 +669,7 @@ webhooks:
         port: 443
         path: /validating-servicebrokers/status
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebrokers/status]
         operations: [UPDATE]
@@ -706,7 +690,7 @@ webhooks:
         port: 443
         path: /validating-serviceinstances/status
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [serviceinstances/status]
         operations: [UPDATE]
@@ -727,8 +711,65 @@ webhooks:
         port: 443
         path: /validating-servicebindings/status
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
+      - apiGroups: ["servicecatalog.k8s.io"]
         apiVersions: [v1beta1]
         resources: [servicebindings/status]
         operations: [UPDATE]
+        scope: "*"
+  - name: validating.catalogpolicies.servicecatalog.k8s.io
+    admissionReviewVersions: [v1, v1beta1]
+    sideEffects: None
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    clientConfig:
+      service:
+        namespace: "catalog"
+        name: catalog-catalog-webhook
+        port: 443
+        path: /validating-catalogpolicies
+    rules:
+      - apiGroups: ["policy.servicecatalog.k8s.io"]
+        apiVersions: [v1alpha1]
+        resources: [catalogpolicies]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+  - name: validating.protection.servicecatalog.k8s.io
+    admissionReviewVersions: [v1, v1beta1]
+    sideEffects: None
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    timeoutSeconds: 10
+    objectSelector:
+      matchLabels:
+        servicecatalog.k8s.io/prevent-deletion: "true"
+    clientConfig:
+      service:
+        namespace: "catalog"
+        name: catalog-catalog-webhook
+        port: 443
+        path: /validating-protected-deletions
+    rules:
+      - apiGroups: ["servicecatalog.k8s.io"]
+        apiVersions: [v1beta1]
+        resources: [clusterservicebrokers, servicebrokers, serviceinstances, servicebindings]
+        operations: [DELETE]
+        scope: "*"
+  - name: validating.namespaces.servicecatalog.k8s.io
+    admissionReviewVersions: [v1, v1beta1]
+    sideEffects: None
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    clientConfig:
+      service:
+        namespace: "catalog"
+        name: catalog-catalog-webhook
+        port: 443
+        path: /validating-namespaces
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [namespaces]
+        operations: [DELETE]
         scope: "*"

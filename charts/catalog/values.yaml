@@ -1,7 +1,7 @@
 # values.schema.json and the table in README.md are generated from this file's comments.
 
 crds:
-  # Install and upgrade the eight CRDs.
+  # Install and upgrade the CRDs: the catalog's eight, and CatalogPolicy's.
   enabled: true
   # Keep the CRDs when the release is uninstalled. Without them every catalog object is deleted.
   keep: true

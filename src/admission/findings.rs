@@ -5,6 +5,7 @@ use std::{
     fmt::{Display, Formatter},
 };
 
+use super::policy::Action;
 use crate::{
     api::DecodeErrorKind,
     syntax::{
@@ -150,6 +151,8 @@ pub struct Findings {
     pub warnings: Vec<Warning>,
     /// Why the parameters, or some of them, were not checked. Only `check` reports this.
     pub unchecked: Option<Unchecked>,
+    /// The name of each policy that the write breaks, and what that policy does about it.
+    pub broken_policies: Vec<(Box<str>, Action)>,
     /// How many denials were left out because there were too many.
     pub omitted: usize,
 }

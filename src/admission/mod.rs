@@ -4,8 +4,10 @@
 //! [`rules`].
 
 pub mod findings;
+mod governance;
 pub mod index;
 pub mod json_schema;
+pub mod policy;
 mod review;
 pub mod routes;
 pub mod rules;
@@ -14,6 +16,7 @@ mod verdict;
 use serde_json::value::RawValue;
 
 pub use self::{
+    governance::{check_policy, review_governance},
     review::{Header, Operation},
     verdict::{Outcome, Refusal, Verdict},
 };

@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
-use super::{Header, Operation};
+use super::{Header, Operation, policy::Action, routes::Endpoint};
 use crate::{
     admission::{
         findings::{Findings, Reason},
@@ -81,6 +81,16 @@ impl Verdict {
         Self { header, outcome }
     }
 
+    /// [`Self::refusal`], except that a protected object is never deleted unjudged.
+    pub fn refusal_at(endpoint: Endpoint, body: &[u8], refusal: Refusal) -> Self {
+        match endpoint {
+            Endpoint::ProtectedDeletion => {
+                Self { header: Header::salvage(body), outcome: Outcome::Refused(refusal) }
+            }
+            _ => Self::refusal(body, refusal),
+        }
+    }
+
     /// Why the write is denied, as one of a fixed set of words. `None` if it is admitted.
     pub fn reason(&self) -> Option<&'static str> {
         match &self.outcome {
@@ -96,6 +106,14 @@ impl Verdict {
             Outcome::Refused(Refusal::Busy) => Some("Busy"),
             Outcome::Refused(Refusal::Panic) => Some("Panic"),
             Outcome::Refused(_) => Some("BadRequest"),
+        }
+    }
+
+    /// The name of each policy that the write breaks, and what that policy does about it.
+    pub fn broken_policies(&self) -> &[(Box<str>, Action)] {
+        match &self.outcome {
+            Outcome::Judged { findings, .. } => &findings.broken_policies,
+            Outcome::Refused(_) => &[],
         }
     }
 

@@ -84,6 +84,15 @@ pub struct Selection<'s> {
     pub plan: &'s str,
 }
 
+/// The class and the plan that an instance stands for. Each is named by its ref or, until the
+/// controller has set that, by the user's selector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Choice<'s> {
+    pub scope: Scope,
+    pub class: (Style, &'s str),
+    pub plan: (Style, &'s str),
+}
+
 impl<'a> InstanceSpec<'a> {
     /// The three selectors of a class or plan, in the order of [`Style::ALL`].
     pub fn selectors(&self, scope: Scope, tier: Tier) -> [&str; 3] {
@@ -135,14 +144,19 @@ impl<'a> InstanceSpec<'a> {
         })
     }
 
-    /// The class and plan that the controller resolved or, until it has, the user's selection.
-    pub fn effective_selection(&self) -> Option<Selection<'_>> {
-        let resolved = Scope::BOTH.into_iter().find_map(|scope| {
-            let class = &self.resolved(scope, Tier::Class).get()?.name;
-            let plan = &self.resolved(scope, Tier::Plan).get()?.name;
-            Some(Selection { scope, style: Style::Name, class, plan })
-        });
-        resolved.or_else(|| self.selection())
+    /// The class and plan that the instance stands for. The controller goes by the refs, whatever
+    /// the selectors say.
+    pub fn choice(&self) -> Option<Choice<'_>> {
+        let selection = self.selection();
+        let resolved =
+            Scope::BOTH.into_iter().find(|&scope| self.resolved(scope, Tier::Class).is_set());
+        let scope = resolved.or(selection.map(|selection| selection.scope))?;
+        let named = |tier| match (self.resolved(scope, tier).get(), selection) {
+            (Some(resolved), _) => (Style::Name, &*resolved.name),
+            (None, Some(Selection { style, .. })) => (style, self.selector(scope, tier, style)),
+            (None, None) => (Style::Name, ""),
+        };
+        Some(Choice { scope, class: named(Tier::Class), plan: named(Tier::Plan) })
     }
 
     /// One of the four resolved refs.
@@ -266,4 +280,12 @@ pub struct Properties<'a> {
     pub parameter_checksum: Text<'a>,
     /// The user on whose behalf the request was made.
     pub user_info: Object<UserInfo<'a>>,
+}
+
+impl Properties<'_> {
+    /// The plan's external ID, of whichever scope. Empty if there is none.
+    pub fn plan_id(&self) -> &str {
+        let ids = [&self.cluster_service_plan_external_id, &self.service_plan_external_id];
+        ids.into_iter().find(|id| !id.is_empty()).map_or("", |id| id)
+    }
 }

@@ -178,3 +178,37 @@ impl Display for Kind {
         f.write_str(self.name())
     }
 }
+
+/// Any kind that admission knows: one of the eight, or one of the two that govern them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AnyKind {
+    Namespace,
+    Policy,
+    Catalog(Kind),
+}
+
+impl From<Kind> for AnyKind {
+    fn from(kind: Kind) -> Self {
+        Self::Catalog(kind)
+    }
+}
+
+impl AnyKind {
+    /// The name, as in a manifest's `kind`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespace => "Namespace",
+            Self::Policy => "CatalogPolicy",
+            Self::Catalog(kind) => kind.name(),
+        }
+    }
+
+    /// The resource, as in URLs and RBAC rules.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Namespace => "namespaces",
+            Self::Policy => "catalogpolicies",
+            Self::Catalog(kind) => kind.plural(),
+        }
+    }
+}

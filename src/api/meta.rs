@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use super::{
     ADOPT_ANNOTATION, CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP,
-    LAST_APPLIED_ANNOTATION, RESTORE_ANNOTATION,
+    LAST_APPLIED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
     wire::{Int, Object, OrEmpty, RawJson, Text},
 };
 
@@ -80,6 +80,11 @@ impl Metadata<'_> {
         self.deletion_timestamp.is_some()
     }
 
+    /// Whether the object has the label that prevents its deletion.
+    pub fn is_protected(&self) -> bool {
+        self.labels.value(PROTECTION_LABEL) == Some("\"true\"")
+    }
+
     /// Whether the object stands for a service that existed before it.
     pub fn is_adopted(&self) -> bool {
         self.annotations.value(ADOPT_ANNOTATION) == Some("\"true\"")
@@ -121,12 +126,16 @@ impl<'de> Visitor<'de> for Finalizers {
 
 /// The labels or annotations that rules read. The others are skipped.
 #[derive(Debug, Default)]
-pub struct KnownKeys<'a>(Vec<(Text<'a>, &'a RawValue)>);
+pub struct KnownKeys<'a> {
+    known: Vec<(Text<'a>, &'a RawValue)>,
+    /// The bytes of all keys and values, or a little more.
+    pub size: usize,
+}
 
 impl<'a> KnownKeys<'a> {
     /// The value under a key, as JSON.
     pub fn value(&self, key: &str) -> Option<&'a str> {
-        self.0.iter().find(|(name, _)| *name == key).map(|(_, value)| value.get())
+        self.known.iter().find(|(name, _)| *name == key).map(|(_, value)| value.get())
     }
 }
 
@@ -142,12 +151,18 @@ impl<'de: 'a, 'a> Deserialize<'de> for KnownKeys<'a> {
                 let annotations =
                     [RESTORE_ANNOTATION, CONVERSION_ANNOTATION, LAST_APPLIED_ANNOTATION];
                 let mut known = Vec::new();
+                let mut size = 0;
                 while let Some((key, value)) = map.next_entry::<Text, &RawValue>()? {
+                    // Escapes matter only in a long value, which is rare enough to be decoded.
+                    let json = value.get();
+                    let decoded =
+                        (json.len() > 16 << 10).then(|| serde_json::from_str::<Text>(json).ok());
+                    size += key.len() + decoded.flatten().map_or(json.len(), |text| text.len());
                     if key.starts_with(GROUP) || annotations.contains(&&*key) {
                         known.push((key, value));
                     }
                 }
-                Ok(KnownKeys(known))
+                Ok(KnownKeys { known, size })
             }
         }
         deserializer.deserialize_map(Filter(PhantomData))

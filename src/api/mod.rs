@@ -1,4 +1,4 @@
-//! The eight kinds.
+//! The eight kinds, and CatalogPolicy.
 //!
 //! The types of their specs and statuses borrow from the JSON that they were read from, own what
 //! is put into them, and can be written again. A [`StoredObject`] owns a whole object, unknown
@@ -21,6 +21,7 @@ pub mod kind;
 pub mod labels;
 pub mod meta;
 pub mod offering;
+pub mod policy;
 pub mod schema;
 pub mod shared;
 mod stored;
@@ -29,7 +30,7 @@ pub mod wire;
 
 pub use self::{
     decode_error::{DecodeError, DecodeErrorKind},
-    kind::{Concept, Kind, Scope},
+    kind::{AnyKind, Concept, Kind, Scope},
     stored::{Fields, StoredObject},
 };
 
@@ -45,6 +46,8 @@ pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
 pub const ON_DELETE_ANNOTATION: &str = "servicecatalog.k8s.io/on-delete";
 /// With `true`, says that the service exists already, so a failed provision must not delete it.
 pub const ADOPT_ANNOTATION: &str = "servicecatalog.k8s.io/adopt";
+/// With `true`, keeps an instance, a binding or a broker from being deleted.
+pub const PROTECTION_LABEL: &str = "servicecatalog.k8s.io/prevent-deletion";
 /// Marks a create as the restore of an object from a backup.
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
 /// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.

@@ -10,7 +10,7 @@ use serde::{
 };
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{API_VERSION, FINALIZER, GROUP, Kind, VERSION, wire::OrEmpty};
+use super::{API_VERSION, FINALIZER, GROUP, Kind, PROTECTION_LABEL, VERSION, wire::OrEmpty};
 
 /// The members of a JSON object. Their values stay text, so they are written exactly as they were
 /// read, however deep they nest.
@@ -127,6 +127,11 @@ impl StoredObject {
     /// Whether the object waits for its finalizers.
     pub fn is_deleting(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether it has the label that prevents its deletion.
+    pub fn is_protected(&self) -> bool {
+        self.labels().get(PROTECTION_LABEL).is_some_and(|value| value == "true")
     }
 
     /// Whether it has the catalog's finalizer.

@@ -31,7 +31,7 @@ use self::{
 pub use self::{cluster_id::Location, election::Timing};
 use crate::{
     api::Scope,
-    k8s::{Client, Connection},
+    k8s::{Client, Connection, PerNamespace},
     osb,
     reconcile::Settings,
     serve::{self, Signals},
@@ -75,6 +75,8 @@ struct Controller {
     events: Recorder,
     removal: RemovalCheck,
     passes: Semaphore,
+    /// The turns for writing an instance's refs.
+    turns: PerNamespace,
     metrics: Metrics,
     /// Set by the first signal. No call starts after it.
     stopping: CancellationToken,
@@ -108,6 +110,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         events: Recorder::start(&client),
         removal: RemovalCheck::default(),
         passes: Semaphore::new(PASSES),
+        turns: PerNamespace::new(1),
         metrics,
         stopping: CancellationToken::new(),
         client,

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tracing::{debug, warn};
 
@@ -26,6 +26,9 @@ const MAX_CONFLICTS: u32 = 5;
 /// The longest pause after a step has failed. A broker has no part in that.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
+/// How long a pass keeps its permit while it waits for its turn to write refs.
+const TURN: Duration = Duration::from_millis(250);
+
 /// What is kept of an object between its passes.
 #[derive(Default)]
 pub struct State {
@@ -38,8 +41,8 @@ pub struct State {
 
 /// Why a pass has ended early.
 enum Stop {
-    /// All the places for calls to this broker are taken.
-    BrokerIsBusy(Arc<Semaphore>),
+    /// All the places for calls to this broker are taken, or the one for a namespace's refs is.
+    Busy(Arc<Semaphore>),
     ShuttingDown,
     Conflict,
     Failed(String),
@@ -60,8 +63,16 @@ impl From<Error> for Stop {
 #[derive(Default)]
 struct Permits<'c> {
     pass: Option<SemaphorePermit<'c>>,
-    /// A place for one call to a broker.
-    call: Option<OwnedSemaphorePermit>,
+    /// The place that was waited for after [`Stop::Busy`].
+    place: Option<OwnedSemaphorePermit>,
+}
+
+impl Permits<'_> {
+    fn take_place(&mut self, places: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Stop> {
+        let held = self.place.take().filter(|place| Arc::ptr_eq(place.semaphore(), places));
+        held.or_else(|| places.clone().try_acquire_owned().ok())
+            .ok_or_else(|| Stop::Busy(places.clone()))
+    }
 }
 
 impl Controller {
@@ -71,7 +82,7 @@ impl Controller {
         let mut conflicts = 0;
         loop {
             // Whoever has a broker's place or its answer goes first.
-            if permits.call.is_none() && !state.memory.holds_answer() {
+            if permits.place.is_none() && !state.memory.holds_answer() {
                 let Some(permit) = self.stopping.run_until_cancelled(self.passes.acquire()).await
                 else {
                     return Wait::Change;
@@ -90,10 +101,10 @@ impl Controller {
                     return wait;
                 }
                 Err(Stop::ShuttingDown) => return Wait::For(Duration::from_secs(1)),
-                Err(Stop::BrokerIsBusy(places)) => {
+                Err(Stop::Busy(places)) => {
                     // The object is read again afterwards, so no call is made from a stale one.
                     tokio::select! {
-                        place = places.acquire_owned() => permits.call = place.ok(),
+                        place = places.acquire_owned() => permits.place = place.ok(),
                         () = interrupt.notified() => return Wait::For(Duration::ZERO),
                         () = self.stopping.cancelled() => return Wait::Change,
                     }
@@ -186,8 +197,17 @@ impl Controller {
                 self.write(collection.replace_status(&key.name, &changed)).await?
             }
             Step::WriteSpec(spec) => {
+                let turns = self.turns.of(&key.namespace);
+                let _turn = match permits.take_place(&turns) {
+                    Ok(turn) => Some(turn),
+                    // The write ahead usually takes milliseconds.
+                    Err(busy) => timeout(TURN, turns.acquire_owned()).await.map_err(|_| busy)?.ok(),
+                };
                 let changed = StoredObject { spec: spec.clone(), ..object.clone() };
-                self.write(collection.replace(&key.name, &changed)).await?
+                let written = self.write(collection.replace(&key.name, &changed)).await;
+                written.or_else(|error| {
+                    error.denial().map(|denial| Done::Denied(denial.into())).ok_or(error)
+                })?
             }
             Step::RemoveFinalizer => {
                 let mut changed = object.clone();
@@ -221,12 +241,7 @@ impl Controller {
             }
             Step::Call { broker, login, request } => {
                 let line = self.brokers.line(broker);
-                let held = permits
-                    .call
-                    .take()
-                    .filter(|place| Arc::ptr_eq(place.semaphore(), &line.places));
-                let place = held.or_else(|| line.places.clone().try_acquire_owned().ok());
-                let _place = place.ok_or_else(|| Stop::BrokerIsBusy(line.places.clone()))?;
+                let _place = permits.take_place(&line.places)?;
                 if !self.may_call() {
                     return Err(Stop::ShuttingDown);
                 }

@@ -1,17 +1,18 @@
 //! Requests about the objects of one resource, made by kube's request builder.
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Resource,
     api::{
-        ApiResource, DeleteParams, DynamicObject, GetParams, ObjectMeta, Patch, PatchParams,
-        PostParams, Preconditions,
+        ApiResource, DeleteParams, DynamicObject, GetParams, GroupVersionKind, ObjectMeta, Patch,
+        PatchParams, PostParams, Preconditions,
     },
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::api::{Kind, StoredObject};
+use crate::api::{AnyKind, Kind, StoredObject, policy};
 
 /// The field manager of our writes.
 const MANAGER: &str = "service-catalog";
@@ -50,6 +51,18 @@ impl Collection {
     /// One of the catalog's kinds. A cluster-scoped kind ignores the namespace.
     pub fn catalog(kind: Kind, namespace: &str) -> Self {
         Self::new::<StoredObject>(&kind, kind.namespace_for(namespace))
+    }
+
+    /// Any kind that admission knows.
+    pub fn any(kind: AnyKind, namespace: &str) -> Self {
+        match kind {
+            AnyKind::Catalog(kind) => Self::catalog(kind, namespace),
+            AnyKind::Namespace => Self::cluster::<Namespace>(),
+            AnyKind::Policy => {
+                let name = GroupVersionKind::gvk(policy::GROUP, policy::VERSION, kind.name());
+                Self::dynamic(&ApiResource::from_gvk_with_plural(&name, kind.plural()), "")
+            }
+        }
     }
 
     /// A built-in kind in a namespace.

@@ -57,6 +57,13 @@ impl Crds {
         Ok(crds)
     }
 
+    /// Whether any one CRD is Established.
+    pub async fn exists(client: &Client, name: &str) -> Result<bool, Error> {
+        let mut crds = Self { missing: [name.to_owned()].into(), has_conversion: false };
+        crds.list(client, ListParams::default().fields(&format!("metadata.name={name}"))).await?;
+        Ok(crds.missing.is_empty())
+    }
+
     /// Resource version 0 is answered from the API server's cache. Without it, older servers read
     /// every CRD of the cluster from etcd.
     async fn list(&mut self, client: &Client, selector: ListParams) -> Result<(), Error> {

@@ -84,6 +84,15 @@ impl Error {
         }
     }
 
+    /// The message, if a webhook or an admission policy has denied the write.
+    pub fn denial(&self) -> Option<&str> {
+        let Self::Status { code, status, .. } = self else { return None };
+        status
+            .message
+            .as_deref()
+            .filter(|message| code.is_client_error() && message.contains(" denied "))
+    }
+
     /// The cause, without any value of the object that was written. An admission policy's message
     /// and a validation error can both quote one, so only the fields that they name are kept.
     pub fn without_values(&self) -> String {

@@ -12,6 +12,7 @@ mod discovery;
 mod error;
 mod list;
 pub mod metrics;
+mod per_namespace;
 pub mod retry;
 mod retrying;
 mod watch;
@@ -23,6 +24,7 @@ pub use self::{
     crds::Crds,
     error::{Error, optional},
     list::Pages,
+    per_namespace::PerNamespace,
     retrying::RetryingClient,
     watch::Event,
 };

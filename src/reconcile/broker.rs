@@ -10,6 +10,7 @@ use super::{
     records::Broker,
     status::{FAILED, READY},
     step::Flow,
+    teardown,
 };
 use crate::{
     api::{Concept, broker::BrokerSpec, wire::OrEmpty},
@@ -138,6 +139,10 @@ fn delete(draft: &mut Draft<'_>, broker: &Broker) -> Flow<Step> {
     if !draft.object.has_finalizer() {
         return Ok(Step::Wait(Wait::Rest));
     }
+    if teardown::is_abandoned(draft) {
+        return Ok(Step::RemoveFinalizer);
+    }
+    teardown::check_protection(draft)?;
     draft.keep_pace()?;
     let index = draft.environment.index;
     let of = |concept| index.entries_of(draft.key, concept);
@@ -153,6 +158,9 @@ fn delete(draft: &mut Draft<'_>, broker: &Broker) -> Flow<Step> {
         0 => draft.facts.instances_of(classes)?,
         cached => cached,
     };
+    if instances > 0 {
+        teardown::check_catalog_stays(draft)?;
+    }
     // One that is being deleted already waits for somebody else's finalizer.
     let entries =
         of(Concept::Plan).chain(of(Concept::Class)).filter(|(_, entry)| !entry.is_deleting);

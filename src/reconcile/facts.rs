@@ -84,6 +84,8 @@ pub(super) struct Facts {
     instances: Option<usize>,
     is_catalog_being_removed: Option<bool>,
     listings: Option<Vec<Listing>>,
+    /// Why admission has denied a write of the spec.
+    pub denial: Option<String>,
     /// What came of writing or deleting the binding's Secret.
     pub secret_change: Option<Result<(), String>>,
     /// The changes to classes and plans that could not be made.

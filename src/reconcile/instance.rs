@@ -13,13 +13,13 @@ use super::{
 };
 use crate::{
     api::{
-        Concept,
+        Concept, Fields,
         instance::{InstanceSpec, Properties},
         kind::Tier,
         shared::Ref,
         wire::{OrEmpty, RawJson},
     },
-    syntax::path::Quoted,
+    syntax::{path::Quoted, redact::redact},
 };
 
 /// The next step for an instance that is not deleted, polled or mitigated.
@@ -51,7 +51,7 @@ pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
 
     let request = if is_update {
         let confirmed = draft.status.external_properties.get();
-        let has_new_plan = confirmed.is_none_or(|old| route::plan_id(old) != &*plan.external_id);
+        let has_new_plan = confirmed.is_none_or(|old| old.plan_id() != &*plan.external_id);
         let has_new_parameters = confirmed.is_none_or(|old| {
             old.parameter_checksum != properties.parameter_checksum
                 || old.parameters != properties.parameters
@@ -115,12 +115,21 @@ pub fn resolve(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<(Key, Key
         None => select(draft, Tier::Class, selection.class, None)?,
     };
     let plan = select(draft, Tier::Plan, selection.plan, Some(&class))?;
-    Err(Step::WriteSpec(draft.object.spec.edited(|spec: &mut InstanceSpec| {
+    let resolved = draft.object.spec.edited(|spec: &mut InstanceSpec| {
         for (tier, key) in [(Tier::Class, class), (Tier::Plan, plan)] {
             *spec.resolved_mut(key.kind.scope, tier) =
                 Ref { name: key.name.to_string().into() }.into();
         }
-    })))
+    });
+    Err(write_spec(draft, resolved))
+}
+
+/// A denial is tried again, since policies and the count against a quota are not watched.
+fn write_spec(draft: &mut Draft<'_>, spec: Fields) -> Step {
+    let Some(denial) = &draft.facts.denial else { return Step::WriteSpec(spec) };
+    // Another project's policy may quote the parameters. It has seen none from a Secret.
+    let message = redact(denial, parameters::values_in(spec.get("parameters")));
+    draft.await_check(Reason::DeniedByPolicy, message)
 }
 
 /// What the broker has withdrawn takes no new instance, but goes on serving those that it has.
@@ -130,7 +139,7 @@ fn check_is_offered(draft: &mut Draft<'_>, class: &Entry, plan: &Entry, route: &
             .status
             .external_properties
             .get()
-            .is_none_or(|old| route::plan_id(old) == &*plan.external_id);
+            .is_none_or(|old| old.plan_id() == &*plan.external_id);
     let (reason, what, entry) =
         match (plan.is_removed, class.is_removed || route.broker.is_deleting) {
             _ if stays_on_plan => return Ok(()),
@@ -171,7 +180,7 @@ fn merge_defaults(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>, entries: [&Key
         }
         let mut fields = draft.object.spec.clone();
         fields.set("parameters", &merged);
-        return Err(Step::WriteSpec(fields));
+        return Err(write_spec(draft, fields));
     }
     draft.status.default_provision_parameters = defaults;
     Ok(())

@@ -121,6 +121,7 @@ impl<'m> Pass<'m> {
                 // A call can take a minute, in which anything may have changed.
                 self.facts = Facts::default();
             }
+            Done::Denied(message) => self.facts.denial = Some(message),
             Done::SecretChanged(result) => self.facts.secret_change = Some(result),
             Done::EntriesChanged(problems) => self.facts.entry_problems = Some(problems),
         }

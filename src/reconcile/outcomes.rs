@@ -95,7 +95,7 @@ fn to_call(draft: &mut Draft<'_>, answer: &Answer<'_>) {
         Verdict::Done => done(draft, answer),
         Verdict::Accepted => accepted(draft, answer),
         Verdict::Refused => refused(draft, answer),
-        Verdict::Doubtful if !teardown::is_adopted(draft) => doubtful(draft, answer),
+        Verdict::Doubtful if !teardown::forbids_clean_up(draft) => doubtful(draft, answer),
         _ if answer.operation.tears_down() => retry_teardown(draft, answer, answer.failure()),
         _ => retry(draft, answer),
     }
@@ -285,7 +285,7 @@ fn doubtful(draft: &mut Draft<'_>, answer: &Answer<'_>) {
 }
 
 fn fail_and_mitigate(draft: &mut Draft<'_>, answer: &Answer<'_>, reason: Reason, message: &str) {
-    if teardown::is_adopted(draft) {
+    if teardown::forbids_clean_up(draft) {
         draft.set_not_ready(answer.failure_reason(), message);
         draft.end_in_failure(reason, message);
     } else {

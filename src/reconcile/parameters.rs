@@ -22,6 +22,9 @@ use crate::{
     },
 };
 
+/// etcd's limit on an object, less some room for all but the parameters.
+const MAX_STORED: usize = (1536 - 16) << 10;
+
 type Sources<'a> = List<Object<ParametersFrom<'a>>>;
 
 pub struct Parameters {
@@ -66,6 +69,13 @@ pub fn gather(
     inline: &RawJson<'_>,
     sources: &Sources<'_>,
 ) -> Flow<Parameters> {
+    let size = |json: &RawJson<'_>| json.get().map_or(0, |json| json.get().len());
+    let stored = 2 * size(inline) + size(&draft.status.external_properties.parameters);
+    if stored > MAX_STORED && draft.status.operation().is_none() {
+        let message = "spec.parameters is too large to be stored with its copy in the status; put \
+                       the large ones into a Secret, and name that in spec.parametersFrom";
+        return Err(draft.await_change(Reason::ErrorWithParameters, message));
+    }
     let from_secrets = read(draft, sources)?.into_iter().collect::<Result<Vec<_>, _>>();
     from_secrets
         .and_then(|from_secrets| join(inline, &from_secrets))
@@ -158,6 +168,11 @@ pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<String>>> {
         return Ok(None);
     }
     objects.extend(inline.get().into_iter().chain(sent.parameters.get()));
+    Ok(Some(values_in(objects)))
+}
+
+/// Every string and number in some JSON.
+pub fn values_in<'j>(objects: impl IntoIterator<Item = &'j RawValue>) -> Vec<String> {
     let mut values = Vec::new();
     for tree in objects.into_iter().map(Tree::new) {
         let mut pending = vec![tree.root()];
@@ -173,7 +188,7 @@ pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<String>>> {
             }
         }
     }
-    Ok(Some(values))
+    values
 }
 
 /// `upper` laid over `lower`. Objects merge at every depth, and any other value replaces.

@@ -21,6 +21,7 @@ pub enum Reason {
     ErrorWithParameters,
     DuplicateExternalID,
     NotAdmitted,
+    DeniedByPolicy,
 
     ProvisionRequestInFlight,
     Provisioning,
@@ -71,6 +72,7 @@ pub enum Reason {
     ErrorReconciliationRetryTimeout,
     CatalogBeingRemoved,
     InvalidOnDelete,
+    DeletionPrevented,
 
     // Only events have these.
     Abandoned,

@@ -291,6 +291,7 @@ impl Instance {
 pub struct Binding {
     pub service: Service,
     pub instance: Key,
+    pub is_protected: bool,
     /// The Secret's name, while the binding is ready.
     pub secret: Option<Box<str>>,
 }
@@ -302,6 +303,7 @@ impl Binding {
         Self {
             service: Service::of(Kind::BINDING, object),
             instance: Key::new(Kind::INSTANCE, &namespace, &binding::instance_name(object)),
+            is_protected: object.is_protected(),
             secret: is_ready.then(|| name.into()),
         }
     }

@@ -38,11 +38,6 @@ pub(super) struct Subject<'a> {
     pub plan_id: String,
 }
 
-pub(super) fn plan_id<'p>(properties: &'p Properties<'_>) -> &'p str {
-    let ids = [&properties.cluster_service_plan_external_id, &properties.service_plan_external_id];
-    ids.into_iter().find(|id| !id.is_empty()).map_or("", |id| id)
-}
-
 /// Properties that name only a plan.
 pub(super) fn properties_of(plan: &Entry, scope: Scope) -> Properties<'static> {
     let mut properties = Properties::default();
@@ -72,8 +67,8 @@ fn referenced_plan(draft: &Draft<'_>, instance: &StoredObject) -> Option<Propert
 /// The plan that the broker last confirmed or, if none is recorded, that of the ref.
 fn plan_in_force(draft: &Draft<'_>, instance: &StoredObject) -> Option<String> {
     let status: Status = instance.status.view();
-    match plan_id(&status.external_properties) {
-        "" => referenced_plan(draft, instance).map(|properties| plan_id(&properties).into()),
+    match status.external_properties.plan_id() {
+        "" => referenced_plan(draft, instance).map(|properties| properties.plan_id().into()),
         id => Some(id.into()),
     }
 }
@@ -81,7 +76,7 @@ fn plan_in_force(draft: &Draft<'_>, instance: &StoredObject) -> Option<String> {
 /// The properties of the running operation, else those last confirmed, else the ref's plan.
 pub(super) fn recorded_properties<'a>(draft: &Draft<'a>) -> Option<Properties<'a>> {
     let recorded = [&draft.status.in_progress_properties, &draft.status.external_properties];
-    let recorded = recorded.into_iter().find(|properties| !plan_id(properties).is_empty());
+    let recorded = recorded.into_iter().find(|properties| !properties.plan_id().is_empty());
     recorded
         .map(|properties| (**properties).clone())
         .or_else(|| referenced_plan(draft, draft.object))
@@ -226,7 +221,7 @@ impl<'a> Subject<'a> {
         let plan_id = if is_updating {
             plan_in_force(draft, draft.object)
         } else {
-            recorded_properties(draft).map(|properties| plan_id(&properties).into())
+            recorded_properties(draft).map(|properties| properties.plan_id().into())
         };
         Self::of_existing(draft, draft.object, plan_id)
     }

@@ -22,6 +22,7 @@ pub enum Step {
     /// Only the memory has changed. Decide again.
     Continue,
     WriteStatus(Fields),
+    /// One at a time in a namespace, so that the webhook counts every earlier one against a quota.
     WriteSpec(Fields),
     RemoveFinalizer,
     /// Delete the object itself.
@@ -66,6 +67,8 @@ pub enum Done {
     Read(Fact),
     /// The object after a write.
     Stored(Box<crate::api::StoredObject>),
+    /// Admission has denied a write of the spec, in these words.
+    Denied(String),
     Answered(Box<Outcome>),
     /// The error is a message.
     SecretChanged(Result<(), String>),

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{
-        ADOPT_ANNOTATION, ON_DELETE_ANNOTATION, StoredObject,
+        ADOPT_ANNOTATION, ON_DELETE_ANNOTATION, PROTECTION_LABEL, StoredObject,
         wire::{Object, Text},
     },
     syntax::path::Quoted,
@@ -48,18 +48,34 @@ fn on_delete<'a>(draft: &Draft<'a>) -> OnDelete<'a> {
     }
 }
 
-/// Whether the service was there before its object, so that a failure must not clean it up.
-pub fn is_adopted(draft: &Draft<'_>) -> bool {
-    draft.annotation(ADOPT_ANNOTATION) == Some("true")
+/// Whether a failure must not be cleaned up: the service was there before its object, or is
+/// protected from any DELETE.
+pub fn forbids_clean_up(draft: &Draft<'_>) -> bool {
+    draft.annotation(ADOPT_ANNOTATION) == Some("true") || draft.object.is_protected()
+}
+
+/// Breaks off while a deleted object has the protection label. The webhook denies such a deletion,
+/// but that of a CRD does not ask it.
+pub fn check_protection(draft: &mut Draft<'_>) -> Flow<()> {
+    if !draft.is_deleting() || !draft.object.is_protected() {
+        return Ok(());
+    }
+    let message =
+        format!("it is protected from deletion; to go on, remove its label {PROTECTION_LABEL}");
+    Err(draft.await_change(Reason::DeletionPrevented, message))
 }
 
 pub fn external_id<'a>(object: &'a StoredObject) -> Text<'a> {
     object.spec.get("externalID").unwrap_or_default()
 }
 
+pub fn is_abandoned(draft: &Draft<'_>) -> bool {
+    draft.is_deleting() && on_delete(draft) == OnDelete::Abandon
+}
+
 /// Lets a deleted object go with no call, if its annotation asks for that.
 pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
-    if draft.is_deleting() && on_delete(draft) == OnDelete::Abandon {
+    if is_abandoned(draft) {
         let id = external_id(draft.object);
         let message = format!("the broker is not told of the deletion, and keeps {}", Quoted(&id));
         draft.report(Reason::Abandoned, message);
@@ -70,12 +86,13 @@ pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
 
 /// The next step for an object that is deleted or needs mitigation, and is not being polled.
 pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
+    check_protection(draft)?;
     draft.memory.credentials = None;
     if draft.memory.has_raised_teardown || !draft.status.teardown().may_exist() {
         binding::delete_secret(draft)?;
         return Ok(finish_without_call(draft));
     }
-    if !draft.is_deleting() && is_adopted(draft) {
+    if !draft.is_deleting() && forbids_clean_up(draft) {
         draft.end();
         return Ok(draft.save());
     }
@@ -141,6 +158,11 @@ fn check_permission(draft: &mut Draft<'_>) -> Flow<()> {
         );
         return Err(draft.await_change(Reason::InvalidOnDelete, message));
     }
+    check_catalog_stays(draft)
+}
+
+/// Breaks off while a CRD is being deleted. Its objects are then deleted though nobody has asked.
+pub fn check_catalog_stays(draft: &mut Draft<'_>) -> Flow<()> {
     if draft.facts.is_catalog_being_removed()? {
         let message = format!(
             "one of the catalog's CRDs is being deleted, which deletes its objects, so the broker \
@@ -181,8 +203,11 @@ fn wait_for_bindings(draft: &mut Draft<'_>) -> Flow<()> {
     }
     let waiting =
         draft.await_change(Reason::ServiceBindingsDeletion, "deleting the instance's bindings");
-    let remaining =
-        draft.facts.bindings()?.iter().filter(|(_, binding)| !binding.service.is_deleting);
+    let remaining = draft
+        .facts
+        .bindings()?
+        .iter()
+        .filter(|(_, binding)| !binding.service.is_deleting && !binding.is_protected);
     let remaining: Vec<_> =
         remaining.map(|(key, binding)| (key.clone(), binding.service.uid.to_string())).collect();
     Err(match waiting {
@@ -223,6 +248,7 @@ pub fn instance_at_broker<'a>(draft: &Draft<'a>) -> Flow<Option<&'a StoredObject
 pub fn may_delete_early(draft: &Draft<'_>) -> Flow<bool> {
     Ok(draft.is_deleting()
         && draft.operation_at_broker() == Some(Operation::Provision)
+        && !draft.object.is_protected()
         && !draft.memory.has_tried_early_deletion
         && draft.status.teardown() == Teardown::Required
         && !matches!(on_delete(draft), OnDelete::Unknown(_))

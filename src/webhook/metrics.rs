@@ -1,15 +1,19 @@
-//! Prometheus metrics. Every label takes its values from a fixed set.
+//! Prometheus metrics. Every label takes its values from a bounded set.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
+
+use parking_lot::Mutex;
 
 use http::StatusCode;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use crate::{
-    admission::{Outcome, Verdict, routes::Route},
-    api::Kind,
+    admission::{Outcome, Verdict, routes::Endpoint},
+    api::AnyKind,
     k8s::metrics::{ClientMetrics, Description, Registry},
 };
+
+const MAX_NAMED_POLICIES: usize = 200;
 
 /// Every series that the server exports.
 pub struct Metrics {
@@ -21,6 +25,8 @@ pub struct Metrics {
     pub client: ClientMetrics,
     reviews: IntCounterVec,
     warnings: IntCounterVec,
+    policy_violations: IntCounterVec,
+    named_policies: Mutex<HashSet<Box<str>>>,
     lookups: IntCounterVec,
     lookup_latency: HistogramVec,
     cache_objects: IntGaugeVec,
@@ -68,6 +74,12 @@ impl Metrics {
                 &["kind"],
                 "Warnings sent to requesters.",
             )?,
+            policy_violations: new.counter(
+                "service_catalog_policy_violations_total",
+                &["policy", "action"],
+                "Writes that break a CatalogPolicy. Policies after the first 200 count as `(others)`.",
+            )?,
+            named_policies: Mutex::default(),
             lookups: new.counter(
                 "service_catalog_lookups_total",
                 &["lookup", "outcome"],
@@ -165,7 +177,7 @@ impl Metrics {
     }
 
     /// The series of a kind's cache.
-    pub fn cache(&self, kind: Kind) -> CacheMetrics {
+    pub fn cache(&self, kind: AnyKind) -> CacheMetrics {
         CacheMetrics {
             objects: self.cache_objects.with_label_values(&[kind.name()]),
             current: self.cache_current.with_label_values(&[kind.name()]),
@@ -174,18 +186,26 @@ impl Metrics {
     }
 
     /// Counts a review.
-    pub fn review(&self, route: Route, verdict: &Verdict) {
+    pub fn review(&self, endpoint: Endpoint, verdict: &Verdict) {
         let (word, reason) = verdict.reason().map_or(("allowed", ""), |reason| ("denied", reason));
-        let kind = route.kind.name();
+        let kind = endpoint.kind_name();
         self.reviews
             .with_label_values(&[
                 kind,
-                route.phase.name(),
+                endpoint.phase().name(),
                 verdict.header.operation.name(),
                 word,
                 reason,
             ])
             .inc();
+        for (policy, action) in verdict.broken_policies() {
+            let mut named = self.named_policies.lock();
+            if named.len() < MAX_NAMED_POLICIES {
+                named.insert(policy.clone());
+            }
+            let policy = if named.contains(policy) { policy } else { "(others)" };
+            self.policy_violations.with_label_values(&[policy, &format!("{action:?}")]).inc();
+        }
         if let Outcome::Judged { findings, .. } = &verdict.outcome
             && !findings.warnings.is_empty()
         {

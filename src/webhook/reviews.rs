@@ -20,7 +20,7 @@ use crate::{
     admission,
     admission::{
         Context, Outcome, Refusal, Verdict,
-        routes::Route,
+        routes::Endpoint,
         rules::{Entropy, facts, facts::Facts},
     },
     api::conversion,
@@ -35,11 +35,11 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub fn router(app: &Arc<App>) -> Router {
     let mut router = Router::new();
-    for route in Route::all() {
-        let path = route.path();
-        let endpoint =
-            Arc::new(Endpoint { app: app.clone(), route, metrics: app.metrics.route(&path) });
-        router = router.route(&path, any(move |request| endpoint.handle(request)));
+    for endpoint in Endpoint::all() {
+        let path = endpoint.path();
+        let handler =
+            Arc::new(Handler { app: app.clone(), endpoint, metrics: app.metrics.route(&path) });
+        router = router.route(&path, any(move |request| handler.handle(request)));
     }
     let app = app.clone();
     let metrics = app.metrics.route("/convert");
@@ -88,13 +88,13 @@ fn code_without_uid(refusal: Refusal) -> StatusCode {
     }
 }
 
-struct Endpoint {
+struct Handler {
     app: Arc<App>,
-    route: Route,
+    endpoint: Endpoint,
     metrics: RouteMetrics,
 }
 
-impl Endpoint {
+impl Handler {
     async fn handle(self: Arc<Self>, request: Request) -> Response {
         let started = Instant::now();
         let _in_flight = InFlight::enter(&self.metrics.in_flight);
@@ -103,11 +103,16 @@ impl Endpoint {
         let body = self.app.budget.read(body, deadline).await;
         let is_body_read = body.is_ok();
         let verdict = match body {
-            Err((beginning, refusal)) => Verdict::refusal(&beginning, refusal),
+            Err((beginning, refusal)) => Verdict::refusal_at(self.endpoint, &beginning, refusal),
             Ok(body) if !is_json_post(&head) => Verdict::refusal(&body.bytes, Refusal::NotJson),
             Ok(body) => {
-                contain_panic(self.judge(&body.bytes, deadline), &body.bytes, &self.app.metrics)
-                    .await
+                contain_panic(
+                    self.judge(&body.bytes, deadline),
+                    self.endpoint,
+                    &body.bytes,
+                    &self.app.metrics,
+                )
+                .await
             }
         };
         self.log(&verdict, head.extensions.get());
@@ -120,10 +125,10 @@ impl Endpoint {
         if !is_body_read {
             close_after(&mut response, head.version);
         }
-        self.app.metrics.review(self.route, &verdict);
+        self.app.metrics.review(self.endpoint, &verdict);
         match response.status() {
             StatusCode::OK => self.metrics.answered.inc(),
-            code => self.app.metrics.requests(&self.route.path(), code).inc(),
+            code => self.app.metrics.requests(&self.endpoint.path(), code).inc(),
         }
         self.metrics.latency.observe(started.elapsed().as_secs_f64());
         response
@@ -132,8 +137,11 @@ impl Endpoint {
     async fn judge(&self, body: &[u8], deadline: Instant) -> Verdict {
         let App { settings, cluster, .. } = &*self.app;
         let entropy = Entropy { id: rand::random(), name: rand::random() };
-        let rules = |facts: &Facts<'_>| {
-            admission::review(Context { route: self.route, settings, facts, entropy }, body)
+        let rules = |facts: &Facts<'_>| match self.endpoint {
+            Endpoint::Catalog(route) => {
+                admission::review(Context { route, settings, facts, entropy }, body)
+            }
+            other => admission::review_governance(other, facts, body),
         };
         let fetch = |needs, verdict: &Verdict| {
             let requester = Requester {
@@ -152,12 +160,24 @@ impl Endpoint {
     /// Any pod can send a review in any user's name, so a denial also says where it came from.
     fn log(&self, verdict: &Verdict, peer: Option<&Peer>) {
         let admission::Header { uid, namespace, name, user, operation, .. } = &verdict.header;
-        let kind = self.route.kind.name();
-        let phase = self.route.phase.name();
+        let kind = self.endpoint.kind_name();
+        let phase = self.endpoint.phase().name();
         let operation = operation.name();
         let [uid, namespace, name, user] =
             [uid, namespace, name, user].map(|text| &text[..text.floor_char_boundary(256)]);
         let Some(reason) = verdict.reason() else {
+            for (policy, _) in verdict.broken_policies() {
+                info!(
+                    uid,
+                    kind,
+                    operation,
+                    namespace,
+                    name,
+                    user,
+                    policy = &**policy,
+                    "admitted against a policy"
+                );
+            }
             return debug!(uid, kind, phase, operation, namespace, name, user, "admitted");
         };
         let caller = peer.map(|Peer(address)| address.ip().to_canonical().to_string());
@@ -169,12 +189,13 @@ impl Endpoint {
 /// A panic denies the one review that caused it.
 async fn contain_panic(
     judge: impl Future<Output = Verdict>,
+    endpoint: Endpoint,
     body: &[u8],
     metrics: &Metrics,
 ) -> Verdict {
     AssertUnwindSafe(judge).catch_unwind().await.unwrap_or_else(|_| {
         metrics.panics.inc();
-        Verdict::refusal(body, Refusal::Panic)
+        Verdict::refusal_at(endpoint, body, Refusal::Panic)
     })
 }
 
@@ -217,9 +238,13 @@ mod tests {
     #[tokio::test]
     async fn a_panic_denies_its_review_and_is_counted() {
         let metrics = Metrics::new().unwrap();
-        let verdict =
-            contain_panic(async { panic!("in a rule") }, br#"{"request":{"uid":"u1"}}"#, &metrics)
-                .await;
+        let verdict = contain_panic(
+            async { panic!("in a rule") },
+            Endpoint::Policy,
+            br#"{"request":{"uid":"u1"}}"#,
+            &metrics,
+        )
+        .await;
         assert_eq!((verdict.header.uid.as_str(), verdict.reason()), ("u1", Some("Panic")));
         assert!(metrics.render().contains("controller_runtime_webhook_panics_total 1\n"));
     }

@@ -3,6 +3,7 @@
 mod convert;
 mod findings;
 mod inputs;
+mod policies;
 
 use std::{
     io::Write,

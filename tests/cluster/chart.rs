@@ -119,7 +119,7 @@ fn the_webhook_may_do_only_what_it_needs() {
         "update serviceinstances",
         "watch crds",
         "patch crds",
-        "list servicebrokers",
+        "list clusterservicebrokers",
     ] {
         assert!(!may(what), "{what}");
     }

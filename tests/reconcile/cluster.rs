@@ -49,8 +49,8 @@ impl Cluster {
     pub fn put(&mut self, mut object: Value) -> Value {
         let key = key_of(&object);
         self.writes += 1;
-        // The rules look classes up. Other objects are hidden from them, as in a race.
-        if key.kind.concept == Concept::Class {
+        // The rules look classes and plans up. Other objects are hidden from them, as in a race.
+        if matches!(key.kind.concept, Concept::Class | Concept::Plan) {
             self.rules.add(object.clone());
         }
         object["metadata"]["resourceVersion"] = self.writes.to_string().into();

@@ -275,3 +275,24 @@ fn a_brokers_words_are_left_out_once_the_secret_has_changed() {
         assert!(!m.events.concat().contains("hush"));
     });
 }
+
+#[test]
+fn a_denied_instance_reaches_no_broker_until_the_policy_allows_it() {
+    both(|mut m| {
+        m.create("instance", "").cluster.rules.govern("allow: [], message: Ask us.");
+        m.run(MINUTE * 120).is("instance", "Ready=False/DeniedByPolicy").reported("Ask us.");
+        m.expect("").cluster.rules.govern("");
+        m.run(MINUTE).expect("ProvisionInstance");
+    });
+}
+
+#[test]
+fn parameters_whose_copy_cannot_be_stored_get_a_condition() {
+    both(|mut m| {
+        m.create("instance", &format!("spec: {{parameters: {{a: {}}}}}", "<x10000>".repeat(80)));
+        m.settle()
+            .expect("")
+            .is("instance", "Ready=False/ErrorWithParameters")
+            .reported("parametersFrom");
+    });
+}

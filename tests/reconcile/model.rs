@@ -193,13 +193,21 @@ impl Model {
     /// `None` ends the pass.
     fn carry_out(&mut self, pass: &Pass<'_>, step: &Step) -> Option<Done> {
         let key = &pass.key;
-        let mut write =
-            |changed: StoredObject| stored(&self.cluster.write(to_value(&changed)).unwrap());
+        let mut write = |changed: StoredObject| {
+            self.cluster
+                .write(to_value(&changed))
+                .map(|object| Done::Stored(stored(&object).into()))
+        };
         Some(match step {
             Step::Continue | Step::Wait(_) => Done::Nothing,
-            Step::WriteSpec(spec) => Done::Stored(
-                write(StoredObject { spec: spec.clone(), ..pass.object.clone() }).into(),
-            ),
+            Step::WriteSpec(spec) => {
+                write(StoredObject { spec: spec.clone(), ..pass.object.clone() }).unwrap_or_else(
+                    |denial| {
+                        assert!(denial.contains("CatalogPolicy"), "{denial}");
+                        Done::Denied(denial)
+                    },
+                )
+            }
             Step::RemoveFinalizer => {
                 let mut changed = pass.object.clone();
                 changed
@@ -207,7 +215,7 @@ impl Model {
                     .finalizers
                     .get_or_insert_default()
                     .retain(|name| name != FINALIZER);
-                Done::Stored(write(changed).into())
+                write(changed).unwrap()
             }
             Step::WriteStatus(status) => {
                 Done::Stored(stored(&self.cluster.write_status(key, to_value(status))).into())
@@ -249,6 +257,7 @@ impl Model {
         let is_in_doubt = (self.broker.in_doubt.contains(path) || is_late)
             && status["provisionStatus"] != "Provisioned"
             && status["conditions"][0]["status"] != "True";
+        assert!(!object.is_protected(), "a DELETE of the protected {path}");
         assert!(object.is_deleting() || is_in_doubt, "a DELETE of {path} with {status}");
     }
 

@@ -20,6 +20,9 @@ use crate::{
 const INSTANCES: [&str; 2] = ["instance/a", "instance/b"];
 const BINDINGS: [&str; 3] = ["binding/x", "binding/y", "binding/foreign"];
 
+const PROTECT: &str = "servicecatalog.k8s.io/prevent-deletion: 'true'";
+const UNPROTECT: &str = "servicecatalog.k8s.io/prevent-deletion: null";
+
 struct Chaos {
     random: StdRng,
     /// The IDs of the objects that were let go on purpose.
@@ -72,10 +75,10 @@ impl Chaos {
                 drop(model.try_patch(instance, &format!("spec: {{<plan>ExternalName: {plan}}}")));
             }
             11 | 12 => _ = model.delete(either),
-            13 => drop(
-                model
-                    .try_patch(either, &format!("metadata: {{labels: {{n: '{}'}}}}", self.created)),
-            ),
+            13 => {
+                let label = self.pick(&["n: a", "n: b", PROTECT, UNPROTECT]);
+                drop(model.try_patch(either, &format!("metadata: {{labels: {{{label}}}}}")));
+            }
             14 if self.random.random_ratio(1, 3) => {
                 let abandon = "metadata: {annotations: {servicecatalog.k8s.io/on-delete: abandon}}";
                 let abandoned = model.try_patch(either, abandon).ok();
@@ -106,6 +109,9 @@ impl Chaos {
 }
 
 fn calm_down(model: &mut Model) {
+    for what in INSTANCES.into_iter().chain(BINDINGS) {
+        drop(model.try_patch(what, &format!("metadata: {{labels: {{{UNPROTECT}}}}}")));
+    }
     model.script([Behaviour::AtOnce]);
     for _ in 0..4 {
         model.broker.tick();

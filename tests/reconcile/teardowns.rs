@@ -200,3 +200,43 @@ fn of_two_that_have_started_with_one_id_one_goes_on() {
         );
     });
 }
+
+fn protection(value: &str) -> String {
+    format!("metadata: {{labels: {{servicecatalog.k8s.io/prevent-deletion: {value}}}}}")
+}
+
+#[test]
+fn what_is_protected_waits_for_its_label_to_go() {
+    both(|mut m| {
+        m.bound().settings.cascading_deletion = true;
+        let all = [("binding", "Unbind"), ("instance", "DeprovisionInstance"), ("broker", "")];
+        for (what, _) in all {
+            m.patch(what, &protection("'true'")).delete(what);
+        }
+        m.run(MINUTE * 120).expect("");
+        assert!(!m.cluster.secrets.is_empty());
+        for (what, call) in all {
+            m.is(what, "Ready=False/DeletionPrevented").patch(what, &protection("null"));
+            m.settle().is(what, "gone").expect(call);
+        }
+    });
+}
+
+#[test]
+fn a_protected_instance_in_doubt_is_asked_for_again_and_not_cleaned_up() {
+    both(|mut m| {
+        m.script([Says(500, json!({})), AtOnce]).create("instance", &protection("'true'")).settle();
+        m.expect("ProvisionInstance+").is("instance", "Ready=True/ProvisionedSuccessfully");
+    });
+}
+
+#[test]
+fn a_broker_whose_crd_is_deleted_keeps_its_plans_until_it_is_abandoned() {
+    both(|mut m| {
+        m.provisioned().cluster.is_being_removed = true;
+        m.delete("broker").settle().is("broker", "Ready=False/CatalogBeingRemoved");
+        assert_ne!(m.get("plan")["status"]["removedFromBrokerCatalog"], true);
+        m.patch("broker", &on_delete("abandon")).settle().is("broker", "gone");
+        assert!(!m.calls().contains("Deprovision"));
+    });
+}

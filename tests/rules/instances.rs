@@ -213,10 +213,8 @@ fn a_restore_keeps_its_user_and_needs_permission() {
                 .object;
             assert_eq!(restored["spec"]["userInfo"], json!({"username": "dana"}));
             let updated = w.patch(&restored, "").admitted();
-            assert_eq!(
-                (&updated["metadata"]["annotations"], &updated["spec"]),
-                (&json!({}), &restored["spec"])
-            );
+            assert!(!updated["metadata"]["annotations"].to_string().contains("restore"));
+            assert_eq!(updated["spec"], restored["spec"]);
         }
     });
 }

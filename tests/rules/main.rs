@@ -1,5 +1,6 @@
 //! Every rule, in both scopes, through the same bytes that the API server would exchange.
 
+mod annotations;
 mod bindings;
 mod brokers;
 mod conversion;
@@ -9,7 +10,10 @@ mod instance_updates;
 mod instances;
 mod limits;
 mod offerings;
+mod policies;
 mod properties;
+mod protection;
+mod quotas;
 mod schemas;
 mod status;
 mod traffic;

@@ -14,13 +14,13 @@ use service_catalog::{
         Context,
         index::{Coverage, Index},
         json_schema::Cache,
-        routes::{Phase, Route},
+        routes::{Endpoint, Phase, Route},
         rules::{
             Entropy, Settings,
             facts::{self, Answer, Facts, Filter, Need},
         },
     },
-    api::{API_VERSION, GROUP, Kind, Scope, VERSION},
+    api::{API_VERSION, AnyKind, GROUP, Kind, PROTECTION_LABEL, Scope, VERSION, policy},
 };
 
 pub const CONTROLLER: &str = "update serviceinstances/status team/db";
@@ -50,6 +50,12 @@ pub fn both(test: impl Fn(World)) {
 
 pub fn kind_of(object: &Value) -> Kind {
     Kind::named(object["kind"].as_str().unwrap()).unwrap()
+}
+
+fn any_kind_of(object: &Value) -> AnyKind {
+    let others = [AnyKind::Policy, AnyKind::Namespace];
+    let other = others.into_iter().find(|kind| object["kind"] == kind.name());
+    other.unwrap_or_else(|| kind_of(object).into())
 }
 
 impl World {
@@ -162,6 +168,21 @@ impl World {
         self.add(self.object("plan", plan));
     }
 
+    pub fn policy(&self, name: &str, spec: &str) -> Value {
+        let fields = format!("kind: CatalogPolicy, metadata: {{name: {name}}}, spec: {{{spec}}}");
+        self.yaml(&format!("apiVersion: {}, {fields}", policy::API_VERSION))
+    }
+
+    /// Adds or replaces the policy `dev`.
+    pub fn govern(&mut self, spec: &str) {
+        self.add(self.policy("dev", spec));
+    }
+
+    /// The namespace `team`.
+    pub fn namespace(&self, labels: &str) -> Value {
+        self.yaml(&format!("kind: Namespace, metadata: {{name: team, labels: {{{labels}}}}}"))
+    }
+
     pub fn create(&self, what: &str, overlay: &str) -> Written {
         self.write(self.object(what, overlay), None)
     }
@@ -203,8 +224,12 @@ impl World {
 
     /// One phase. A null object makes it a deletion.
     pub fn review(&self, phase: Phase, new: &Value, old: Option<&Value>) -> Written {
+        let kind = kind_of(old.unwrap_or(new));
+        self.review_at(Endpoint::Catalog(Route { kind, phase }), new, old)
+    }
+
+    pub fn review_at(&self, endpoint: Endpoint, new: &Value, old: Option<&Value>) -> Written {
         let subject = old.unwrap_or(new);
-        let kind = kind_of(subject);
         let operation = if new.is_null() {
             "DELETE"
         } else if old.is_some() {
@@ -213,18 +238,17 @@ impl World {
             "CREATE"
         };
         let request = json!({
-                   "uid": "r1", "kind": {"group": GROUP, "version": VERSION, "kind": kind.name()},
-                   "namespace": subject["metadata"]["namespace"], "operation": operation,
-                   "userInfo": self.user, "object": new, "oldObject": old,
-                   "options": {"fieldManager": self.field_manager},
+            "uid": "r1", "kind": {"group": GROUP, "version": VERSION, "kind": subject["kind"]},
+            "namespace": subject["metadata"]["namespace"], "operation": operation,
+            "userInfo": self.user, "object": new, "oldObject": old,
+            "options": {"fieldManager": self.field_manager},
         });
         let review = json!({
             "apiVersion": "admission.k8s.io/v1",
             "kind": "AdmissionReview",
             "request": request,
         });
-        let response =
-            self.answer(Route { kind, phase }, review.to_string().as_bytes())["response"].take();
+        let response = self.answer_at(endpoint, review.to_string().as_bytes())["response"].take();
         let mut object = new.clone();
         if let Some(patch) = response["patch"].as_str() {
             let patch: json_patch::Patch =
@@ -237,14 +261,21 @@ impl World {
 
     /// The reply to a request's body.
     pub fn answer(&self, route: Route, body: &[u8]) -> Value {
+        self.answer_at(Endpoint::Catalog(route), body)
+    }
+
+    pub fn answer_at(&self, endpoint: Endpoint, body: &[u8]) -> Value {
         let mut cache = index(self.cached.iter().flatten());
         let schemas = Cache::default();
         Index::kinds()
             .filter(|_| self.cached.is_some())
             .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
         let entropy = Entropy { id: [7; 6], name: [0, 1, 2, 3, 255] };
-        let rules = |facts: &Facts<'_>| {
-            admission::review(Context { route, settings: &self.settings, facts, entropy }, body)
+        let rules = |facts: &Facts<'_>| match endpoint {
+            Endpoint::Catalog(route) => {
+                admission::review(Context { route, settings: &self.settings, facts, entropy }, body)
+            }
+            _ => admission::review_governance(endpoint, facts, body),
         };
         let verdict =
             facts::with_answers(&cache, &schemas, rules, |need| Some(self.look_up(need, &schemas)));
@@ -265,9 +296,17 @@ impl World {
             Need::Objects { kind, namespace, filter } => Answer::Objects(index(
                 self.live_in(*kind, namespace).filter(|object| matches(object, filter)),
             )),
+            Need::Protected(namespace) => {
+                let protected =
+                    self.live.iter().map(|object| &object["metadata"]).filter(|metadata| {
+                        metadata["namespace"] == **namespace
+                            && metadata["labels"][PROTECTION_LABEL] == "true"
+                    });
+                Answer::Count(protected.count())
+            }
             Need::Schema(need) => {
                 let plan = self
-                    .live_in(need.kind, &need.namespace)
+                    .live_in(need.kind.into(), &need.namespace)
                     .find(|plan| plan["metadata"]["name"] == *need.plan);
                 Answer::Schema(
                     plan.and_then(|plan| {
@@ -278,9 +317,9 @@ impl World {
         }
     }
 
-    fn live_in(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = &Value> {
+    fn live_in(&self, kind: AnyKind, namespace: &str) -> impl Iterator<Item = &Value> {
         self.live.iter().filter(move |object| {
-            kind_of(object) == kind
+            any_kind_of(object) == kind
                 && object["metadata"]["namespace"].as_str().unwrap_or("") == namespace
         })
     }
@@ -289,6 +328,7 @@ impl World {
 /// Whether a live object matches, with the labels that the mutator gave it when it was created.
 fn matches(object: &Value, filter: &Filter) -> bool {
     match filter {
+        Filter::All => true,
         Filter::Name(name) => object["metadata"]["name"] == **name,
         Filter::Label(selector) => {
             let (key, value) = selector.split_once('=').unwrap();
@@ -302,7 +342,7 @@ fn index<'o>(objects: impl IntoIterator<Item = &'o Value>) -> Index {
     let mut catalog = Index::default();
     objects
         .into_iter()
-        .for_each(|object| catalog.insert(kind_of(object), &to_raw_value(object).unwrap()));
+        .for_each(|object| catalog.insert(any_kind_of(object), &to_raw_value(object).unwrap()));
     catalog
 }
 

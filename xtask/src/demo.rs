@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     harness::{
-        self, Catalog, ControlPlane, Manager,
+        self, Catalog, ControlPlane, Manager, Pod,
         broker::{Broker, example_catalog},
         tools,
     },
@@ -44,6 +44,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     pod.wait_for_cache("ClusterServicePlan", 3)?;
     order(plane)?;
     try_mistakes(plane)?;
+    govern(plane, pod)?;
     heading("Delete: the broker removes the credentials, and then the services");
     show(
         plane,
@@ -138,6 +139,14 @@ fn try_mistakes(plane: &ControlPlane) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+fn govern(plane: &ControlPlane, pod: &Pod) -> anyhow::Result<()> {
+    heading("Denied by a policy: development namespaces get no large database");
+    show(plane, "apply -f examples/policies/dev.yaml")?;
+    pod.wait_for_cache("CatalogPolicy", 1)?;
+    show(plane, "apply -f examples/tenants/sandbox-namespace.yaml")?;
+    kubectl(plane, "apply -f examples/tenants/large-database.yaml", Expected::Denial)
 }
 
 fn heading(text: &str) {

@@ -15,8 +15,9 @@ use self::{
     records::Record,
     table::{Key, Table},
 };
+use super::policy::{Labels, Policy};
 use crate::api::{
-    Concept, Kind, Scope,
+    AnyKind, Concept, Kind, Scope,
     kind::{Style, Tier},
 };
 
@@ -32,11 +33,11 @@ pub enum Coverage {
     Complete,
 }
 
-/// Records of classes, plans, instances and bindings. No rule looks at another broker.
+/// Records of classes, plans, instances, bindings, policies and namespaces. No rule looks at another broker.
 ///
 /// A clone is cheap, and later changes do not affect it. So rules need no lock.
 #[derive(Clone, Default)]
-pub struct Index(BTreeMap<Kind, KindIndex>);
+pub struct Index(BTreeMap<AnyKind, KindIndex>);
 
 #[derive(Clone, Default)]
 struct KindIndex {
@@ -46,43 +47,76 @@ struct KindIndex {
 
 impl Index {
     /// The kinds that an index holds.
-    pub fn kinds() -> impl Iterator<Item = Kind> {
-        Kind::ALL.into_iter().filter(|kind| kind.concept != Concept::Broker)
+    pub fn kinds() -> impl Iterator<Item = AnyKind> {
+        let catalog = Kind::ALL.into_iter().filter(|kind| kind.concept != Concept::Broker);
+        catalog.map(AnyKind::from).chain([AnyKind::Policy, AnyKind::Namespace])
     }
 
     /// Adds or replaces an object.
-    pub fn insert(&mut self, kind: Kind, object: &RawValue) {
+    pub fn insert(&mut self, kind: impl Into<AnyKind>, object: &RawValue) {
+        let kind = kind.into();
         if let Some(entry) = records::entry(kind, object) {
             self.0.entry(kind).or_default().table.insert(entry);
         }
     }
 
-    /// Forgets an object.
-    pub fn remove(&mut self, kind: Kind, namespace: &str, name: &str) {
-        self.0.entry(kind).or_default().table.remove(kind.namespace_for(namespace), name);
+    /// Forgets an object. The namespace is empty if the kind has none.
+    pub fn remove(&mut self, kind: AnyKind, namespace: &str, name: &str) {
+        self.0.entry(kind).or_default().table.remove(namespace, name);
     }
 
     /// This index, with one kind's records and coverage taken from another.
     #[must_use]
-    pub fn with_kind_from(&self, kind: Kind, other: &Self) -> Self {
+    pub fn with_kind_from(&self, kind: AnyKind, other: &Self) -> Self {
         let mut index = self.clone();
         index.0.insert(kind, other.0.get(&kind).cloned().unwrap_or_default());
         index
     }
 
     /// How many objects of a kind there are.
-    pub fn count(&self, kind: Kind) -> usize {
-        self.0.get(&kind).map_or(0, |held| held.table.len())
+    pub fn count(&self, kind: impl Into<AnyKind>) -> usize {
+        self.0.get(&kind.into()).map_or(0, |held| held.table.len())
     }
 
     /// How far a kind's records can be relied on.
-    pub fn coverage(&self, kind: Kind) -> Coverage {
-        self.0.get(&kind).map_or(Coverage::None, |held| held.coverage)
+    pub fn coverage(&self, kind: impl Into<AnyKind>) -> Coverage {
+        self.0.get(&kind.into()).map_or(Coverage::None, |held| held.coverage)
     }
 
     /// Says how far a kind's records can be relied on.
-    pub fn set_coverage(&mut self, kind: Kind, coverage: Coverage) {
-        self.0.entry(kind).or_default().coverage = coverage;
+    pub fn set_coverage(&mut self, kind: impl Into<AnyKind>, coverage: Coverage) {
+        self.0.entry(kind.into()).or_default().coverage = coverage;
+    }
+
+    /// Every policy.
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        self.find(AnyKind::Policy, Key::Namespace("")).filter_map(|record| match record {
+            Record::Policy(policy) => Some(&**policy),
+            _ => None,
+        })
+    }
+
+    /// A namespace's labels.
+    pub fn labels(&self, namespace: &str) -> Option<&Labels> {
+        self.find(AnyKind::Namespace, Key::Name { namespace: "", name: namespace }).find_map(
+            |record| match record {
+                Record::Namespace(labels) => Some(labels),
+                _ => None,
+            },
+        )
+    }
+
+    /// The instances in a namespace.
+    pub fn instances(&self, namespace: &str) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
+        self.instances_or_bindings(Kind::INSTANCE, Key::Namespace(namespace))
+    }
+
+    /// How many instances and bindings in a namespace are protected from deletion.
+    pub fn count_protected(&self, namespace: &str) -> usize {
+        [Kind::INSTANCE, Kind::BINDING]
+            .map(|kind| self.find(kind.into(), Key::Protected(namespace)).count())
+            .iter()
+            .sum()
     }
 
     /// The classes that a selector matches.
@@ -171,11 +205,13 @@ impl Index {
         let mut classes =
             self.classes_or_plans(Tier::Class.kind(scope), Key::Broker { namespace, broker });
         classes.any(|class| {
-            self.find(Kind::INSTANCE, Key::Class { namespace, class: &class.name }).next().is_some()
+            self.find(Kind::INSTANCE.into(), Key::Class { namespace, class: &class.name })
+                .next()
+                .is_some()
         })
     }
 
-    fn find(&self, kind: Kind, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
+    fn find(&self, kind: AnyKind, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
         self.0.get(&kind).map(|held| held.table.find(key)).into_iter().flatten()
     }
 
@@ -184,9 +220,9 @@ impl Index {
         kind: Kind,
         key: Key<'_>,
     ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
-        self.find(kind, key).filter_map(|record| match record {
+        self.find(kind.into(), key).filter_map(|record| match record {
             Record::ClassOrPlan(found) => Some(&**found),
-            Record::InstanceOrBinding(_) => None,
+            _ => None,
         })
     }
 
@@ -195,9 +231,9 @@ impl Index {
         kind: Kind,
         key: Key<'_>,
     ) -> impl Iterator<Item = &InstanceOrBinding> + use<'_> {
-        self.find(kind, key).filter_map(|record| match record {
+        self.find(kind.into(), key).filter_map(|record| match record {
             Record::InstanceOrBinding(found) => Some(found),
-            Record::ClassOrPlan(_) => None,
+            _ => None,
         })
     }
 }

@@ -1,15 +1,21 @@
 //! The few fields of an object that rules about other objects need.
 
+use kube::ResourceExt;
 use serde_json::value::RawValue;
 
 use super::table::{Entry, Key};
 use crate::{
+    admission::{
+        findings::Findings,
+        policy::{Labels, Policy},
+        review::RawSpec,
+    },
     api::{
-        Concept, Kind, Scope,
+        AnyKind, Concept, Kind, Scope, StoredObject,
         binding::Binding,
         decode,
         decode::Scratch,
-        instance::{Instance, Selection},
+        instance::{Choice, Instance},
         kind::{Style, Tier},
         meta::Metadata,
         offering::{Offering, Purpose},
@@ -18,7 +24,6 @@ use crate::{
     syntax::{
         digest,
         json::Tree,
-        names::Name,
         path::{Path, Step},
     },
 };
@@ -27,10 +32,22 @@ use crate::{
 pub enum Record {
     ClassOrPlan(Box<ClassOrPlan>),
     InstanceOrBinding(InstanceOrBinding),
+    Policy(Box<Policy>),
+    Namespace(Labels),
 }
 
 /// The entry for an object. Values that cannot be decoded count as absent.
-pub fn entry(kind: Kind, object: &RawValue) -> Option<Entry> {
+pub fn entry(kind: AnyKind, object: &RawValue) -> Option<Entry> {
+    let AnyKind::Catalog(kind) = kind else {
+        let known = StoredObject::metadata_of(object)?;
+        let name = known.name_any();
+        return Some(if kind == AnyKind::Policy {
+            let policy = Policy::read(&name, RawSpec::of(object), &mut Findings::default());
+            Entry::new(Record::Policy(policy.into()), "", &name, [Key::Namespace("")])
+        } else {
+            Entry::new(Record::Namespace(Labels::new(&name, known.labels())), "", &name, [])
+        });
+    };
     let scratch = Scratch::default();
     let concept = kind.concept;
     Some(match concept {
@@ -49,6 +66,9 @@ pub struct ClassOrPlan {
     pub name: Box<str>,
     pub external_name: Box<str>,
     pub external_id: Box<str>,
+    /// A class's broker. Empty in a plan.
+    pub broker: Box<str>,
+    pub free: bool,
     pub bindable: Option<bool>,
     pub plan_updatable: bool,
     /// The broker no longer lists it.
@@ -112,6 +132,12 @@ fn class_or_plan(kind: Kind, Offering { metadata, spec, status, .. }: &Offering<
         name: Box::from(&*metadata.name),
         external_name: Box::from(&*spec.external_name),
         external_id: Box::from(&*spec.external_id),
+        broker: Box::from(
+            Some(&**spec.broker(kind.scope))
+                .filter(|name| kind.concept == Concept::Class && name.len() <= 253)
+                .unwrap_or_default(),
+        ),
+        free: *spec.free,
         bindable: spec.bindable,
         plan_updatable: *spec.plan_updatable,
         removed: *status.removed_from_broker_catalog,
@@ -137,27 +163,57 @@ pub struct InstanceOrBinding {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub deleting: bool,
-    selection: Option<(Scope, Style, Box<str>, Box<str>)>,
+    order: Option<Box<Order>>,
+}
+
+/// What an instance has asked for.
+#[derive(Debug)]
+struct Order {
+    scope: Scope,
+    class: (Style, Box<str>),
+    plan: (Style, Box<str>),
+    has_plan_ref: bool,
+    /// The external ID of the plan that the broker last confirmed, or empty.
+    confirmed_plan: Box<str>,
 }
 
 impl InstanceOrBinding {
     /// An instance's class and plan.
-    pub fn selection(&self) -> Option<Selection<'_>> {
-        let (scope, style, class, plan) = self.selection.as_ref()?;
-        Some(Selection { scope: *scope, style: *style, class, plan })
+    pub fn choice(&self) -> Option<Choice<'_>> {
+        let Order { scope, class, plan, .. } = self.order.as_deref()?;
+        Some(Choice { scope: *scope, class: (class.0, &class.1), plan: (plan.0, &plan.1) })
+    }
+
+    /// Whether the controller has resolved an instance's plan, and so may provision it.
+    pub fn has_plan_ref(&self) -> bool {
+        self.order.as_ref().is_some_and(|order| order.has_plan_ref)
+    }
+
+    /// The class of an instance, with the plan that the broker last confirmed.
+    pub fn confirmed(&self) -> Option<Choice<'_>> {
+        let id = &*self.order.as_ref()?.confirmed_plan;
+        self.choice()
+            .filter(|_| !id.is_empty())
+            .map(|choice| Choice { plan: (Style::ExternalId, id), ..choice })
     }
 }
 
-fn instance(Instance { metadata, spec, .. }: &Instance<'_>) -> Entry {
+fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Entry {
     let classes = Scope::BOTH.into_iter().filter_map(|scope| {
         let class = &spec.resolved(scope, Tier::Class).get()?.name;
         Some(Key::Class { namespace: scope.pick("", &metadata.namespace), class })
     });
     // A name that is too long matches nothing, and must not take up memory.
-    let selection = spec
-        .effective_selection()
-        .filter(|selection| Name::Short.fits(selection.class) && Name::Short.fits(selection.plan));
-    instance_or_binding(metadata, selection, classes.chain([Key::ExternalId(&spec.external_id)]))
+    let short = |name: &str| Box::from(if name.len() <= 253 { name } else { "" });
+    let order = spec.choice().map(|choice| Order {
+        scope: choice.scope,
+        class: (choice.class.0, short(choice.class.1)),
+        plan: (choice.plan.0, short(choice.plan.1)),
+        has_plan_ref: spec.is_resolved(Tier::Plan),
+        confirmed_plan: short(status.external_properties.plan_id()),
+    });
+    let keys = [Key::ExternalId(&spec.external_id), Key::Namespace(&metadata.namespace)];
+    instance_or_binding(metadata, order, classes.chain(keys))
 }
 
 fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
@@ -172,14 +228,17 @@ fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
 
 fn instance_or_binding<'k>(
     metadata: &'k Metadata<'_>,
-    selection: Option<Selection<'_>>,
+    order: Option<Order>,
     keys: impl IntoIterator<Item = Key<'k>>,
 ) -> Entry {
     let record = InstanceOrBinding {
         namespace: Box::from(&*metadata.namespace),
         name: Box::from(&*metadata.name),
         deleting: metadata.is_deleting(),
-        selection: selection.map(|s| (s.scope, s.style, s.class.into(), s.plan.into())),
+        order: order.map(Box::new),
     };
+    let keys = keys
+        .into_iter()
+        .chain(metadata.is_protected().then_some(Key::Protected(&metadata.namespace)));
     Entry::new(Record::InstanceOrBinding(record), &metadata.namespace, &metadata.name, keys)
 }

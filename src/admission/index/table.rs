@@ -22,6 +22,10 @@ pub enum Key<'a> {
     ExternalId(&'a str),
     /// Bindings by their instance.
     Instance { namespace: &'a str, instance: &'a str },
+    /// Instances by their namespace. An empty one finds every policy.
+    Namespace(&'a str),
+    /// The instances and bindings of a namespace that are protected from deletion.
+    Protected(&'a str),
     /// Bindings by the Secret that they write.
     Secret { namespace: &'a str, secret: &'a str },
 }

@@ -88,7 +88,11 @@ pub fn may_resolve(request: &Request<'_, '_>, instance: &str) -> Result<bool, Un
 
 /// Whether the requester may choose an `externalID`.
 pub fn may_choose_id(request: &Request<'_, '_>) -> Result<bool, Unknown> {
-    Ok(may_create(request, "externalids")? || may_create(request, "restores")?)
+    Ok(may_create(request, "externalids")? || may_restore(request)?)
+}
+
+pub fn may_restore(request: &Request<'_, '_>) -> Result<bool, Unknown> {
+    may_create(request, "restores")
 }
 
 /// Asks for one of the catalog's own cluster-wide permissions.
@@ -104,8 +108,7 @@ fn may_create(request: &Request<'_, '_>, resource: &'static str) -> Result<bool,
 /// Denies a restore by someone who lacks the cluster-wide permission. Returns whether it may go on.
 pub fn restore(request: &Request<'_, '_>, out: &mut Findings) -> bool {
     let path = || Path::from("metadata.annotations");
-    let allowed =
-        require(may_create(request, "restores"), path, "check the permission to restore", out);
+    let allowed = require(may_restore(request), path, "check the permission to restore", out);
     if allowed == Some(false) {
         let message = format!(
             "{RESTORE_ANNOTATION} is for those who may create restores.{PERMISSIONS_GROUP} \
@@ -119,9 +122,7 @@ pub fn restore(request: &Request<'_, '_>, out: &mut Findings) -> bool {
 /// Denies an adoption by someone who may not restore. It turns off the clean-up at the broker.
 pub fn adopt(request: &Request<'_, '_>, out: &mut Findings) {
     let path = || Path::from("metadata.annotations");
-    if require(may_create(request, "restores"), path, "check the permission to adopt", out)
-        == Some(false)
-    {
+    if require(may_restore(request), path, "check the permission to adopt", out) == Some(false) {
         let message = format!(
             "{ADOPT_ANNOTATION} is for those who may create restores.{PERMISSIONS_GROUP} cluster-wide"
         );

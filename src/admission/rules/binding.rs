@@ -203,10 +203,10 @@ fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
     let Some(cache) = request.facts.cached(&[Kind::INSTANCE, Kind::BINDING]) else { return };
     let namespace = request.namespace;
     let instance = cache.instance(namespace, &new.spec.instance_ref.name);
-    let selection = instance.and_then(|instance| instance.selection());
-    if let Some(selection) = selection
-        && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(selection.scope))).is_some()
-        && let Ok(Some((class, plan))) = request.facts.selected(Source::Cache, namespace, selection)
+    let choice = instance.and_then(|instance| instance.choice());
+    if let Some(choice) = choice
+        && request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(choice.scope))).is_some()
+        && let Ok(Some((class, plan))) = request.facts.chosen(Source::Cache, namespace, choice)
         && plan.and_then(|plan| plan.bindable).or(class.bindable) != Some(true)
     {
         let plan = plan.map(|plan| format!("plan {} of ", Quoted(&plan.external_name)));

@@ -157,6 +157,7 @@ impl Edits {
         let mut absent = [
             (Parent::Metadata, !object.metadata.is_set()),
             (Parent::Labels, !object.metadata.labels.is_set()),
+            (Parent::Annotations, !object.metadata.annotations.is_set()),
             (Parent::Spec, !object.spec.is_set()),
         ];
         let mut patch = Vec::with_capacity(self.0.len() + 1);

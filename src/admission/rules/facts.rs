@@ -12,10 +12,11 @@ use crate::{
     admission::{
         index::{ClassOrPlan, Coverage, Index, InstanceOrBinding},
         json_schema::{Cache, Schema},
+        policy::Labels,
     },
     api::{
-        Kind, Scope,
-        instance::Selection,
+        AnyKind, Kind, Scope,
+        instance::Choice,
         kind::{Style, Tier},
         labels,
         offering::Purpose,
@@ -28,7 +29,9 @@ pub enum Need {
     /// Whether the requester has a permission.
     Access(Permission),
     /// The objects of a kind that match, in a namespace if the kind has one.
-    Objects { kind: Kind, namespace: String, filter: Filter },
+    Objects { kind: AnyKind, namespace: String, filter: Filter },
+    /// How many objects in a namespace are protected from deletion.
+    Protected(String),
     /// One of a plan's schemas, compiled.
     Schema(SchemaNeed),
 }
@@ -50,6 +53,7 @@ impl Need {
         match self {
             Self::Access(_) => "access",
             Self::Objects { kind, .. } => kind.plural(),
+            Self::Protected(_) => "protected",
             Self::Schema(_) => "schema",
         }
     }
@@ -70,6 +74,7 @@ pub struct Permission {
 /// Which objects to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Filter {
+    All,
     Name(String),
     /// A label selector on a filter label.
     Label(String),
@@ -79,6 +84,7 @@ pub enum Filter {
 pub enum Answer {
     Access(bool),
     Objects(Index),
+    Count(usize),
     Schema(Option<Arc<Schema>>),
     /// Why there is no answer, in words for the user.
     Failed(String),
@@ -218,19 +224,51 @@ impl<'f> Facts<'f> {
             .collect())
     }
 
-    /// The class that a selection stands for, if it matches just one, and its plan if that exists.
-    pub fn selected(
+    /// The class of a choice, if it matches just one, and its plan if that exists. As for the
+    /// controller, a class that is still offered wins over one that is removed.
+    pub fn chosen(
         &self,
         source: Source,
         namespace: &str,
-        selection: Selection<'_>,
+        choice: Choice<'_>,
     ) -> Result<Option<(&'f ClassOrPlan, Option<&'f ClassOrPlan>)>, Unknown> {
-        let Selection { scope, style, class, plan } = selection;
-        let [class] = self.classes(source, scope, namespace, style, class)?[..] else {
-            return Ok(None);
-        };
+        let Choice { scope, class: (class_style, class), plan: (plan_style, plan) } = choice;
+        let mut classes = self.classes(source, scope, namespace, class_style, class)?;
+        if classes.iter().any(|class| !class.removed) {
+            classes.retain(|class| !class.removed);
+        }
+        let [class] = classes[..] else { return Ok(None) };
         let plans = self.with_plans(source, scope, namespace, &class.name)?;
-        Ok(Some((class, plans.plan(scope, namespace, &class.name, style, plan))))
+        Ok(Some((class, plans.plan(scope, namespace, &class.name, plan_style, plan))))
+    }
+
+    /// An index that has every policy.
+    pub fn with_policies(&self) -> Result<&'f Index, Unknown> {
+        self.view(Source::Cache, AnyKind::Policy, "", || Filter::All)
+    }
+
+    /// A namespace's labels, unless it does not exist. One that is not cached may be new.
+    pub fn labels(&self, source: Source, namespace: &str) -> Result<Option<&'f Labels>, Unknown> {
+        let filter = || Filter::Name(namespace.to_owned());
+        match self.view(source, AnyKind::Namespace, "", filter)?.labels(namespace) {
+            None => Ok(self.read(AnyKind::Namespace, "", filter())?.labels(namespace)),
+            found => Ok(found),
+        }
+    }
+
+    /// An index that has every instance of a namespace.
+    pub fn with_instances(&self, source: Source, namespace: &str) -> Result<&'f Index, Unknown> {
+        self.view(source, Kind::INSTANCE, namespace, || Filter::All)
+    }
+
+    /// How many objects in a namespace are protected from deletion. If the API server does not say,
+    /// the cache does.
+    pub fn count_protected(&self, namespace: &str) -> Option<usize> {
+        match self.ask(Need::Protected(namespace.to_owned())) {
+            Ok(Answer::Count(count)) => Some(*count),
+            Err(Unknown::Pending) => None,
+            _ => Some(self.index.count_protected(namespace)),
+        }
     }
 
     /// One of a plan's schemas, if it has that one.
@@ -292,17 +330,21 @@ impl<'f> Facts<'f> {
     fn view(
         &self,
         source: Source,
-        kind: Kind,
+        kind: impl Into<AnyKind>,
         namespace: &str,
         filter: impl FnOnce() -> Filter,
     ) -> Result<&'f Index, Unknown> {
-        if let (Coverage::Complete, _) | (Coverage::Cached, Source::Cache) =
-            (self.index.coverage(kind), source)
-        {
-            return Ok(self.index);
+        let kind = kind.into();
+        match (self.index.coverage(kind), source) {
+            (Coverage::Complete, _) | (Coverage::Cached, Source::Cache) => Ok(self.index),
+            _ => self.read(kind, namespace, filter()),
         }
-        let namespace = kind.namespace_for(namespace).to_owned();
-        match self.ask(Need::Objects { kind, namespace, filter: filter() })? {
+    }
+
+    fn read(&self, kind: AnyKind, namespace: &str, filter: Filter) -> Result<&'f Index, Unknown> {
+        let namespace =
+            if let AnyKind::Catalog(kind) = kind { kind.namespace_for(namespace) } else { "" };
+        match self.ask(Need::Objects { kind, namespace: namespace.to_owned(), filter })? {
             Answer::Objects(index) => Ok(index),
             _ => Err(Unknown::Failed("the answer does not fit the question".into())),
         }

@@ -14,7 +14,6 @@ mod counter;
 pub mod edits;
 mod external_id;
 pub mod facts;
-
 mod finalizer;
 mod identity;
 mod instance;
@@ -23,6 +22,8 @@ mod offering;
 mod parameters;
 mod plan_schema;
 mod progress;
+pub(super) mod protection;
+mod removal;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -139,6 +140,8 @@ pub fn mutate<'a, S: Rules<'a>>(
     let mut edits = Edits::default();
     if request.kind.has_finalizer() {
         finalizer::keep(request, &new.metadata, old.map(|old| &*old.metadata), &mut edits, out);
+        old.into_iter()
+            .for_each(|old| protection::keep(request, &new.metadata, &old.metadata, &mut edits));
     }
     S::mutate(request, &mut new, old, &mut edits, out);
     edits.into_patch(&new)

@@ -15,7 +15,7 @@ use crate::{
         findings::{Finding, Findings, Unchecked},
         json_schema::Checked,
     },
-    api::{Kind, instance::Selection, kind::Tier, offering::Purpose, wire::RawJson},
+    api::{Kind, instance::Choice, kind::Tier, offering::Purpose, wire::RawJson},
     syntax::{
         json::{Node, Tree},
         path::{Path, Step},
@@ -36,7 +36,7 @@ pub struct ParameterCheck<'s> {
 /// How to find the plan.
 #[derive(Clone, Copy)]
 pub enum Plan<'s> {
-    Selected(Selection<'s>),
+    Chosen(Choice<'s>),
     OfInstance(&'s str),
 }
 
@@ -100,17 +100,17 @@ fn run(
     // A warning is not worth a live read of what the cache lacks.
     let only_warns = request.settings.parameter_schema != SchemaMode::Deny;
     let is_skipped = |kinds: &[Kind]| only_warns && facts.cached(kinds).is_none();
-    let selection = match input.plan {
-        Plan::Selected(selection) => Some(selection),
+    let choice = match input.plan {
+        Plan::Chosen(choice) => Some(choice),
         Plan::OfInstance(_) if is_skipped(&[Kind::INSTANCE]) => None,
         Plan::OfInstance(name) => {
-            facts.instance(source, namespace, name)?.and_then(|instance| instance.selection())
+            facts.instance(source, namespace, name)?.and_then(|instance| instance.choice())
         }
     };
-    if let Some(selection) = selection
-        && !is_skipped(&Tier::BOTH.map(|tier| tier.kind(selection.scope)))
-        && let Some((class, Some(plan))) = facts.selected(source, namespace, selection)?
-        && let Some(schema) = facts.schema(selection.scope, namespace, plan, input.purpose)?
+    if let Some(choice) = choice
+        && !is_skipped(&Tier::BOTH.map(|tier| tier.kind(choice.scope)))
+        && let Some((class, Some(plan))) = facts.chosen(source, namespace, choice)?
+        && let Some(schema) = facts.schema(choice.scope, namespace, plan, input.purpose)?
     {
         let has_default = |path: &Path| class.defaults.has(path) || plan.defaults.has(path);
         let supplied = |path: &Path| {

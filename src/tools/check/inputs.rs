@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::{Severity, fragments};
 use crate::{
     admission::findings::{Finding, Reason},
-    api::{API_VERSION, GROUP, Kind, conversion::Version},
+    api::{API_VERSION, AnyKind, GROUP, Kind, conversion::Version, policy},
     syntax::{
         json::{Node, Tree, Type},
         names::{did_you_mean, nearest},
@@ -38,7 +38,7 @@ pub struct Manifest {
     range: Range<usize>,
     pub version: Version,
     /// Or what is wrong with its `apiVersion` or `kind`.
-    pub kind: Result<Kind, Finding>,
+    pub kind: Result<AnyKind, Finding>,
 }
 
 impl Manifest {
@@ -212,7 +212,7 @@ fn find_catalog_object(node: Node<'_>) -> Option<Node<'_>> {
 }
 
 /// `None` for another project's object. Several have a kind called ServiceBinding.
-fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, Finding>> {
+fn recognise(api_version: &str, name: &str) -> Option<Result<AnyKind, Finding>> {
     let group = api_version.split('/').next().unwrap_or_default();
     let invalid = |field, message: String| Some(Err(Finding::new(field, Reason::Invalid, message)));
     match Kind::named(name) {
@@ -220,10 +220,23 @@ fn recognise(api_version: &str, name: &str) -> Option<Result<Kind, Finding>> {
             if api_version == API_VERSION
                 || (kind == Kind::INSTANCE && Version::of(api_version).is_some()) =>
         {
-            Some(Ok(kind))
+            Some(Ok(kind.into()))
         }
         Some(_) if !api_version.contains('/') || !nearest(group, [GROUP]).is_empty() => {
             invalid("apiVersion", format!("{}: must be {API_VERSION}", Quoted(api_version)))
+        }
+        None if (api_version, name) == ("v1", AnyKind::Namespace.name()) => {
+            Some(Ok(AnyKind::Namespace))
+        }
+        None if name == AnyKind::Policy.name() && api_version == policy::API_VERSION => {
+            Some(Ok(AnyKind::Policy))
+        }
+        None if name == AnyKind::Policy.name() && group.ends_with(GROUP) => invalid(
+            "apiVersion",
+            format!("{}: must be {}", Quoted(api_version), policy::API_VERSION),
+        ),
+        None if group == policy::GROUP => {
+            invalid("kind", format!("{}: must be CatalogPolicy", Quoted(name)))
         }
         None if group == GROUP => {
             let hint = did_you_mean(name, Kind::ALL.map(Kind::name));

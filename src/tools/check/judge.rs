@@ -19,7 +19,7 @@ use crate::{
         },
     },
     api::{
-        Concept, Fields, Kind, Scope, StoredObject,
+        AnyKind, Concept, Fields, Kind, Scope, StoredObject,
         binding::BindingSpec,
         conversion::{self, Version},
         instance::InstanceSpec,
@@ -35,6 +35,7 @@ const ACCESS: &str = "whether the requester may read the Secrets named, \
     choose an ID or restore: that takes a cluster";
 const CATALOG: &str = "the class, the default plan and the parameters: no classes or plans of that \
                        scope were given (see --catalog)";
+const NAMESPACE: &str = "the policies that select namespaces: the Namespace was not given";
 const ID: &str = "whether an object in the cluster has the same externalID";
 const INSTANCE: &str = "the instance of a binding, and so its plan: it was not given";
 
@@ -72,6 +73,8 @@ impl<'j> Judge<'j> {
         let mut index = Index::default();
         index.set_coverage(Kind::INSTANCE, Coverage::Complete);
         index.set_coverage(Kind::BINDING, Coverage::Complete);
+        index.set_coverage(AnyKind::Policy, Coverage::Complete);
+        index.set_coverage(AnyKind::Namespace, Coverage::Complete);
         Self {
             namespace: &options.namespace,
             settings,
@@ -84,7 +87,9 @@ impl<'j> Judge<'j> {
 
     /// Adds an object that the cluster already has.
     pub fn learn(&mut self, manifest: &Manifest) {
-        if let Ok(kind) = manifest.kind
+        if let Ok(kind @ (AnyKind::Namespace | AnyKind::Policy)) = manifest.kind {
+            self.index.insert(kind, manifest.json());
+        } else if let Ok(AnyKind::Catalog(kind)) = manifest.kind
             && let Some(fields) = in_v1beta1(kind, manifest)
             && let Ok(mut object) = StoredObject::try_from(fields)
         {
@@ -96,10 +101,39 @@ impl<'j> Judge<'j> {
     pub fn create(&mut self, manifest: &Manifest) -> Created {
         let mut created = Created::default();
         match &manifest.kind {
-            Ok(kind) => created.stored = self.admit(*kind, manifest, &mut created),
+            Ok(AnyKind::Catalog(kind)) => {
+                created.stored = self.admit(*kind, manifest, &mut created)
+            }
+            Ok(_) => created.stored = self.admit_policy(manifest, &mut created),
             Err(finding) => created.denials.push(finding.clone()),
         }
         created
+    }
+
+    fn admit_policy(
+        &mut self,
+        manifest: &Manifest,
+        created: &mut Created,
+    ) -> Option<Box<RawValue>> {
+        created.denials = check_shape(AnyKind::Policy, manifest);
+        if created.denials.is_empty() {
+            let fields: Fields = serde_json::from_str(manifest.json().get()).unwrap_or_default();
+            let metadata = StoredObject::metadata_of(manifest.json()).unwrap_or_default().metadata;
+            created.denials =
+                admission::check_policy(fields.get::<Option<_>>("spec").flatten()).denials;
+            created.denials.extend(shape::check_metadata(&metadata));
+            if metadata.name.or(metadata.generate_name).is_none_or(|name| name.is_empty()) {
+                created.denials.push(Finding::new(
+                    "metadata.name",
+                    Reason::Required,
+                    "give the policy a name",
+                ));
+            }
+        }
+        created.denials.is_empty().then(|| {
+            self.learn(manifest);
+            manifest.json().to_owned()
+        })
     }
 
     fn admit(
@@ -108,7 +142,7 @@ impl<'j> Judge<'j> {
         manifest: &Manifest,
         created: &mut Created,
     ) -> Option<Box<RawValue>> {
-        created.denials = check_shape(kind, manifest);
+        created.denials = check_shape(kind.into(), manifest);
         // Like the server, report nothing else while a value has the wrong type.
         if created.denials.iter().any(|finding| finding.reason != Reason::UnknownField) {
             return None;
@@ -211,10 +245,9 @@ impl<'j> Judge<'j> {
             let namespace = object.namespace().unwrap_or_default();
             unchecked.extend(match self.index.instance(&namespace, &spec.instance_ref.name) {
                 None => Some(INSTANCE),
-                Some(instance) => instance
-                    .selection()
-                    .is_none_or(|found| is_unknown(found.scope))
-                    .then_some(CATALOG),
+                Some(instance) => {
+                    instance.choice().is_none_or(|found| is_unknown(found.scope)).then_some(CATALOG)
+                }
             });
             unchecked.extend((!spec.external_id.is_empty()).then_some(ID));
         }
@@ -265,14 +298,17 @@ impl<'j> Judge<'j> {
                 ));
             }
             Need::Access(_) => created.unchecked.insert(ACCESS.into()),
-            Need::Objects { .. } => created.unchecked.insert(CATALOG.into()),
+            Need::Objects { kind: AnyKind::Namespace, .. } => {
+                created.unchecked.insert(NAMESPACE.into())
+            }
+            Need::Objects { .. } | Need::Protected(_) => created.unchecked.insert(CATALOG.into()),
         };
         None
     }
 }
 
 /// What the API server refuses before it calls any webhook.
-fn check_shape(kind: Kind, manifest: &Manifest) -> Vec<Finding> {
+fn check_shape(kind: AnyKind, manifest: &Manifest) -> Vec<Finding> {
     let json = manifest.json();
     if json.get().len() > MAX_OBJECT {
         let message = format!("the API server takes at most {} MiB", MAX_OBJECT >> 20);

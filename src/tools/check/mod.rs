@@ -18,7 +18,7 @@ use self::{
     inputs::{Inputs, Role},
     judge::Judge,
 };
-use crate::admission::rules::SchemaMode;
+use crate::{admission::rules::SchemaMode, api::AnyKind};
 
 /// What to check, and how.
 pub struct Options {
@@ -73,6 +73,12 @@ pub fn run(options: &Options) -> Report {
     let mut diagnostics = diagnostic::of_unread(&inputs);
     let mut objects = BTreeMap::new();
     for (position, manifest) in manifests {
+        // A namespace is not checked, but policies go by its labels.
+        if manifest.kind == Ok(AnyKind::Namespace) {
+            judge.learn(manifest);
+            report.skipped += 1;
+            continue;
+        }
         let created = judge.create(manifest);
         diagnostics.extend(diagnostic::of_object(&inputs, manifest, &created));
         for check in created.unchecked {

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use crate::{
     admission::findings::{Finding, Reason},
     api::{
-        DecodeErrorKind, Kind, MAX_ANNOTATIONS,
+        AnyKind, DecodeErrorKind, Kind, MAX_ANNOTATIONS,
         conversion::{self, Version},
-        decode, schema,
+        decode, policy, schema,
         v2alpha1::{SCOPED, SCOPES},
     },
     syntax::{
@@ -24,16 +24,20 @@ use crate::{
 const MAX_FINDINGS: usize = 100;
 
 /// The schema of a whole manifest.
-pub fn schema(kind: Kind, version: Version) -> &'static Value {
+pub fn schema(kind: AnyKind, version: Version) -> &'static Value {
     static V1BETA1: LazyLock<[Value; 8]> =
         LazyLock::new(|| Kind::ALL.map(|kind| with_envelope(schema::of_kind(kind))));
     static V2ALPHA1: LazyLock<Value> =
         LazyLock::new(|| with_envelope(conversion::v2alpha1_schema()));
-    match version {
-        Version::V1beta1 => {
+    static POLICY: LazyLock<Value> = LazyLock::new(|| {
+        with_envelope(json!({"type": "object", "properties": {"spec": policy::spec_schema()}}))
+    });
+    match (kind, version) {
+        (AnyKind::Catalog(kind), Version::V1beta1) => {
             &V1BETA1[Kind::ALL.iter().position(|known| *known == kind).unwrap_or(0)]
         }
-        Version::V2alpha1 => &V2ALPHA1,
+        (AnyKind::Catalog(_), Version::V2alpha1) => &V2ALPHA1,
+        _ => &POLICY,
     }
 }
 

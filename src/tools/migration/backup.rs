@@ -308,8 +308,12 @@ async fn delete_source(
     );
     drop(bar);
     let bar = progress::bar("Deleting", Some(entries.len()));
-    let delete = async |Entry { id, uid, .. }: &Entry| {
-        optional(api.send(id.collection().delete(&id.name, Some(uid))).await)
+    let delete = async |entry: &Entry| {
+        if entry.load()?.is_protected() {
+            entry.id.unprotect(api).await?;
+        }
+        let Entry { id, uid, .. } = entry;
+        anyhow::Ok(optional(api.send(id.collection().delete(&id.name, Some(uid))).await)?)
     };
     for (entry, deleted) in progress::each(&bar, &entries, delete).await {
         match deleted {

@@ -9,7 +9,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 
 use super::{Controller, object, object::Id};
 use crate::{
-    api::{Kind, StoredObject},
+    api::{Concept, Kind, StoredObject, policy},
     k8s::{Collection, Crds, RetryingClient, optional},
     syntax::path::{Quoted, printable},
     tools::{progress, report::Report},
@@ -41,7 +41,7 @@ pub async fn run(
         abandoned.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
     note_unknown_names(api, options, report).await?;
-    let refusal = "instances or bindings exist; delete them, or pass --abandon-services. After a failed \
+    let refusal = "instances, bindings or protected brokers exist; delete them, or pass --abandon-services. After a failed \
                    helm uninstall, run it again or, to keep the catalog, run helm rollback";
     if options.dry_run {
         report.note(
@@ -81,6 +81,7 @@ pub async fn run(
             .await
             .unwrap_or_else(|error| report.error(kind.crd_name(), error));
     }
+    optional(api.send(Crds::collection().delete(policy::CRD_NAME, None)).await)?;
     Ok(())
 }
 
@@ -110,16 +111,23 @@ async fn note_unknown_names(
     Ok(())
 }
 
+/// A line for each instance and binding, and for each broker that is protected from deletion.
 async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
     let mut lines = Vec::new();
-    for kind in [Kind::INSTANCE, Kind::BINDING] {
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
         if has_crd(api, kind).await? {
             object::for_each(api, kind, |object, _| {
-                lines.push(format!(
-                    "{}, externalID {}",
-                    Id::of(kind, &object),
-                    Quoted(&object::identity(kind, &object))
-                ))
+                let id = Id::of(kind, &object);
+                let protected =
+                    if object.is_protected() { " (protected from deletion)" } else { "" };
+                if kind.concept != Concept::Broker {
+                    lines.push(format!(
+                        "{id}, externalID {}{protected}",
+                        Quoted(&object::identity(kind, &object))
+                    ));
+                } else if object.is_protected() {
+                    lines.push(format!("{id}{protected}"));
+                }
             })
             .await?;
         }

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde_json::{json, value::RawValue};
 
 use crate::{
-    api::{Concept, FINALIZER, Kind, Scope, StoredObject},
+    api::{Concept, FINALIZER, Kind, PROTECTION_LABEL, Scope, StoredObject},
     k8s::{Collection, RetryingClient, optional, retry},
 };
 
@@ -45,6 +45,13 @@ impl Id {
     /// The live object, if there is one.
     pub async fn get(&self, api: &RetryingClient) -> anyhow::Result<Option<StoredObject>> {
         Ok(api.read(self.collection().get(&self.name)).await?)
+    }
+
+    /// Removes the label that prevents its deletion.
+    pub async fn unprotect(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        let patch = json!({"metadata": {"labels": {PROTECTION_LABEL: null}}});
+        optional(api.send(self.collection().merge_patch(&self.name, &patch)).await)?;
+        Ok(())
     }
 
     /// Removes the catalog's finalizer and no other.

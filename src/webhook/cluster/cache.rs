@@ -12,7 +12,7 @@ use tracing::{debug, info, warn};
 use super::Cluster;
 use crate::{
     admission::index::{Coverage, Index},
-    api::Kind,
+    api::{AnyKind, Kind, policy},
     k8s::{Collection, Crds, Error, Event, retry},
 };
 
@@ -21,6 +21,9 @@ use crate::{
 const TRUSTED_WITHOUT_WATCH: Duration = Duration::from_secs(20);
 /// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.
 const HEALTHY_WATCH: Duration = Duration::from_secs(15);
+
+/// How often to look whether the policies' CRD has been installed.
+const ABSENT_CRD: Duration = Duration::from_secs(4);
 
 /// What readiness needs to know about one kind's cache.
 #[derive(Default)]
@@ -50,7 +53,7 @@ impl CacheState {
 }
 
 impl Cluster {
-    pub(super) async fn keep_cached(self: Arc<Self>, kind: Kind) {
+    pub(super) async fn keep_cached(self: Arc<Self>, kind: AnyKind) {
         let mut pauses = retry::backoff().build();
         let mut pause = Duration::ZERO;
         loop {
@@ -63,6 +66,11 @@ impl Cluster {
                     refill.await
                 }
             };
+            let Some(version) = version else {
+                self.trust(kind, records);
+                pause = ABSENT_CRD;
+                continue;
+            };
             let started = Instant::now();
             let error = self.follow(kind, records, version).await;
             self.record_failure(kind, &error);
@@ -73,13 +81,20 @@ impl Cluster {
         }
     }
 
-    /// Every object of the kind, and the version to watch from.
-    async fn list_until_it_succeeds(&self, kind: Kind) -> (Index, String) {
+    /// Every object of the kind, and the version to watch from. There is none for policies while
+    /// their CRD is absent.
+    async fn list_until_it_succeeds(&self, kind: AnyKind) -> (Index, Option<String>) {
         let mut pauses = retry::backoff().build();
         loop {
             let mut records = Index::default();
-            let all = Collection::catalog(kind, "").all();
-            match self.client.list(all, |object| records.insert(kind, object)).await {
+            let list = async {
+                if kind == AnyKind::Policy && !Crds::exists(&self.client, policy::CRD_NAME).await? {
+                    return Ok(None);
+                }
+                let all = Collection::any(kind, "").all();
+                self.client.list(all, |object| records.insert(kind, object)).await.map(Some)
+            };
+            match list.await {
                 Ok(version) => return (records, version),
                 Err(error) => {
                     self.record_failure(kind, &error);
@@ -89,8 +104,8 @@ impl Cluster {
         }
     }
 
-    /// Publishes the records, and then each change to them, until the watch fails.
-    async fn follow(&self, kind: Kind, mut records: Index, version: String) -> Error {
+    /// Publishes the records as the whole of their kind.
+    fn trust(&self, kind: AnyKind, mut records: Index) -> Index {
         records.set_coverage(kind, Coverage::Cached);
         self.publish(kind, &records);
         self.metrics.cache(kind).current.set(1);
@@ -99,9 +114,15 @@ impl Cluster {
         let objects = records.count(kind);
         if before.is_some_and(|before| before.error.is_some()) {
             info!(resource = kind.plural(), objects, "the cache has recovered");
-        } else {
+        } else if objects > 0 {
             debug!(resource = kind.plural(), objects, "filled the cache");
         }
+        records
+    }
+
+    /// Publishes the records, and then each change to them, until the watch fails.
+    async fn follow(&self, kind: AnyKind, records: Index, version: String) -> Error {
+        let mut records = self.trust(kind, records);
         let apply = |event: Event<'_>| {
             match event {
                 Event::Applied(object) => records.insert(kind, object),
@@ -109,24 +130,25 @@ impl Cluster {
             }
             self.publish(kind, &records);
         };
-        self.client
-            .watch(&Collection::catalog(kind, ""), WatchParams::default(), version, apply)
-            .await
+        self.client.watch(&Collection::any(kind, ""), WatchParams::default(), version, apply).await
     }
 
-    fn publish(&self, kind: Kind, records: &Index) {
+    fn publish(&self, kind: AnyKind, records: &Index) {
         self.index.rcu(|index| index.with_kind_from(kind, records));
         self.metrics.cache(kind).objects.set(records.count(kind) as i64);
+        if kind == AnyKind::Policy && records.count(kind) > 0 {
+            self.has_policies.cancel();
+        }
     }
 
-    fn withdraw(&self, kind: Kind) {
+    fn withdraw(&self, kind: AnyKind) {
         self.publish(kind, &Index::default());
         if std::mem::take(&mut self.caches.lock().entry(kind).or_default().is_trusted) {
             warn!(resource = kind.plural(), "the cache is out of date, and is no longer used");
         }
     }
 
-    fn record_failure(&self, kind: Kind, error: &Error) {
+    fn record_failure(&self, kind: AnyKind, error: &Error) {
         let metrics = self.metrics.cache(kind);
         metrics.current.set(0);
         // An expired resource version is routine, so it is not reported as a failure.

@@ -1,18 +1,14 @@
 //! A limit on work in progress, of which no namespace can take more than its share.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::k8s::PerNamespace;
 
 pub struct FairQueue {
     slots: Arc<Semaphore>,
-    share: usize,
-    /// The share of each namespace that has work waiting or in progress.
-    shares: Mutex<HashMap<String, Weak<Semaphore>>>,
+    shares: PerNamespace,
 }
 
 /// The right to do one piece of work, until this is dropped.
@@ -23,23 +19,13 @@ pub struct Turn {
 impl FairQueue {
     /// A queue with this many slots, of which one namespace may take half.
     pub fn new(slots: usize) -> Self {
-        Self { slots: Semaphore::new(slots).into(), share: slots / 2, shares: Mutex::default() }
+        Self { slots: Semaphore::new(slots).into(), shares: PerNamespace::new(slots / 2) }
     }
 
     pub async fn turn(&self, namespace: &str) -> Turn {
         // Acquiring fails only if a semaphore is closed, and these never are.
-        let own = self.share_of(namespace).acquire_owned().await.ok();
+        let own = self.shares.of(namespace).acquire_owned().await.ok();
         Turn { _permits: [own, self.slots.clone().acquire_owned().await.ok()] }
-    }
-
-    fn share_of(&self, namespace: &str) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock();
-        shares.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            shares.retain(|_, share| share.strong_count() > 0);
-            let share = Arc::new(Semaphore::new(self.share));
-            shares.insert(namespace.to_owned(), Arc::downgrade(&share));
-            share
-        })
     }
 }
 

@@ -20,8 +20,8 @@ use crate::{
             facts::{Answer, Filter, Need, Permission, SchemaNeed},
         },
     },
-    api::{Kind, Scope, shared::UserInfo, wire::Text},
-    k8s::{Collection, Error, optional, retry},
+    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, policy, shared::UserInfo, wire::Text},
+    k8s::{Collection, Crds, Error, optional, retry},
     syntax::names::Name,
 };
 
@@ -107,6 +107,7 @@ impl Cluster {
                 let _turn = self.queues.reads.turn(&requester.namespace).await;
                 self.find(*kind, namespace, filter).await.map(Answer::Objects)
             }
+            Need::Protected(namespace) => self.count_protected(namespace).await.map(Answer::Count),
             Need::Schema(need) => self.compile(need, &requester.namespace).await,
         }
     }
@@ -154,27 +155,46 @@ impl Cluster {
         }
     }
 
-    async fn find(&self, kind: Kind, namespace: &str, filter: &Filter) -> Result<Index, Error> {
+    async fn find(&self, kind: AnyKind, namespace: &str, filter: &Filter) -> Result<Index, Error> {
         let mut found = Index::default();
-        match filter {
+        let selector = match filter {
             Filter::Name(name) => {
-                if let Some(object) = self.get(kind, namespace, name).await? {
-                    found.insert(kind, &object);
-                }
+                self.get(kind, namespace, name).await?.inspect(|object| found.insert(kind, object));
+                return Ok(found);
             }
-            Filter::Label(selector) => {
-                if let Some(collection) = collection(kind, namespace) {
-                    let pages = collection.matching(ListParams::default().labels(selector));
-                    self.client.list(pages, |object| found.insert(kind, object)).await?;
-                }
+            _ if kind == AnyKind::Policy
+                && !Crds::exists(&self.client, policy::CRD_NAME).await? =>
+            {
+                return Ok(found);
             }
+            Filter::Label(selector) => ListParams::default().labels(selector),
+            Filter::All => ListParams::default(),
+        };
+        if let Some(collection) = collection(kind, namespace) {
+            self.client
+                .list(collection.matching(selector), |object| found.insert(kind, object))
+                .await?;
         }
         Ok(found)
     }
 
+    async fn count_protected(&self, namespace: &str) -> Result<usize, Error> {
+        let _turn = self.queues.reads.turn(namespace).await;
+        let labelled = ListParams::default().labels(&format!("{PROTECTION_LABEL}=true"));
+        let kinds = Kind::ALL
+            .into_iter()
+            .filter(|kind| kind.has_finalizer() && kind.scope == Scope::Namespaced);
+        let mut count = 0;
+        for collection in kinds.filter_map(|kind| collection(kind.into(), namespace)) {
+            let pages = collection.matching(labelled.clone()).metadata_only();
+            optional(self.client.list(pages, |_| count += 1).await)?;
+        }
+        Ok(count)
+    }
+
     async fn get(
         &self,
-        kind: Kind,
+        kind: AnyKind,
         namespace: &str,
         name: &str,
     ) -> Result<Option<Box<RawValue>>, Error> {
@@ -192,7 +212,7 @@ impl Cluster {
             return Ok(Answer::Schema(Some(schema)));
         }
         let SchemaNeed { kind, namespace, plan, purpose, .. } = need.clone();
-        let object = self.get(kind, &namespace, &plan).await?;
+        let object = self.get(kind.into(), &namespace, &plan).await?;
         let schemas = self.schemas.clone();
         let compile = move || {
             // The thread goes on if the review gives up, so the turn is the thread's to end.
@@ -214,7 +234,7 @@ impl Cluster {
 }
 
 /// `None` for a name that no namespace can have, and that must not become part of a URL.
-fn collection(kind: Kind, namespace: &str) -> Option<Collection> {
-    let is_valid = kind.scope == Scope::Cluster || Name::DnsLabel.fits(namespace);
-    is_valid.then(|| Collection::catalog(kind, namespace))
+fn collection(kind: AnyKind, namespace: &str) -> Option<Collection> {
+    let is_namespaced = matches!(kind, AnyKind::Catalog(Kind { scope: Scope::Namespaced, .. }));
+    (!is_namespaced || Name::DnsLabel.fits(namespace)).then(|| Collection::any(kind, namespace))
 }

@@ -9,13 +9,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 
 pub use self::lookups::Requester;
 use self::{cache::CacheState, lookups::Queues};
 use super::metrics::Metrics;
 use crate::{
     admission::{index::Index, json_schema::Cache},
-    api::{Kind, Scope},
+    api::{AnyKind, Scope},
     k8s::{Client, Crds},
 };
 
@@ -25,11 +26,13 @@ pub struct Cluster {
     metrics: Arc<Metrics>,
     /// Each change publishes a new index, so neither reviews nor watches wait for a lock.
     index: ArcSwap<Index>,
-    caches: Mutex<BTreeMap<Kind, CacheState>>,
+    caches: Mutex<BTreeMap<AnyKind, CacheState>>,
     /// The CRDs' state in the API server's last answer. `None` before the first.
     crds: Mutex<Option<Crds>>,
     queues: Queues,
     schemas: Arc<Cache>,
+    /// Set by the first policy. Until then namespaces are not watched, which needs no access to them.
+    has_policies: CancellationToken,
 }
 
 impl Cluster {
@@ -37,8 +40,13 @@ impl Cluster {
     /// may have no access to the others.
     pub fn start(client: Client, metrics: Arc<Metrics>, broker_scopes: &[Scope]) -> Arc<Self> {
         let watched = || {
-            Index::kinds()
-                .filter(|kind| kind.has_finalizer() || broker_scopes.contains(&kind.scope))
+            Index::kinds().filter(|kind| match kind {
+                AnyKind::Catalog(kind) => {
+                    kind.has_finalizer() || broker_scopes.contains(&kind.scope)
+                }
+                AnyKind::Policy => true,
+                AnyKind::Namespace => false,
+            })
         };
         let cluster = Arc::new(Self {
             client,
@@ -48,10 +56,16 @@ impl Cluster {
             crds: Mutex::default(),
             queues: Queues::default(),
             schemas: Arc::default(),
+            has_policies: CancellationToken::new(),
         });
         for kind in watched() {
             tokio::spawn(cluster.clone().keep_cached(kind));
         }
+        let for_namespaces = cluster.clone();
+        tokio::spawn(async move {
+            for_namespaces.has_policies.cancelled().await;
+            for_namespaces.keep_cached(AnyKind::Namespace).await;
+        });
         tokio::spawn(cluster.clone().keep_checking_crds());
         cluster
     }
@@ -76,7 +90,10 @@ impl Cluster {
             }
         };
         for (&kind, cache) in &*self.caches.lock() {
-            reasons.extend(cache.reason_not_ready(kind, crds.as_ref()));
+            // Without the other caches, reviews read from the API server.
+            if let AnyKind::Catalog(kind) = kind {
+                reasons.extend(cache.reason_not_ready(kind, crds.as_ref()));
+            }
         }
         reasons
     }

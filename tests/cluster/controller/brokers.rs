@@ -162,7 +162,7 @@ fn objects_of_the_greatest_size_and_depth_stop_nothing() {
         );
     }
     // The status could not hold a copy of the parameters, so nothing is ordered.
-    assert_eq!(team.wait_for_event("ErrorReconciling", 1)["involvedObject"]["name"], "huge");
+    assert_eq!(team.wait_for_event("ErrorWithParameters", 1)["involvedObject"]["name"], "huge");
     broker.wait_for_calls("PUT", 2).unwrap();
     team.wait_for("ServiceInstance", "large", "ProvisionedSuccessfully");
 

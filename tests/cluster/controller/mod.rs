@@ -2,13 +2,16 @@
 
 mod brokers;
 mod deletions;
+mod policies;
 mod process;
+mod protection;
 mod third_party;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
+use service_catalog::api::policy;
 use xtask::harness::{
-    ControlPlane,
+    ControlPlane, POLICIES,
     broker::{Broker, catalog_of},
     eventually,
 };
@@ -39,6 +42,22 @@ impl<'t> Team<'t> {
         self.plane
             .api
             .post(&url(kind, self.namespace), object(kind, name, spec))
+            .unwrap()
+            .ok()
+            .unwrap();
+    }
+
+    /// Applies a policy that selects only this namespace, unless it has a selector of its own.
+    fn govern(self, mut spec: Value) {
+        if spec["namespaceSelector"].is_null() {
+            spec["namespaceSelector"] =
+                json!({"matchLabels": {"kubernetes.io/metadata.name": self.namespace}});
+        }
+        let mut policy = object("CatalogPolicy", self.namespace, spec);
+        policy["apiVersion"] = policy::API_VERSION.into();
+        self.plane
+            .api
+            .apply(&format!("{POLICIES}/{}", self.namespace), policy)
             .unwrap()
             .ok()
             .unwrap();

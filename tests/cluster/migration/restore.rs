@@ -52,9 +52,14 @@ fn assert_is_the_sample(plane: &ControlPlane) {
         );
         let live = &state[&name];
         assert_eq!(live["spec"], saved["spec"], "{name}");
-        for field in ["finalizers", "annotations"] {
-            assert_eq!(live["metadata"][field], saved["metadata"][field], "{name}");
-        }
+        assert_eq!(live["metadata"]["finalizers"], saved["metadata"]["finalizers"], "{name}");
+        let not_derived = |object: &Value| {
+            let mut annotations =
+                object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+            annotations.retain(|key, _| !key.starts_with("servicecatalog.k8s.io/"));
+            annotations
+        };
+        assert_eq!(not_derived(live), not_derived(&saved), "{name}");
         let owners = |object: &Value| {
             object["metadata"]["ownerReferences"]
                 .as_array()

@@ -5,6 +5,7 @@ mod latency;
 mod memory;
 mod migration;
 mod objects;
+mod policies;
 mod requests;
 
 use std::{
@@ -47,6 +48,8 @@ enum Part {
     Memory,
     /// Time for a create through kube-apiserver, with and without webhooks
     Latency,
+    /// What 100 policies and 5,000 namespaces add to a create's CPU time, and to memory
+    Policies,
     /// Resident memory while objects come and go
     Soak,
     /// Time and memory of a backup, a restore and a storage migration
@@ -62,6 +65,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Cpu => requests::run(&binary, options.peer.as_deref()),
         Part::Memory => memory::at_scale(&binary, options.instances),
         Part::Latency => latency::run(&binary),
+        Part::Policies => policies::run(&binary),
         Part::Soak => memory::soak(&binary, options.minutes),
         Part::Controller => controller::run(&binary, options.peer.as_deref(), options.instances),
         Part::Migration => migration::run(&binary, options.objects),

@@ -11,7 +11,7 @@ use crate::{
     repo,
 };
 
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
 const SECONDS: &str = "2";
 /// HTTP/1.1, as kube-apiserver speaks to a Service: a few connections with one request on each.
 const CONNECTIONS: &str = "8";
@@ -22,14 +22,7 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
     } else {
         &tools::KUBERNETES
     })?;
-    let kubectl = |flag: &str, path| {
-        output(
-            plane.kubectl_command()?.args(["apply", "--validate=false", flag]).arg(repo(path)),
-            "",
-        )
-    };
-    kubectl("-k", "crds")?;
-    eventually("the objects are there", || kubectl("-f", "benches/data/objects.yaml"))?;
+    fill(&plane)?;
     let ours = start(&plane, binary)?;
     let peer = peer.map(|peer| start(&plane, peer)).transpose()?;
     let idle = [Some(&ours), peer.as_ref()]
@@ -77,8 +70,20 @@ pub fn run(binary: &Path, peer: Option<&Path>) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Installs the CRDs, and the objects that the reviews refer to.
+pub fn fill(plane: &ControlPlane) -> anyhow::Result<()> {
+    let kubectl = |flag: &str, path| {
+        output(
+            plane.kubectl_command()?.args(["apply", "--validate=false", flag]).arg(repo(path)),
+            "",
+        )
+    };
+    kubectl("-k", "crds")?;
+    eventually("the objects are there", || kubectl("-f", "benches/data/objects.yaml")).map(drop)
+}
+
 /// Default flags, but for the ports and files.
-fn start(plane: &ControlPlane, binary: &Path) -> anyhow::Result<Pod> {
+pub fn start(plane: &ControlPlane, binary: &Path) -> anyhow::Result<Pod> {
     let root = Scratch::new()?;
     let pair = Ca::new("bench")?.issue()?;
     root.write("tls.crt", pair.certificate)?;
@@ -92,7 +97,8 @@ fn start(plane: &ControlPlane, binary: &Path) -> anyhow::Result<Pod> {
     Ok(pod)
 }
 
-fn measure(pod: &Pod, path: &str, body: &Path) -> anyhow::Result<f64> {
+/// The CPU time for one request, in µs.
+pub fn measure(pod: &Pod, path: &str, body: &Path) -> anyhow::Result<f64> {
     let mut h2load = Command::new("h2load");
     h2load
         .args([

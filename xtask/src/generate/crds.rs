@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 use service_catalog::api::{
-    Concept, GROUP, Kind, VERSION, conversion,
+    AnyKind, Concept, GROUP, Kind, VERSION, conversion,
     instance::SCOPES_AND_TIERS,
     kind::Tier,
-    schema,
+    policy, schema,
     v2alpha1::{SCOPED, SCOPES},
     wire::MAX_ITEMS_KEYWORD,
 };
@@ -14,11 +14,12 @@ use super::{Files, yaml};
 
 pub fn files() -> anyhow::Result<Files> {
     let mut files = Files::new();
-    for kind in Kind::ALL {
-        let content = yaml(&crd(kind))?;
+    let catalog = Kind::ALL.map(|kind| (kind.plural(), crd(kind)));
+    for (plural, crd) in catalog.into_iter().chain([(AnyKind::Policy.plural(), policy_crd())]) {
+        let content = yaml(&crd)?;
         files.extend(
             ["crds", "charts/catalog/files/crds"]
-                .map(|folder| (format!("{folder}/{}.yaml", kind.plural()), content.clone())),
+                .map(|folder| (format!("{folder}/{plural}.yaml"), content.clone())),
         );
     }
     files.push(("charts/catalog/files/v2alpha1.yaml".into(), yaml(&v2alpha1())?));
@@ -88,6 +89,50 @@ fn crd(kind: Kind) -> Value {
     })
 }
 
+/// It lacks the label and the category `svcat`: the Go controller waits for exactly eight of those.
+fn policy_crd() -> Value {
+    let mut spec = policy::spec_schema().clone();
+    schema::visit(&mut spec, &mut |node| {
+        node.as_object_mut().map(|node| node.remove(MAX_ITEMS_KEYWORD));
+        // Pruning a misspelled field would widen a matcher. The webhook refuses it instead.
+        if node.get("properties").is_some() {
+            node["x-kubernetes-preserve-unknown-fields"] = true.into();
+        }
+    });
+    let name = AnyKind::Policy.name();
+    let description =
+        format!("{name} limits what namespaces may order, and protects instances from deletion.");
+    let columns = [
+        ("Action", ".spec.action"),
+        ("Namespace-Labels", ".spec.namespaceSelector.matchLabels"),
+        ("Message", ".spec.message"),
+    ];
+    spec["properties"]["action"]["default"] = "Deny".into();
+    let version = json!({
+        "name": policy::VERSION,
+        "served": true,
+        "storage": true,
+        "additionalPrinterColumns": printer_columns(&columns.map(|(name, path)| (name, path.to_owned()))),
+        "schema": {"openAPIV3Schema": with_envelope(json!({"type": "object", "properties": {"spec": spec}}), description)},
+    });
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": policy::CRD_NAME, "annotations": {"api-approved.kubernetes.io": "unapproved"}},
+        "spec": {
+            "group": policy::GROUP,
+            "scope": "Cluster",
+            "names": {
+                "kind": name,
+                "listKind": format!("{name}List"),
+                "plural": AnyKind::Policy.plural(),
+                "singular": name.to_lowercase(),
+            },
+            "versions": [version],
+        },
+    })
+}
+
 /// The schema describes and prunes; judging is left to the webhooks, which can exempt a stored
 /// mistake. So nothing is required, and every field may be `null`, as Go clients and YAML's empty
 /// values make it.
@@ -107,6 +152,10 @@ fn structural(mut root: Value, description: String) -> Value {
             }
         });
     }
+    with_envelope(root, description)
+}
+
+fn with_envelope(mut root: Value, description: String) -> Value {
     root["description"] = description.into();
     root["properties"]["apiVersion"] =
         json!({"type": "string", "description": "The group and version of this object."});

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, process::Command};
 
 use anyhow::Context;
 use serde_json::json;
-use service_catalog::admission::routes::{Phase, Route};
+use service_catalog::admission::routes::{Endpoint, Phase};
 
 use super::{Files, NOTICE, kustomization, yaml};
 use crate::{
@@ -14,15 +14,16 @@ use crate::{
 
 pub fn webhook_table() -> anyhow::Result<Files> {
     let mut table = BTreeMap::<_, Vec<_>>::new();
-    for route in Route::all() {
-        let entries = route.webhooks().into_iter().map(|webhook| {
+    for endpoint in Endpoint::all() {
+        let entries = endpoint.webhooks().into_iter().map(|webhook| {
             json!({
-                "name": webhook.name, "path": route.path(), "resource": route.resource(),
-                "operations": webhook.operations, "advisory": webhook.advisory,
+                "name": webhook.name, "path": endpoint.path(), "role": format!("{:?}", webhook.role),
+                "group": webhook.api.0, "version": webhook.api.1,
+                "resources": webhook.resources, "operations": webhook.operations,
             })
         });
         table
-            .entry(if route.phase == Phase::Mutate { "mutating" } else { "validating" })
+            .entry(if endpoint.phase() == Phase::Mutate { "mutating" } else { "validating" })
             .or_default()
             .extend(entries);
     }

@@ -45,6 +45,9 @@ pub const CONTROLLER: &str = "catalog-catalog-controller-manager";
 /// The URL path of CustomResourceDefinitions.
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
+/// The URL path of CatalogPolicies.
+pub const POLICIES: &str = "/apis/policy.servicecatalog.k8s.io/v1alpha1/catalogpolicies";
+
 /// The URL path of a kind's objects in a namespace or, with an empty one, everywhere.
 pub fn url_of(kind: Kind, namespace: &str) -> String {
     Collection::catalog(kind, namespace).path().to_owned()

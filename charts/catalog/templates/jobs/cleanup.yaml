@@ -6,7 +6,7 @@
   resources: [customresourcedefinitions]
   resourceNames:
     {{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
-    - {{ base $path | trimSuffix ".yaml" }}.servicecatalog.k8s.io
+    - {{ ($.Files.Get $path | fromYaml).metadata.name }}
     {{- end }}
   verbs: [get, delete]
 - apiGroups: [admissionregistration.k8s.io]

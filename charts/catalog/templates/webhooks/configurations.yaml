@@ -4,15 +4,17 @@ removes the last finalizer and so is never stored, or if it changes nothing that
 add a zero counter and drop empty values, which is no change.
 */ -}}
 {{- define "catalog.needsReview" -}}
-{{- $conversion := "conversion.servicecatalog.k8s.io/original" -}}
+{{- $derived := list "conversion.servicecatalog.k8s.io/original" -}}
+{{- range list "broker" "class" "plan" "scope" "free" }}{{ $derived = append $derived (print "servicecatalog.k8s.io/" .) }}{{ end -}}
 oldObject == null || !has(oldObject.metadata.deletionTimestamp) ||
 has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
   {{- $labels := "(has(%[1]s.labels) ? %[1]s.labels : {})" }}
-  {{- $carried := printf "(has(%%[1]s.annotations) && '%[1]s' in %%[1]s.annotations\n    ? %%[1]s.annotations['%[1]s'] : '')" $conversion }}
+  {{- $annotation := "(has(%[1]s.annotations) && key in %[1]s.annotations ? %[1]s.annotations[key] : '')" }}
   {{ printf $labels "object.metadata" }} ==
   {{ printf $labels "oldObject.metadata" }} &&
-  {{ printf $carried "object.metadata" }} ==
-  {{ printf $carried "oldObject.metadata" }} &&
+  {{ toJson $derived }}.all(key,
+    {{ printf $annotation "object.metadata" }} ==
+    {{ printf $annotation "oldObject.metadata" }}) &&
   has(object.spec) == has(oldObject.spec) && (!has(object.spec) ||
     object.spec.all(field, field in oldObject.spec
       ? object.spec[field] == oldObject.spec[field]
@@ -39,9 +41,9 @@ webhooks:
     admissionReviewVersions: [v1, v1beta1]
     sideEffects: None
     matchPolicy: Equivalent
-    {{- if .advisory }}
+    {{- if has .role (list "Advice" "Namespace") }}
     failurePolicy: Ignore
-    timeoutSeconds: {{ min 2 $.Values.webhook.timeoutSeconds }}
+    timeoutSeconds: {{ min (ternary 2 3 (eq .role "Advice")) $.Values.webhook.timeoutSeconds }}
     {{- else }}
     failurePolicy: Fail
     timeoutSeconds: {{ $.Values.webhook.timeoutSeconds }}
@@ -49,14 +51,19 @@ webhooks:
     {{- if eq $phase "mutating" }}
     reinvocationPolicy: IfNeeded
     {{- end }}
-    {{- if and (not .advisory) (semverCompare ">=1.28.0-0" $.Capabilities.KubeVersion.Version) }}
+    {{- if and (eq .role "Write") (semverCompare ">=1.28.0-0" $.Capabilities.KubeVersion.Version) }}
     matchConditions:
       - name: deletions-finish-without-the-webhook
-        {{- if hasSuffix "/status" .resource }}
+        {{- if hasSuffix "/status" (first .resources) }}
         expression: "!has(oldObject.metadata.deletionTimestamp)"
         {{- else }}
         expression: |- {{- include "catalog.needsReview" . | nindent 10 }}
         {{- end }}
+    {{- end }}
+    {{- if eq .role "Protection" }}
+    objectSelector:
+      matchLabels:
+        servicecatalog.k8s.io/prevent-deletion: "true"
     {{- end }}
     clientConfig:
       {{- with $caBundle }}
@@ -68,9 +75,9 @@ webhooks:
         port: {{ $.Values.webhook.service.port }}
         path: {{ .path }}
     rules:
-      - apiGroups: [servicecatalog.k8s.io]
-        apiVersions: [v1beta1]
-        resources: [{{ .resource }}]
+      - apiGroups: [{{ .group | quote }}]
+        apiVersions: [{{ .version }}]
+        resources: [{{ join ", " .resources }}]
         operations: [{{ join ", " .operations }}]
         scope: "*"
   {{- end }}

@@ -44,6 +44,11 @@ pub fn refs<'s, 'a>(
         .filter(|&(scope, tier)| new.resolved(scope, tier) != old.resolved(scope, tier))
 }
 
+/// Whether a ref is set or changed, as the controller does before it calls a broker.
+pub fn sets_refs<'a>(new: &InstanceSpec<'a>, old: &InstanceSpec<'a>) -> bool {
+    refs(new, old).any(|(scope, tier)| new.resolved(scope, tier).is_set())
+}
+
 /// Whether any of a scope's plan selectors differs.
 pub fn plan_changed(scope: Scope, new: &InstanceSpec<'_>, old: &InstanceSpec<'_>) -> bool {
     new.selectors(scope, Tier::Plan) != old.selectors(scope, Tier::Plan)

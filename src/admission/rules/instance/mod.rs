@@ -1,9 +1,11 @@
 //! ServiceInstance.
 
+mod annotations;
 mod changes;
 mod hints;
 mod mutate;
 mod plans;
+mod policies;
 mod selectors;
 mod status;
 mod update;
@@ -41,6 +43,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
             Some(old) => mutate::update(request, new, old, edits, out),
         }
         mutate::label(new, edits);
+        annotations::derive(request, new, old, edits, out);
         mutate::guard_conversion(request, new, old, edits);
     }
 
@@ -63,6 +66,9 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         match old {
             None => check_create(request, new, out),
             Some(old) => update::check(request, new, old, out),
+        }
+        if let Some(selection) = selection {
+            policies::check(request, selection, new, old, out);
         }
         let stored = old.map_or(&[][..], |old| &old.spec.parameters_from);
         access::secrets(
@@ -121,11 +127,11 @@ fn check_schema<'a>(
     old: Option<&Instance<'a>>,
     out: &mut Findings,
 ) {
-    let Some(selection) = new.spec.effective_selection() else { return };
+    let Some(choice) = new.spec.choice() else { return };
     let provisioned = old.filter(|old| old.status.provision_status == "Provisioned");
     let parameter_check = ParameterCheck {
         purpose: if provisioned.is_some() { Purpose::Update } else { Purpose::Provision },
-        plan: Plan::Selected(selection),
+        plan: Plan::Chosen(choice),
         parameters: &new.spec.parameters,
         stored: provisioned.and_then(|old| old.spec.parameters.get()),
         has_sources: !new.spec.parameters_from.is_empty(),

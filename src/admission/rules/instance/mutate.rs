@@ -32,7 +32,7 @@ pub fn create(
         .into_iter()
         .for_each(|(scope, tier)| clear_ref(&mut new.spec, scope, tier, edits));
     if out.denials.is_empty() && !selects_plan(&new.spec) {
-        plans::choose_default(request, &new.spec, edits, out);
+        plans::choose_default(request, &mut new.spec, edits, out);
     }
 }
 
@@ -51,7 +51,7 @@ pub fn update<'a>(
     let is_reselected = !old.spec.is_resolved(Tier::Class) && way(&new.spec) != way(&old.spec);
     if !selects_plan(&new.spec) {
         if is_reselected {
-            plans::choose_default(request, &new.spec, edits, out);
+            plans::choose_default(request, &mut new.spec, edits, out);
         } else {
             carry_over_plan(&mut new.spec, &old.spec, edits);
         }

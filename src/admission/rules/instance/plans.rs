@@ -23,7 +23,7 @@ use crate::{
 /// Selects the class's only plan, in the style that the class is selected in.
 pub fn choose_default(
     request: &Request<'_, '_>,
-    spec: &InstanceSpec<'_>,
+    spec: &mut InstanceSpec<'_>,
     edits: &mut Edits,
     out: &mut Findings,
 ) {
@@ -38,7 +38,8 @@ pub fn choose_default(
         out,
     ) {
         Some(Ok(plan)) => {
-            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan.selector(style))
+            edits.set(Parent::Spec, scope.selector_field(Tier::Plan, style), plan.selector(style));
+            *spec.plan_selector_mut(scope, style) = plan.selector(style).to_owned().into();
         }
         Some(Err(finding)) => out.push(finding),
         None => {}

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{UNFINISHED, Uids, translate};
 use crate::{
-    api::{Fields, RESTORE_ANNOTATION, StoredObject},
+    api::{Fields, PROTECTION_LABEL, RESTORE_ANNOTATION, StoredObject},
     k8s::{self, RetryingClient, retry},
     tools::migration::archive::Entry,
 };
@@ -64,7 +64,7 @@ impl Steps<'_> {
     async fn withdraw(&self, entry: &Entry) -> anyhow::Result<()> {
         let Some(live) = self.find(entry).await? else { return Ok(()) };
         let collection = entry.id.collection();
-        let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null}});
+        let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null, "labels": {PROTECTION_LABEL: null}}});
         self.api.send(collection.merge_patch(&entry.id.name, &patch)).await?;
         Ok(self.api.send(collection.delete(&entry.id.name, live.uid().as_deref())).await?)
     }
@@ -73,6 +73,10 @@ impl Steps<'_> {
     pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
         let saved = entry.load()?;
         let uid = self.unfinished(entry).await?.uid();
+        // The controller is stopped, and the label is put back before it starts.
+        if saved.is_protected() {
+            entry.id.unprotect(self.api).await?;
+        }
         // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they
         // are.
         self.api.send(entry.id.collection().delete(&entry.id.name, uid.as_deref())).await?;
@@ -117,6 +121,9 @@ impl Steps<'_> {
         });
         let unmark = async |mut metadata: Value| {
             metadata["uid"] = live.uid().into();
+            if saved.is_protected() {
+                metadata["labels"][PROTECTION_LABEL] = "true".into();
+            }
             metadata["annotations"][UNFINISHED] = Value::Null;
             // The mutator removes this too, but is not called for an object that is being deleted.
             metadata["annotations"][RESTORE_ANNOTATION] = Value::Null;

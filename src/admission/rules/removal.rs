@@ -1,0 +1,97 @@
+//! Whether an update drops our finalizer or label on purpose.
+//!
+//! Tools that apply a manifest drop them by accident, since the manifest does not have them.
+
+use serde::Deserialize;
+
+use crate::api::{
+    FINALIZER, LAST_APPLIED_ANNOTATION,
+    meta::{Finalizers, Metadata},
+    wire::{List, Object, RawJson, Text},
+};
+
+/// Field managers that only ever apply manifests.
+const APPLYING_MANAGERS: [&str; 3] = ["kubectl-client-side-apply", "helm", "helm-controller"];
+/// Field managers by which a person changes an object directly.
+const EDITING_MANAGERS: [&str; 2] = ["kubectl-patch", "kubectl-edit"];
+/// Helm, and any program that is built on it, writes this annotation.
+const HELM_ANNOTATION: &str = "meta.helm.sh/release-name";
+
+/// Why an update lacks something.
+pub enum Removal {
+    ByAccident,
+    OnPurpose,
+    InDoubt,
+}
+
+/// `name` is the finalizer or the label that the stored object has and the new one lacks.
+pub fn classify(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_>) -> Removal {
+    // A client that has fetched the object sends its UID. Without one, this is a replace from a
+    // manifest.
+    if new.uid.is_empty() || APPLYING_MANAGERS.contains(&manager) {
+        return Removal::ByAccident;
+    }
+    if EDITING_MANAGERS.contains(&manager) {
+        return Removal::OnPurpose;
+    }
+    let last_applied = new.annotations.value(LAST_APPLIED_ANNOTATION);
+    let records_an_apply = last_applied.is_some()
+        && last_applied != old.annotations.value(LAST_APPLIED_ANNOTATION)
+        && manager != "kubectl-replace";
+    if records_an_apply || is_applied_by(name, manager, new, old) {
+        Removal::ByAccident
+    } else if manager.is_empty() && last_applied.is_none() {
+        // As `svcat --abandon` does.
+        Removal::OnPurpose
+    } else {
+        Removal::InDoubt
+    }
+}
+
+/// Whether `managedFields` shows that a manager of unknown name applies this object's manifest.
+fn is_applied_by(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_>) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Entry<'a> {
+        #[serde(borrow)]
+        manager: Text<'a>,
+        operation: Text<'a>,
+        #[serde(rename = "fieldsV1")]
+        fields: RawJson<'a>,
+    }
+    let entries = old.managed_fields.get().and_then(|list| serde_json::from_str(list.get()).ok());
+    let entries: List<Entry> = entries.unwrap_or_default();
+    entries.iter().filter(|entry| !manager.is_empty() && entry.manager == manager).any(|entry| {
+        let owns =
+            |name: &str| entry.fields.get().is_some_and(|fields| fields.get().contains(name));
+        if entry.operation == "Apply" {
+            // A server-side apply removes only what its own manifest used to list.
+            owns(name)
+        } else {
+            owns(HELM_ANNOTATION)
+                || (owns(LAST_APPLIED_ANNOTATION)
+                    && name == FINALIZER
+                    && has_the_applied_finalizers(new))
+        }
+    })
+}
+
+/// Whether the last applied manifest lists finalizers, and the object now has just as many.
+fn has_the_applied_finalizers(new: &Metadata<'_>) -> bool {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Manifest {
+        metadata: Object<Listed>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Listed {
+        finalizers: Option<Finalizers>,
+    }
+    let listed = || {
+        let text: String =
+            serde_json::from_str(new.annotations.value(LAST_APPLIED_ANNOTATION)?).ok()?;
+        serde_json::from_str::<Manifest>(&text).ok()?.metadata.finalizers
+    };
+    listed().is_some_and(|listed| listed.count == new.finalizers.count)
+}

@@ -1,0 +1,103 @@
+//! Every way in which a protected instance might come to be deleted.
+
+use anyhow::ensure;
+use serde_json::json;
+use xtask::harness::{CRDS, Catalog, Manager, Pod, eventually};
+
+use super::Team;
+use crate::fixture::{binary, expect, tool};
+
+#[test]
+fn a_protected_instance_reaches_no_broker_with_a_delete() {
+    let Catalog { mut plane, pod } = Catalog::start(binary(), json!({})).unwrap();
+    plane.start_controllers("namespace,garbagecollector").unwrap();
+    let plane = &plane;
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    let team = Team::new(plane, "team");
+    team.govern(json!({"protect": [{}]}));
+    pod.wait_for_cache("CatalogPolicy", 1).unwrap();
+    let broker = team.broker("db");
+    let manifest = "apiVersion: servicecatalog.k8s.io/v1beta1\nkind: ServiceInstance\n\
+        metadata: {name: a, labels: {}}\nspec: {serviceClassName: db, servicePlanName: db}";
+    let kubectl = |command: &str| {
+        let arguments: Vec<_> = command.split(' ').chain(["-n", "team"]).collect();
+        plane.kubectl(&arguments, manifest)
+    };
+    let refused = |command: &str, words: &str| {
+        let said = kubectl(command).unwrap_err().to_string();
+        assert!(said.contains(words), "{command}: {said}");
+    };
+    kubectl("apply -f -").unwrap();
+    team.wait_for("ServiceInstance", "a", "ProvisionedSuccessfully");
+    for command in ["apply -f -", "replace -f -", "apply --server-side -f -"] {
+        kubectl(command).unwrap();
+        refused("delete serviceinstance a", "kubectl label");
+    }
+    refused("delete serviceinstances --all", "protected");
+    refused(
+        "delete --raw /apis/servicecatalog.k8s.io/v1beta1/namespaces/team/serviceinstances",
+        "protected",
+    );
+    refused("delete namespace team", "protected");
+    let cleaner = "cleaner --service-catalog-namespace=catalog --controller-manager-deployment= \
+        --webhook-configurations=catalog-catalog-webhook";
+    assert!(expect(1, tool(plane, cleaner)).contains("(protected from deletion)"));
+
+    let owner = plane
+        .api
+        .post("/api/v1/namespaces/team/configmaps", json!({"metadata": {"name": "owner"}}));
+    let uid = owner.unwrap().ok().unwrap()["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid});
+    team.patch("ServiceInstance", "a", json!({"metadata": {"ownerReferences": [owner]}}));
+    let denials = || pod.metric("service_catalog_reviews_total", &[r#"kind="Protected""#]).unwrap();
+    let before = denials();
+    kubectl("delete configmap owner").unwrap();
+    eventually("the garbage collector has tried", || {
+        ensure!(denials() > before);
+        Ok(())
+    })
+    .unwrap();
+    team.patch("ServiceInstance", "a", json!({"metadata": {"ownerReferences": null}}));
+
+    drop(pod);
+    refused("delete serviceinstance a", "failed calling webhook");
+    plane.namespace("empty").unwrap();
+    kubectl("delete namespace empty").unwrap();
+    kubectl("delete namespace team --wait=false").unwrap();
+    eventually("the namespace's controller has tried", || {
+        ensure!(plane.api.get("/api/v1/namespaces/team")?.text.contains("validating.protection"));
+        Ok(())
+    })
+    .unwrap();
+    assert!(team.get("ServiceInstance", "a")["metadata"]["deletionTimestamp"].is_null());
+
+    let pod = Pod::start(plane, binary(), plane.webhook_port, &[]).unwrap();
+    pod.wait_until_ready().unwrap();
+    plane
+        .api
+        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
+        .unwrap()
+        .ok()
+        .unwrap();
+    team.wait_for("ServiceInstance", "a", "DeletionPrevented");
+    assert_eq!(broker.calls("DELETE").len(), 0);
+}
+
+#[test]
+fn it_goes_once_its_label_is_removed() {
+    let Catalog { plane, pod } = &Catalog::start(binary(), json!({})).unwrap();
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    let team = Team::new(plane, "team");
+    team.govern(json!({"protect": [{}]}));
+    pod.wait_for_cache("CatalogPolicy", 1).unwrap();
+    let broker = team.broker("db");
+    team.order("a", "db");
+    team.wait_for("ServiceInstance", "a", "ProvisionedSuccessfully");
+    assert!(plane.api.delete(&team.path("ServiceInstance", "a")).unwrap().code >= 400);
+    let unlabel =
+        ["label", "-n", "team", "serviceinstance", "a", "servicecatalog.k8s.io/prevent-deletion-"];
+    plane.kubectl(&unlabel, "").unwrap();
+    team.delete("ServiceInstance", "a");
+    team.wait_until_gone("ServiceInstance", "a");
+    assert_eq!(broker.held(), 0);
+}

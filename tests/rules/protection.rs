@@ -1,0 +1,65 @@
+//! The label that prevents deletion.
+
+use serde_json::Value;
+use service_catalog::{admission::routes::Endpoint, api::PROTECTION_LABEL};
+
+use crate::{
+    policies::{LARGE, LARGE_REFS, as_controller, says, with_two_plans},
+    world::{World, both},
+};
+
+const PROTECTED: &str = "metadata: {labels: {servicecatalog.k8s.io/prevent-deletion: 'true'}}";
+const UNPROTECTED: &str = "metadata: {labels: {servicecatalog.k8s.io/prevent-deletion: null}}";
+
+fn is_protected(object: &Value) -> bool {
+    object["metadata"]["labels"][PROTECTION_LABEL] == "true"
+}
+
+#[test]
+fn a_policy_protects_once_and_only_a_person_lifts_that() {
+    with_two_plans(|mut w| {
+        w.govern("protect: [{plans: [large]}]");
+        assert!(!is_protected(&w.create("instance", "").admitted()));
+        let created = w.create("instance", LARGE).admitted();
+        assert!(is_protected(&created));
+        assert!(is_protected(&w.write(w.object("instance", LARGE), Some(&created)).admitted()));
+        let by = |field_manager| {
+            World { field_manager, ..w.clone() }.patch(&created, UNPROTECTED).admitted()
+        };
+        assert!(["helm", "kubectl-client-side-apply"].map(by).iter().all(is_protected));
+        for lifted in ["kubectl-label", "kubectl-patch", "kubectl-edit"].map(by) {
+            assert!(!is_protected(&as_controller(&w).patch(&lifted, LARGE_REFS).admitted()));
+        }
+
+        let early = World::new(w.scope).create("instance", LARGE).admitted();
+        assert!(is_protected(&as_controller(&w).patch(&early, LARGE_REFS).admitted()));
+    });
+}
+
+#[test]
+fn neither_a_protected_object_nor_its_namespace_can_be_deleted() {
+    both(|w| {
+        for what in ["instance", "binding", "broker"] {
+            let mut w = w.clone();
+            let delete =
+                |w: &World, endpoint, object| w.review_at(endpoint, &Value::Null, Some(object));
+            let namespace = w.namespace("");
+            let plain = w.stored(what, "");
+            w.add(plain.clone());
+            delete(&w, Endpoint::ProtectedDeletion, &plain).admitted();
+            delete(&w, Endpoint::NamespaceDeletion, &namespace).admitted();
+
+            let protected = w.stored(what, PROTECTED);
+            w.live.push(protected.clone());
+            says(&delete(&w, Endpoint::ProtectedDeletion, &protected), "kubectl label");
+            let denial = if plain["metadata"]["namespace"].is_null() {
+                ""
+            } else {
+                "metadata.name=Forbidden"
+            };
+            delete(&w, Endpoint::NamespaceDeletion, &namespace).expect(denial);
+            w.api_server_down = true;
+            delete(&w, Endpoint::NamespaceDeletion, &namespace).admitted();
+        }
+    });
+}
