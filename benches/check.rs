@@ -23,6 +23,7 @@ fn ten_thousand(c: &mut Criterion) {
     let options = Options {
         paths: vec![scratch.path("")],
         catalogs: vec![repo("examples/catalog.yaml")],
+        search: Default::default(),
         namespace: "default".into(),
         parameter_schema: Default::default(),
         keep_objects: false,

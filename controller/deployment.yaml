@@ -31,6 +31,8 @@ metadata:
     app.kubernetes.io/instance: catalog
     app.kubernetes.io/name: service-catalog
     release: catalog
+  annotations:
+    servicecatalog.k8s.io/obeys-halt: "true"
 spec:
   replicas: 1
   minReadySeconds: 1

@@ -197,6 +197,7 @@ fn check_holds_a_small_multiple_of_a_file() {
         let text = format!("apiVersion: {GROUP}/{VERSION}\nkind: ServiceInstance\nspec: {spec}\n");
         let options = check::Options {
             paths: vec![scratch.write("large.yaml", &text).unwrap()],
+            search: Default::default(),
             catalogs: Vec::new(),
             namespace: "default".into(),
             parameter_schema: Default::default(),

@@ -27,9 +27,56 @@ jobs:
       - name: Check the dependencies for advisories
         run: '"$(cargo xtask tool cargo-deny)" check advisories'
 
+  install:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: helm/kind-action@v1
+        with:
+          cluster_name: catalog
+      - name: Install the built image, and run helm test
+        run: |
+          docker build --tag service-catalog:ci .
+          kind load docker-image --name catalog service-catalog:ci
+          helm install catalog charts/catalog -n catalog --create-namespace --set webhook.image.tag=ci --wait
+          helm test catalog -n catalog --logs
+      - if: failure()
+        run: |
+          kubectl -n catalog describe pods
+          kubectl -n catalog logs -l app.kubernetes.io/name=service-catalog --prefix --tail 100
+
+  program:
+    if: github.ref_type == 'tag'
+    needs: [test, install]
+    strategy:
+      matrix:
+        include:
+          - {platform: linux-amd64, runner: ubuntu-22.04}
+          - {platform: linux-arm64, runner: ubuntu-22.04-arm}
+          - {platform: darwin-amd64, runner: macos-15-intel}
+          - {platform: darwin-arm64, runner: macos-15}
+    runs-on: ${{ matrix.runner }}
+    env:
+      PLATFORM: ${{ matrix.platform }}
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
+      - name: Build, try and pack
+        run: |
+          cargo build --locked --release --bin service-catalog
+          cp target/release/service-catalog .
+          test "$(./service-catalog --version)" = "service-catalog ${GITHUB_REF_NAME#v}"
+          ./service-catalog check --catalog examples/catalog.yaml examples/instance.yaml
+          tar -czf "service-catalog-$PLATFORM.tar.gz" service-catalog LICENSE
+      - uses: actions/upload-artifact@v6
+        with:
+          name: ${{ matrix.platform }}
+          path: service-catalog-*.tar.gz
+
   image:
     if: github.ref_type == 'tag'
-    needs: test
+    needs: [test, install]
     strategy:
       matrix:
         include:
@@ -56,10 +103,10 @@ jobs:
           docker push "$image"
 
   publish:
-    needs: image
+    needs: [image, program]
     runs-on: ubuntu-24.04
     permissions:
-      contents: read
+      contents: write
       packages: write
     env:
       TOKEN: ${{ github.token }}
@@ -72,6 +119,16 @@ jobs:
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker buildx imagetools create --tag "$image:$version" "$image:$version-amd64" "$image:$version-arm64"
           sed -i "s|repository: service-catalog$|repository: $image|" charts/catalog/values.yaml
+          runbooks=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/runbooks.md
+          sed -i "s|runbookUrl: docs/runbooks.md$|runbookUrl: $runbooks|" charts/catalog/values.yaml
           helm package charts/catalog --version "$version" --app-version "$version"
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           helm push catalog-*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
+      - uses: actions/download-artifact@v7
+        with:
+          path: dist
+          merge-multiple: true
+      - name: Publish the program
+        run: |
+          (cd dist && sha256sum -- *.tar.gz >SHA256SUMS)
+          GH_TOKEN=$TOKEN gh release create "$GITHUB_REF_NAME" dist/* --notes "See CHANGELOG.md for the upgrade steps."

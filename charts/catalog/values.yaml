@@ -231,7 +231,7 @@ userRoles:
   aggregate: true
   # Let `edit` and `admin` also write ServiceBrokers, and so make the controller call any URL.
   editBrokers: false
-  # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`.
+  # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`. `svcat` needs it.
   catalogReaders: []
 
 # Security context of every pod, merged over one that passes the `restricted` level.
@@ -267,8 +267,11 @@ monitoring:
     # Time between scrapes.
     interval: 30s
   prometheusRule:
-    # Create alerts. They expect the ServiceMonitor's `job` label.
+    # Create alerts. They expect the ServiceMonitors' `job` labels.
     enabled: false
+    # Where your readers find `docs/runbooks.md`. Each alert links to its own entry there. A published
+    # chart has it filled in.
+    runbookUrl: docs/runbooks.md
     # Labels that your Prometheus selects it by.
     labels: {}
   dashboard:
@@ -276,6 +279,23 @@ monitoring:
     enabled: false
     # Labels that Grafana's sidecar selects it by.
     labels: {grafana_dashboard: "1"}
+
+backup:
+  # Take backups with a CronJob, whose account can only read the catalog.
+  enabled: false
+  # When to take one.
+  schedule: "17 2 * * *"
+  # How many to keep.
+  # @schema {"minimum": 1, "maximum": 65535}
+  keep: 14
+  # The volume that holds them, such as `persistentVolumeClaim: {claimName: catalog-backups}`. Its data
+  # should outlive this namespace and this cluster.
+  volume: {}
+  # How old the last backup may get before an alert fires.
+  # @schema {"minimum": 1}
+  alertAfterHours: 26
+  # Arguments of a Job that restores from that volume. Only for `helm template`; see `docs/backup.md`.
+  restoreArgs: []
 
 migration:
   # Carry a 0.2 release's objects across this upgrade, with a Job before it and one after.
@@ -294,7 +314,7 @@ migration:
 
 cleanup:
   # On uninstall, remove the CRDs and every catalog object. While instances or bindings exist it
-  # refuses, and the uninstall fails; `docs/migration.md` has the ways on from there.
+  # refuses, and the uninstall fails; `docs/install.md` says what to do then.
   enabled: false
   # Go on even then, and leave their services at the brokers.
   abandonServices: false

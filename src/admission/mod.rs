@@ -73,7 +73,7 @@ pub fn requester(body: &[u8]) -> Option<UserInfo<'_>> {
     review.request.into_inner()?.user_info.into_inner()
 }
 
-/// A create or an update that comes from a tool, with no requester.
+/// A create or an update that comes from a tool.
 #[derive(Clone, Copy)]
 pub struct Write<'w> {
     /// The objects are in `v1beta1`, and this is the version that their author wrote.
@@ -81,6 +81,7 @@ pub struct Write<'w> {
     pub new: &'w RawValue,
     /// `None` on create.
     pub old: Option<&'w RawValue>,
+    pub user: &'w UserInfo<'w>,
 }
 
 /// Judges a write. The outcome stands only if the rules left no need in the facts.
@@ -109,7 +110,7 @@ fn judge_as<'a, S: Rules<'a>>(
         converted: write.version == Version::V2alpha1,
         namespace: &namespace,
         name: "",
-        user: &UserInfo::default(),
+        user: write.user,
         field_manager: "",
         settings: context.settings,
         facts: context.facts,

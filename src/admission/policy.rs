@@ -1,6 +1,6 @@
 //! A CatalogPolicy in the form in which it is applied, and what makes one invalid.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
@@ -58,7 +58,7 @@ pub struct PlanFacts<'p> {
 /// A set of plans.
 pub struct Matcher {
     /// The brokers, the classes and the plans.
-    names: [Option<HashSet<Box<str>>>; 3],
+    names: [Option<BTreeSet<Box<str>>>; 3],
     is_free: Option<bool>,
     scope: Option<Scope>,
 }
@@ -81,6 +81,11 @@ impl Labels {
         let all: BTreeMap<_, _> =
             labels.chain([("kubernetes.io/metadata.name", namespace)]).collect();
         Self(all.into_iter().map(|(key, value)| (digest(key), digest(value))).collect())
+    }
+
+    /// The hashes of each key and its value.
+    pub fn pairs(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.0.iter().copied()
     }
 }
 
@@ -185,6 +190,14 @@ impl Policy {
     /// Whether it applies only to some namespaces.
     pub fn has_selector(&self) -> bool {
         !self.selector.is_empty()
+    }
+
+    /// One label that every selected namespace has, if there is one. Policies are indexed by it.
+    pub fn required_label(&self) -> Option<(u64, u64)> {
+        self.selector.iter().find_map(|requirement| match requirement.values.as_deref() {
+            Some(&[value]) if !requirement.is_negated => Some((requirement.key, value)),
+            _ => None,
+        })
     }
 
     pub fn selects(&self, labels: &Labels) -> bool {

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use crate::api::{
     shared::UserInfo,
-    wire::{Object, Text},
+    wire::{Flag, Object, Text},
 };
 
 const V1: &str = "admission.k8s.io/v1";
@@ -36,6 +36,7 @@ pub struct Request<'a, O> {
     operation: Text<'a>,
     pub user_info: Object<UserInfo<'a>>,
     pub options: Object<Options<'a>>,
+    dry_run: Flag,
     pub object: O,
     pub old_object: O,
 }
@@ -78,7 +79,16 @@ impl<'a, O> Review<'a, O> {
 
     pub fn with_objects<P>(self, object: P, old_object: P) -> Option<Review<'a, P>> {
         let Request {
-            uid, kind, request_kind, name, namespace, operation, user_info, options, ..
+            uid,
+            kind,
+            request_kind,
+            name,
+            namespace,
+            operation,
+            user_info,
+            options,
+            dry_run,
+            ..
         } = self.request.into_inner()?;
         let request = Request {
             uid,
@@ -89,6 +99,7 @@ impl<'a, O> Review<'a, O> {
             operation,
             user_info,
             options,
+            dry_run,
             object,
             old_object,
         };
@@ -134,6 +145,7 @@ pub struct Header {
     pub namespace: String,
     pub name: String,
     pub user: String,
+    pub is_dry_run: bool,
 }
 
 impl Header {
@@ -146,6 +158,7 @@ impl Header {
             namespace: String::from(&*request.namespace),
             name: String::from(&*request.name),
             user: String::from(&*request.user_info.username),
+            is_dry_run: *request.dry_run,
         }
     }
 

@@ -117,6 +117,14 @@ impl Verdict {
         }
     }
 
+    /// What the user is warned of.
+    pub fn warnings(&self) -> Vec<String> {
+        match &self.outcome {
+            Outcome::Judged { findings, .. } => warnings(findings),
+            Outcome::Refused(_) => Vec::new(),
+        }
+    }
+
     /// What a denied user is told.
     pub fn message(&self) -> String {
         self.outcome.denial().unwrap_or_default()

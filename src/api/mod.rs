@@ -48,6 +48,11 @@ pub const ON_DELETE_ANNOTATION: &str = "servicecatalog.k8s.io/on-delete";
 pub const ADOPT_ANNOTATION: &str = "servicecatalog.k8s.io/adopt";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.
 pub const PROTECTION_LABEL: &str = "servicecatalog.k8s.io/prevent-deletion";
+/// On the instances' CRD, stops the controller from doing anything. Its value says why. There it
+/// lasts as long as the objects do, whatever happens to the chart or its namespace.
+pub const HALT_ANNOTATION: &str = "servicecatalog.k8s.io/halted";
+/// The Lease that the controller's replicas compete for.
+pub const LEASE: &str = "service-catalog-controller-manager";
 /// Marks a create as the restore of an object from a backup.
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
 /// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.

@@ -8,13 +8,14 @@ use std::{
 };
 
 use anstream::AutoStream;
+use globset::{Glob, GlobSet};
 
 use super::{USAGE, choices, object_name};
 use crate::{
     admission::rules::SchemaMode,
     tools::{
         check,
-        check::{Report, Severity, output, output::Format},
+        check::{Report, Search, Severity, output, output::Format},
     },
 };
 
@@ -26,67 +27,83 @@ pub struct Flags {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Objects that the cluster has, as `kubectl get -o yaml` prints them; may be repeated. Classes
-    /// and plans enable default plans, schema checks and warnings
+    /// and plans enable default plans, schema checks and warnings. A manifest of an object that is
+    /// among them is judged as an update
     #[arg(long, value_name = "FILE")]
     catalog: Vec<PathBuf>,
     /// Namespace of objects that name none
     #[arg(short, long, value_name = "NAME", default_value = "default", value_parser = object_name)]
     namespace: String,
-    /// What to do about inline parameters that break their plan's JSON Schema
-    #[arg(long, value_name = "MODE", default_value = "warn", value_parser = choices::schema_mode())]
-    parameter_schema: SchemaMode,
-    /// Fail on warnings too
+    /// Leave out the files and folders that match a pattern, such as 'testdata' or 'ci/*.yaml'; may be
+    /// repeated
+    #[arg(long, value_name = "GLOB", value_parser = Glob::new)]
+    exclude: Vec<Glob>,
+    /// The paths are a commit's changed files. Pass over any that is deleted, empty, a chart's
+    /// template or a kustomization's patch, or that is not YAML or JSON
     #[arg(long)]
-    strict: bool,
-    /// Form of the report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = choices::format())]
-    output: Format,
+    changed: bool,
+    #[command(flatten)]
+    judging: Judging,
     /// Print the admitted objects as they would be stored, parameters and all. The report then goes
     /// to standard error, unless it is JSON, which includes them
     #[arg(long)]
     show_defaults: bool,
 }
 
+/// The flags that `check` and `audit` share.
+#[derive(clap::Args)]
+pub struct Judging {
+    /// What to do about inline parameters that break their plan's JSON Schema
+    #[arg(long, value_name = "MODE", default_value = "warn", value_parser = choices::schema_mode())]
+    pub parameter_schema: SchemaMode,
+    /// Fail on warnings too
+    #[arg(long)]
+    strict: bool,
+    /// Form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", value_parser = choices::format())]
+    output: Format,
+}
+
 impl Flags {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        let Self {
-            paths,
-            catalog: catalogs,
-            namespace,
-            parameter_schema,
-            strict,
-            output,
-            show_defaults,
-        } = self;
         let report = check::run(&check::Options {
-            paths,
-            catalogs,
-            namespace,
-            parameter_schema,
-            keep_objects: show_defaults,
+            paths: self.paths,
+            catalogs: self.catalog,
+            search: Search {
+                exclude: GlobSet::new(self.exclude)?,
+                are_changed_files: self.changed,
+            },
+            namespace: self.namespace,
+            parameter_schema: self.judging.parameter_schema,
+            keep_objects: self.show_defaults,
         });
-        let printed = if show_defaults && output != Format::Json {
-            print_objects(&report)
-                .and_then(|()| print_report(&report, output, AutoStream::auto(io::stderr().lock())))
+        if self.show_defaults && self.judging.output != Format::Json {
+            unless_closed(print_objects(&report))?;
+            self.judging.end(&report, AutoStream::auto(io::stderr().lock()))
         } else {
-            print_report(&report, output, AutoStream::auto(io::stdout().lock()))
-        };
-        match printed {
-            // A closed pipe is no error: a reader such as `head` has stopped early.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-            printed => printed?,
+            self.judging.end(&report, AutoStream::auto(io::stdout().lock()))
         }
+    }
+}
+
+impl Judging {
+    /// Prints the report, and returns its exit code.
+    pub fn end(&self, report: &Report, out: impl Write) -> anyhow::Result<ExitCode> {
+        let mut out = BufWriter::new(out);
+        unless_closed(output::write(report, self.output, &mut out).and_then(|()| out.flush()))?;
         Ok(match report.worst() {
             Some(Severity::Unusable) => USAGE.into(),
-            Some(severity) if severity == Severity::Error || strict => ExitCode::FAILURE,
+            Some(severity) if severity == Severity::Error || self.strict => ExitCode::FAILURE,
             _ => ExitCode::SUCCESS,
         })
     }
 }
 
-fn print_report(report: &Report, format: Format, out: impl Write) -> io::Result<()> {
-    let mut out = BufWriter::new(out);
-    output::write(report, format, &mut out).and_then(|()| out.flush())
+/// A closed pipe is no error: a reader such as `head` has stopped early.
+fn unless_closed(printed: io::Result<()>) -> io::Result<()> {
+    printed.or_else(
+        |error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) },
+    )
 }
 
 fn print_objects(report: &Report) -> io::Result<()> {

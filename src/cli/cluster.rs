@@ -33,17 +33,25 @@ impl ClusterFlags {
     ) -> anyhow::Result<ExitCode> {
         let mut report = Report::default();
         let result = super::block_on(async {
-            let client = self.connection.client(None).await?;
-            // A wrong address or token should not take the whole timeout to show. An API server
-            // that answers that it is busy has the right address, and is waited for.
-            match client.call::<IgnoredAny>(&Call::get("/version")).await {
-                Err(error @ Error::Status { .. }) if error.is_transient() => {}
-                answer => drop(answer.with_context(|| client.host().to_owned())?),
-            }
-            command(&RetryingClient::new(client, self.timeout), &mut report).await
+            command(&connect(&self.connection, self.timeout).await?, &mut report).await
         });
         drop(write!(io::stdout(), "{report}"));
         result
             .map(|()| if report.error_count() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// How long the commands that only read keep retrying.
+pub const BRIEFLY: Duration = Duration::from_secs(10);
+
+/// A client that retries for `timeout`, once it is clear that the cluster is there.
+pub async fn connect(connection: &Connection, timeout: Duration) -> anyhow::Result<RetryingClient> {
+    let client = connection.client(None).await?;
+    // A wrong address or token should not take the whole timeout to show. An API server that answers
+    // that it is busy has the right address, and is waited for.
+    match client.call::<IgnoredAny>(&Call::get("/version")).await {
+        Err(error @ Error::Status { .. }) if error.is_transient() => {}
+        answer => drop(answer.with_context(|| client.host().to_owned())?),
+    }
+    Ok(RetryingClient::new(client, timeout))
 }

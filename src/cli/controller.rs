@@ -38,6 +38,9 @@ pub struct Flags {
     /// Its namespace
     #[arg(long, value_name = "NAME", default_value = "default", value_parser = object_name)]
     cluster_id_configmap_namespace: String,
+    /// CronJob that takes backups, in that same namespace. Its last success becomes a metric
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    backup_cronjob: Option<String>,
     #[command(flatten)]
     brokers: Brokers,
     #[command(flatten)]
@@ -219,6 +222,10 @@ impl Flags {
                 crypto: crate::serve::provider(),
             },
             calls_per_broker: brokers.concurrent_syncs.into(),
+            backup_job: self.backup_cronjob.map(|name| Location {
+                namespace: self.cluster_id_configmap_namespace.clone(),
+                name,
+            }),
             cluster_id: Location {
                 namespace: self.cluster_id_configmap_namespace,
                 name: self.cluster_id_configmap_name,

@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{cluster::ClusterFlags, object_name};
 use crate::tools::migration::{
-    Controller, backup, blocker, cleaner, restore, restore::OutsideOwners,
+    Controller, backup, blocker, cleaner, restore, restore::OutsideOwners, series,
 };
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub struct Migration {
     /// Folder of the backup
     #[arg(long, value_name = "DIR", required_if_eq_any = [("action", "backup"), ("action", "restore")])]
     storage_path: Option<PathBuf>,
-    /// Namespace of the catalog's Deployments; for a restore or a cut-over
+    /// Namespace of the catalog's Deployments; required for a restore or a cut-over
     #[arg(long, value_name = "NAME", value_parser = object_name, required_if_eq("action", "restore"))]
     service_catalog_namespace: Option<String>,
     /// Deployment to stop and start, or "" if no controller runs; for a restore or a cut-over
@@ -37,7 +37,30 @@ pub struct Migration {
     /// After a cut-over's backup is verified, delete its objects. No broker is told
     #[arg(long, help_heading = "Backup", requires = "moving")]
     delete_source: bool,
+    /// Write into a new folder below the storage path, named by the time, and then remove all but
+    /// this many of those
+    #[arg(
+        long, value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..),
+        help_heading = "Backup", conflicts_with = "moving",
+    )]
+    keep: Option<u16>,
 
+    /// Restore only this object and what it needs, as Kind/namespace/name or Kind/name; may be repeated
+    #[arg(long, value_name = "OBJECT", help_heading = "Restore")]
+    only: Vec<String>,
+    /// Restore only this namespace's objects and what they need; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = object_name, help_heading = "Restore")]
+    only_namespace: Vec<String>,
+    /// Take back the deletion of objects that still wait for the controller. No broker is called
+    #[arg(long, help_heading = "Restore", conflicts_with = "skip")]
+    undelete: bool,
+    /// Try the backup out in a cluster with an empty catalog. Its controller is halted for good, so
+    /// that no broker is ever called
+    #[arg(long, help_heading = "Restore", conflicts_with_all = ["undelete", "source_is_gone"])]
+    drill: bool,
+    /// Do not ask brokers whether the services still exist
+    #[arg(long, help_heading = "Restore")]
+    trust_backup: bool,
     /// Restore a backup that was taken without a cut-over. This states that its catalog is gone for
     /// good, so that no other controller manages the same services
     #[arg(long, help_heading = "Restore")]
@@ -90,19 +113,26 @@ impl Migration {
         };
         self.cluster.run(async |api, report| match self.action {
             Action::Backup => {
+                ensure!(
+                    self.only.is_empty()
+                        && self.only_namespace.is_empty()
+                        && !self.undelete
+                        && !self.drill,
+                    "--only, --only-namespace, --undelete and --drill are for a restore"
+                );
+                let namespace = controller.namespace.clone();
                 let moving = self.cut_over || self.apiserver_deployment.is_some();
                 let cut_over = moving.then_some(backup::CutOver {
                     controller,
                     apiserver: self.apiserver_deployment,
                     delete_source: self.delete_source,
                 });
-                backup::run(
-                    api,
-                    &backup::Options { folder, cut_over, dry_run },
-                    interrupted(),
-                    report,
-                )
-                .await
+                let own = if self.keep.is_some() { series::next(&folder)? } else { folder.clone() };
+                let options = backup::Options { folder: own, namespace, cut_over, dry_run };
+                backup::run(api, &options, interrupted(), report).await?;
+                self.keep
+                    .filter(|_| !dry_run)
+                    .map_or(Ok(()), |keep| series::prune(&folder, keep.into(), report))
             }
             Action::Restore => {
                 let options = restore::Options {
@@ -112,6 +142,13 @@ impl Migration {
                     outside_owners: self.outside_owners,
                     skip: self.skip,
                     source_is_gone: self.source_is_gone,
+                    only: restore::Selection {
+                        namespaces: self.only_namespace,
+                        objects: self.only,
+                    },
+                    trust_backup: self.trust_backup,
+                    drill: self.drill,
+                    undelete: self.undelete,
                     dry_run,
                 };
                 restore::run(api, &options, report).await

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod audit;
 mod check;
 mod choices;
 mod cluster;
@@ -8,6 +9,7 @@ mod gates;
 mod ignored;
 mod logging;
 mod migration;
+mod status;
 mod versions;
 mod webhook;
 
@@ -20,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use parking_lot::Mutex;
 
 use crate::syntax::{duration, names::Name, path::printable};
@@ -48,16 +50,25 @@ enum Command {
     Webhook(Box<webhook::Flags>),
     /// Provision and bind services at their brokers
     ControllerManager(Box<controller::Flags>),
+    /// Show whether the catalog is healthy, and what is stuck
+    Status(status::Flags),
+    /// Run the webhooks' rules on the objects in a cluster, changing nothing
+    Audit(audit::Flags),
     /// Run the webhooks' rules on manifests, with no cluster
     Check(check::Flags),
     /// Print manifests with their instances in another API version
     Convert(versions::Convert),
     /// Back a catalog up, or restore one
-    Migration(migration::Migration),
+    Migration(Box<migration::Migration>),
     /// Remove the catalog from a cluster, with all its objects
     Cleaner(migration::Cleaner),
     /// Rewrite a CRD's objects in its storage version
     StorageMigrate(versions::StorageMigrate),
+    /// Print a script that completes this program's commands and flags
+    Completion {
+        /// The shell that is to run the script
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the program.
@@ -85,11 +96,20 @@ pub fn main() -> ExitCode {
     let run = AssertUnwindSafe(|| match cli.command {
         Command::Webhook(flags) => flags.run(),
         Command::ControllerManager(flags) => flags.run(),
+        Command::Status(flags) => flags.run(),
+        Command::Audit(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
         Command::Convert(flags) => flags.run(),
         Command::Migration(flags) => flags.run(),
         Command::Cleaner(flags) => flags.run(),
         Command::StorageMigrate(flags) => flags.run(),
+        Command::Completion { shell } => {
+            // clap_complete panics if it cannot write, as into a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "service-catalog", &mut script);
+            io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
     });
     let panicked =
         |_| Err(anyhow::anyhow!("an internal error at {}; please report it", PANICKED_AT.lock()));

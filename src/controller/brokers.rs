@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::Controller;
 use crate::{
@@ -69,8 +69,14 @@ impl Controller {
         login: Option<&Login>,
         request: &Request,
     ) -> Outcome {
+        let started = Instant::now();
         let outcome = self.brokers.client(line, &broker.endpoint).send(request, login).await;
-        self.metrics.count_request(&broker.key.name, request.method, outcome.code);
+        self.metrics.count_request(
+            &broker.key.name,
+            request.method,
+            outcome.code,
+            started.elapsed(),
+        );
         outcome
     }
 

@@ -12,7 +12,7 @@ use crate::k8s::{Client, Collection, Error, optional};
 const KEY: &str = "id";
 const INTERVAL: Duration = Duration::from_secs(15);
 
-/// Where the ConfigMap is.
+/// Where an object is.
 pub struct Location {
     pub namespace: String,
     pub name: String,

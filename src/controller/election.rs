@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::{info, warn};
 
-use crate::k8s::{Client, Collection, Error, optional};
-
-const NAME: &str = "service-catalog-controller-manager";
+use crate::{
+    api::LEASE,
+    k8s::{Client, Collection, Error, optional},
+};
 
 /// The periods of an election, as in Kubernetes' own controllers.
 #[derive(Clone, Copy)]
@@ -100,10 +101,10 @@ impl Election {
     /// Lets the next leader start at once.
     pub async fn release(&self) {
         let release = async {
-            let mut lease: Lease = self.client.call(&self.leases.get(NAME)).await?;
+            let mut lease: Lease = self.client.call(&self.leases.get(LEASE)).await?;
             let spec = lease.spec.get_or_insert_default();
             if spec.holder_identity.take().as_ref() == Some(&self.identity) {
-                self.client.call::<Lease>(&self.leases.replace(NAME, &lease)).await?;
+                self.client.call::<Lease>(&self.leases.replace(LEASE, &lease)).await?;
             }
             Ok::<_, Error>(())
         };
@@ -117,10 +118,10 @@ impl Election {
     /// Takes or renews the Lease, unless another holds it.
     async fn acquire(&self, observed: &mut Observed) -> anyhow::Result<()> {
         let began = Instant::now();
-        let stored: Option<Lease> = optional(self.client.call(&self.leases.get(NAME)).await)?;
+        let stored: Option<Lease> = optional(self.client.call(&self.leases.get(LEASE)).await)?;
         let exists = stored.is_some();
         let mut lease = stored.unwrap_or_default();
-        lease.metadata.name = Some(NAME.into());
+        lease.metadata.name = Some(LEASE.into());
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         let holder = spec.holder_identity.clone().unwrap_or_default();
@@ -138,7 +139,7 @@ impl Election {
         spec.renew_time = now;
         spec.lease_duration_seconds = Some(self.timing.lease_duration.as_secs_f64().ceil() as i32);
         let call =
-            if exists { self.leases.replace(NAME, &lease) } else { self.leases.create(&lease) };
+            if exists { self.leases.replace(LEASE, &lease) } else { self.leases.create(&lease) };
         self.client.call::<Lease>(&call).await?;
         *self.held_until.lock() = Some(began + self.timing.renew_deadline);
         Ok(())

@@ -6,6 +6,7 @@ mod cluster_id;
 mod election;
 mod entries;
 mod events;
+mod halt;
 pub mod metrics;
 mod port;
 mod queue;
@@ -19,19 +20,19 @@ use anyhow::bail;
 use tokio::{
     sync::Semaphore,
     task::JoinSet,
-    time::{Instant, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::{
     brokers::Brokers, cache::Cache, cluster_id::ClusterId, election::Election, events::Recorder,
-    metrics::Metrics, queue::Queue, reads::RemovalCheck,
+    halt::Halt, metrics::Metrics, queue::Queue, reads::RemovalCheck,
 };
 pub use self::{cluster_id::Location, election::Timing};
 use crate::{
     api::Scope,
-    k8s::{Client, Connection, PerNamespace},
+    k8s::{BackupJob, Client, Connection, Error, PerNamespace},
     osb,
     reconcile::Settings,
     serve::{self, Signals},
@@ -59,6 +60,8 @@ pub struct Options {
     pub cluster_id: Location,
     /// The Lease's namespace and timing. `None` works with no election.
     pub election: Option<(String, Timing)>,
+    /// The CronJob that takes backups.
+    pub backup_job: Option<Location>,
 }
 
 /// What every task shares.
@@ -74,6 +77,7 @@ struct Controller {
     election: Option<Election>,
     events: Recorder,
     removal: RemovalCheck,
+    halt: Halt,
     passes: Semaphore,
     /// The turns for writing an instance's refs.
     turns: PerNamespace,
@@ -109,6 +113,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .map(|(namespace, timing)| Election::new(&client, &namespace, timing)),
         events: Recorder::start(&client),
         removal: RemovalCheck::default(),
+        halt: Halt::default(),
         passes: Semaphore::new(PASSES),
         turns: PerNamespace::new(1),
         metrics,
@@ -116,6 +121,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         client,
     });
     tokio::spawn(port::serve(controller.clone(), listener, acceptor));
+    if let Some(job) = options.backup_job {
+        tokio::spawn(controller.clone().follow_backups(job));
+    }
 
     let stop = async {
         signals.next().await;
@@ -151,16 +159,16 @@ impl Controller {
         }
         self.metrics.leader.set(1);
         let lead = async {
-            if self
-                .stopping
-                .run_until_cancelled(self.cluster_id.learn(&self.client))
-                .await
-                .is_some()
-            {
+            let learn = async {
+                self.halt.learn(&self.client).await;
+                self.cluster_id.learn(&self.client).await;
+            };
+            if self.stopping.run_until_cancelled(learn).await.is_some() {
                 info!("working");
                 tokio::select! {
                     () = self.work_through_queue() => {}
                     () = self.cluster_id.follow(&self.client) => {}
+                    () = self.halt.follow(&self.client) => {}
                     () = self.look_for_lost_secrets() => {}
                 }
             }
@@ -179,7 +187,21 @@ impl Controller {
     }
 
     /// Whether a call to a broker may start now.
-    fn may_call(&self) -> bool {
-        !self.stopping.is_cancelled() && self.election.as_ref().is_none_or(Election::is_held)
+    async fn may_call(&self) -> Result<bool, Error> {
+        Ok(!self.halt.is_set(&self.client).await?
+            && !self.stopping.is_cancelled()
+            && self.election.as_ref().is_none_or(Election::is_held))
+    }
+
+    /// Keeps the metric of the last backup current.
+    async fn follow_backups(self: Arc<Self>, Location { namespace, name }: Location) {
+        let call = BackupJob::collection(&namespace).get(&name);
+        loop {
+            match self.client.call::<BackupJob>(&call).await {
+                Ok(job) => self.metrics.last_backup.set(job.last_success().unwrap_or_default()),
+                Err(error) => warn!(%error, "cannot read the backups' CronJob"),
+            }
+            sleep(Duration::from_secs(60)).await;
+        }
     }
 }

@@ -55,7 +55,10 @@ pub async fn serve(controller: Arc<Controller>, listener: TcpListener, acceptor:
             ),
         };
     let scrape = async |State(controller): State<Arc<Controller>>| {
-        let text = controller.metrics.render(&controller.cache.index(), controller.queue.waiting());
+        let Controller { metrics, cache, queue, halt, client, .. } = &*controller;
+        metrics.waiting.set(queue.waiting() as i64);
+        metrics.halted.set(halt.was_set().into());
+        let text = metrics.render(&cache.index(), client.server_time().unix_timestamp());
         ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)
     };
     let dropped = controller.metrics.dropped.clone();

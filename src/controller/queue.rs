@@ -114,6 +114,7 @@ impl Controller {
             waiting: HashMap::new(),
         };
         loop {
+            self.metrics.queue_depth.set(dispatcher.running.len() as i64);
             tokio::select! {
                 Some((key, cause)) = due.next() => dispatcher.start(key, cause),
                 Some(Ok((key, state, wait))) = dispatcher.tasks.join_next() => dispatcher.finish(key, state, wait),

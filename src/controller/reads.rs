@@ -33,20 +33,10 @@ impl RemovalCheck {
             return Ok(is_removed);
         }
         let began = Instant::now();
-        let stay = try_join_all(Kind::ALL.map(|kind| crd_stays(client, kind))).await?;
-        Ok(latest.insert((began, stay.contains(&false))).1)
+        let crds = try_join_all(Kind::ALL.map(|kind| Crds::metadata(client, kind))).await?;
+        let is_removed = crds.iter().any(|crd| crd.as_ref().is_none_or(StoredObject::is_deleting));
+        Ok(latest.insert((began, is_removed)).1)
     }
-}
-
-/// The chart lets us list CRDs, and not get them.
-async fn crd_stays(client: &Client, kind: Kind) -> Result<bool, Error> {
-    let named = ListParams::default().fields(&format!("metadata.name={}", kind.crd_name()));
-    let mut stays = false;
-    let each = |crd: &RawValue| {
-        stays = StoredObject::metadata_of(crd).is_some_and(|crd| !crd.is_deleting())
-    };
-    client.list(Crds::collection().matching(named).metadata_only(), each).await?;
-    Ok(stays)
 }
 
 impl Controller {
@@ -139,7 +129,8 @@ impl Controller {
     async fn fetch_catalog(&self, broker: &Broker) -> Option<Body> {
         let login = self.read_login(broker).await.ok()?;
         let line = self.brokers.line(broker);
-        let _place = line.places.acquire().await.ok().filter(|_| self.may_call())?;
+        let _place = line.places.acquire().await.ok()?;
+        self.may_call().await.ok().filter(|may_call| *may_call)?;
         let outcome = self.call(&line, broker, login.as_ref(), &Request::catalog()).await;
         (outcome.verdict == Verdict::Done).then_some(outcome.catalog)
     }

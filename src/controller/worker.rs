@@ -29,6 +29,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// How long a pass keeps its permit while it waits for its turn to write refs.
 const TURN: Duration = Duration::from_millis(250);
 
+/// How long the turn is kept after such a write has had no clear answer.
+const WRITE_IN_DOUBT: Duration = Duration::from_secs(2);
+
 /// What is kept of an object between its passes.
 #[derive(Default)]
 pub struct State {
@@ -43,7 +46,8 @@ pub struct State {
 enum Stop {
     /// All the places for calls to this broker are taken, or the one for a namespace's refs is.
     Busy(Arc<Semaphore>),
-    ShuttingDown,
+    /// We are shutting down, are halted, or are not sure that we are still the leader.
+    MayNotGoOn,
     Conflict,
     Failed(String),
 }
@@ -83,8 +87,11 @@ impl Controller {
         loop {
             // Whoever has a broker's place or its answer goes first.
             if permits.place.is_none() && !state.memory.holds_answer() {
-                let Some(permit) = self.stopping.run_until_cancelled(self.passes.acquire()).await
-                else {
+                let turn = async {
+                    self.halt.wait_until_lifted().await;
+                    self.passes.acquire().await
+                };
+                let Some(permit) = self.stopping.run_until_cancelled(turn).await else {
                     return Wait::Change;
                 };
                 permits.pass = permit.ok();
@@ -100,7 +107,7 @@ impl Controller {
                     state.failures = 0;
                     return wait;
                 }
-                Err(Stop::ShuttingDown) => return Wait::For(Duration::from_secs(1)),
+                Err(Stop::MayNotGoOn) => return Wait::For(Duration::from_secs(1)),
                 Err(Stop::Busy(places)) => {
                     // The object is read again afterwards, so no call is made from a stale one.
                     tokio::select! {
@@ -140,12 +147,15 @@ impl Controller {
         memory: &mut Memory,
         mut permits: Permits<'_>,
     ) -> Result<(Wait, u64), Stop> {
+        if !memory.holds_answer() && self.halt.is_set(&self.client).await? {
+            return Err(Stop::MayNotGoOn);
+        }
         let Some(object) = self.read_object(key).await? else { return Ok((Wait::Rest, 0)) };
         let mut pass = Pass::new(key.clone(), object, memory);
         let mut steps = 0;
         while steps < MAX_STEPS {
             if self.stopping.is_cancelled() && !pass.holds_answer() {
-                return Err(Stop::ShuttingDown);
+                return Err(Stop::MayNotGoOn);
             }
             let decision = pass.decide(Environment {
                 settings: &self.settings,
@@ -198,13 +208,20 @@ impl Controller {
             }
             Step::WriteSpec(spec) => {
                 let turns = self.turns.of(&key.namespace);
-                let _turn = match permits.take_place(&turns) {
+                let turn = match permits.take_place(&turns) {
                     Ok(turn) => Some(turn),
                     // The write ahead usually takes milliseconds.
                     Err(busy) => timeout(TURN, turns.acquire_owned()).await.map_err(|_| busy)?.ok(),
                 };
                 let changed = StoredObject { spec: spec.clone(), ..object.clone() };
                 let written = self.write(collection.replace(&key.name, &changed)).await;
+                if written
+                    .as_ref()
+                    .is_err_and(|error| error.denial().is_none() && error.is_transient())
+                {
+                    // The write may yet be stored, and the next instance's count must include it.
+                    tokio::spawn(sleep(WRITE_IN_DOUBT).map(|()| drop(turn)));
+                }
                 written.or_else(|error| {
                     error.denial().map(|denial| Done::Denied(denial.into())).ok_or(error)
                 })?
@@ -242,8 +259,8 @@ impl Controller {
             Step::Call { broker, login, request } => {
                 let line = self.brokers.line(broker);
                 let _place = permits.take_place(&line.places)?;
-                if !self.may_call() {
-                    return Err(Stop::ShuttingDown);
+                if !self.may_call().await? {
+                    return Err(Stop::MayNotGoOn);
                 }
                 permits.pass = None;
                 let outcome = self.call(&line, broker, login.as_ref(), request).await;

@@ -51,6 +51,11 @@ impl Client {
         &self.shared.host
     }
 
+    /// The namespace of the kubeconfig's context, or of the pod.
+    pub fn default_namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
     /// The time on the API server's clock, to about a second. Before its first answer, our own.
     pub fn server_time(&self) -> OffsetDateTime {
         let clock = *self.shared.clock.lock();

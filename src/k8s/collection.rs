@@ -154,6 +154,12 @@ impl Collection {
         self.requests.delete(name, &params).into()
     }
 
+    /// Deletes an object, and has the garbage collector leave what it owns.
+    pub fn delete_alone(&self, name: &str, uid: &str) -> Call {
+        let preconditions = Preconditions { uid: Some(uid.to_owned()), resource_version: None };
+        self.requests.delete(name, &DeleteParams::orphan().preconditions(preconditions)).into()
+    }
+
     /// Deletes an object only if it has not changed since it was read.
     pub fn delete_unchanged(&self, read: &ObjectMeta) -> Call {
         let preconditions = Preconditions {

@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Client, Collection, Error, client::decode, list::List as Page};
 use crate::api::{
-    Kind,
+    Kind, StoredObject,
     meta::Resource,
     shared::Condition,
     wire::{List, Object},
@@ -62,6 +62,15 @@ impl Crds {
         let mut crds = Self { missing: [name.to_owned()].into(), has_conversion: false };
         crds.list(client, ListParams::default().fields(&format!("metadata.name={name}"))).await?;
         Ok(crds.missing.is_empty())
+    }
+
+    /// The metadata of one kind's CRD as it is now, unless that is absent.
+    pub async fn metadata(client: &Client, kind: Kind) -> Result<Option<StoredObject>, Error> {
+        let named = ListParams::default().fields(&format!("metadata.name={}", kind.crd_name()));
+        let mut found = None;
+        let pages = Self::collection().matching(named).metadata_only();
+        client.list(pages, |crd| found = StoredObject::metadata_of(crd)).await?;
+        Ok(found)
     }
 
     /// Resource version 0 is answered from the API server's cache. Without it, older servers read

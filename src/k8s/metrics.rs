@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, TextEncoder, core::Collector,
+    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
+    core::Collector,
 };
 
 /// The original's buckets, after five finer ones: most reviews take far less than 5 ms.
@@ -139,14 +140,34 @@ impl Registry {
         )
     }
 
+    /// A gauge with no labels.
+    pub fn single(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+    ) -> prometheus::Result<IntGauge> {
+        self.add(IntGauge::new(name, help)?, Description { name, kind: "gauge", labels: &[], help })
+    }
+
     pub fn histogram(
         &mut self,
         name: &'static str,
         labels: Labels,
         help: &'static str,
     ) -> prometheus::Result<HistogramVec> {
+        self.histogram_with(&BUCKETS, name, labels, help)
+    }
+
+    /// A histogram with buckets of its own.
+    pub fn histogram_with(
+        &mut self,
+        buckets: &[f64],
+        name: &'static str,
+        labels: Labels,
+        help: &'static str,
+    ) -> prometheus::Result<HistogramVec> {
         let metric =
-            HistogramVec::new(HistogramOpts::new(name, help).buckets(BUCKETS.into()), labels)?;
+            HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels)?;
         self.add(metric, Description { name, kind: "histogram", labels, help })
     }
 

@@ -4,6 +4,8 @@
 //! typed calls read an answer of any size, fail a whole list for one odd object, and log what they
 //! cannot decode.
 
+mod access;
+mod backup_job;
 mod client;
 mod collection;
 mod connect;
@@ -18,6 +20,7 @@ mod retrying;
 mod watch;
 
 pub use self::{
+    backup_job::BackupJob,
     client::Client,
     collection::{Call, Collection},
     connect::Connection,

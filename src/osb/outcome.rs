@@ -145,7 +145,7 @@ impl Outcome {
 /// The fields that a successful answer to a method can have. Any other may hold anything.
 fn fields_of(method: Method) -> &'static [&'static str] {
     match method {
-        Method::GetCatalog => &[],
+        Method::GetCatalog | Method::GetInstance => &[],
         Method::ProvisionInstance | Method::UpdateInstance => &["operation", "dashboard_url"],
         Method::DeprovisionInstance | Method::Unbind => &["operation"],
         Method::Bind => &["operation", "credentials"],
@@ -231,8 +231,12 @@ fn verdict(request: &Request, code: u16, reply: Option<&Reply>) -> Verdict {
                 _ => Retry,
             }
         }
-        Method::GetCatalog | Method::GetBinding if code == 200 && is_well_formed => Done,
-        Method::GetCatalog | Method::GetBinding => Retry,
+        Method::GetCatalog | Method::GetBinding | Method::GetInstance
+            if code == 200 && is_well_formed =>
+        {
+            Done
+        }
+        Method::GetCatalog | Method::GetBinding | Method::GetInstance => Retry,
     }
 }
 

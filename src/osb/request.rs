@@ -1,4 +1,4 @@
-//! The nine requests.
+//! The requests.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -20,6 +20,7 @@ pub enum Method {
     Unbind,
     PollBindingLastOperation,
     GetBinding,
+    GetInstance,
 }
 
 impl Method {
@@ -142,9 +143,12 @@ impl Target {
         request
     }
 
-    /// Asks for a binding's credentials.
+    /// Asks for the instance, or for the binding's credentials.
     pub fn fetch(&self) -> Request {
-        Request { identity: None, ..self.request(Method::GetBinding, []) }
+        Request {
+            identity: None,
+            ..self.request(self.pick(Method::GetInstance, Method::GetBinding), [])
+        }
     }
 
     fn pick(&self, of_instance: Method, of_binding: Method) -> Method {

@@ -11,6 +11,7 @@ mod credentials;
 mod draft;
 mod entry;
 mod facts;
+pub mod health;
 pub mod index;
 mod instance;
 mod memory;
@@ -25,6 +26,7 @@ mod service;
 mod status;
 mod step;
 mod teardown;
+pub mod undelete;
 
 use std::{sync::Arc, time::Duration};
 

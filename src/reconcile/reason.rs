@@ -1,7 +1,7 @@
 //! The reasons in conditions and events. `svcat` and users' scripts know them by name.
 
 /// Why a condition has its status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 pub enum Reason {
     FetchedCatalog,
     ErrorFetchingCatalog,
@@ -84,6 +84,11 @@ impl Reason {
     /// The reason as it is written.
     pub fn name(self) -> String {
         format!("{self:?}")
+    }
+
+    /// The reason that is written so, if it is one of ours.
+    pub fn named(name: &str) -> Option<Self> {
+        serde_json::from_value(name.into()).ok()
     }
 
     /// Whether its event is a warning, and not a report of progress or success.

@@ -6,6 +6,7 @@ use kube::ResourceExt;
 
 use super::{
     Reason, Secret, SecretName, binding, catalog,
+    health::Health,
     status::{READY, Status},
     teardown::external_id,
 };
@@ -92,6 +93,14 @@ impl Record {
         self.service().is_some_and(|service| service.is_deleting)
     }
 
+    /// Classes and plans have none.
+    pub fn health(&self) -> Option<Health> {
+        match self {
+            Self::Broker(broker) => Some(broker.health),
+            _ => self.service().map(|service| service.health),
+        }
+    }
+
     pub(super) fn service(&self) -> Option<&Service> {
         match self {
             Self::Instance(instance) => Some(&instance.service),
@@ -109,6 +118,7 @@ pub struct Broker {
     pub endpoint: Endpoint,
     pub auth: Option<Auth>,
     pub is_deleting: bool,
+    pub health: Health,
 }
 
 /// Where a broker's login is.
@@ -143,6 +153,7 @@ impl Broker {
             endpoint: Endpoint { url: spec.url.to_string(), trust },
             auth,
             is_deleting: object.is_deleting(),
+            health: Health::of(Concept::Broker, object),
         }
     }
 }
@@ -218,6 +229,7 @@ pub struct Service {
     /// Whether the broker has confirmed it, or is working on it.
     pub is_acknowledged: bool,
     pub is_at_rest: bool,
+    pub health: Health,
 }
 
 impl Service {
@@ -238,6 +250,7 @@ impl Service {
                 || status.is_provisioned()
                 || status.is_polling(),
             is_at_rest,
+            health: Health::with_status(kind.concept, object, &status),
         }
     }
 }

@@ -11,6 +11,18 @@ use serde_json::{Value, value::RawValue};
 
 use super::{digest, path::Step};
 
+/// Indented JSON for a terminal or a CI job's log. CI services obey `##[command]` anywhere in a line,
+/// and terminals obey the control characters that JSON leaves bare. Both can only be inside a string.
+pub fn printable(value: &impl Serialize) -> serde_json::Result<String> {
+    let mut json = serde_json::to_string_pretty(value)?.replace("##", r"#\u0023");
+    for control in '\u{7f}'..='\u{9f}' {
+        if json.contains(control) {
+            json = json.replace(control, &format!(r"\u{:04x}", u32::from(control)));
+        }
+    }
+    Ok(json)
+}
+
 /// The six types of JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {

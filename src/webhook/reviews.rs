@@ -159,30 +159,36 @@ impl Handler {
 
     /// Any pod can send a review in any user's name, so a denial also says where it came from.
     fn log(&self, verdict: &Verdict, peer: Option<&Peer>) {
-        let admission::Header { uid, namespace, name, user, operation, .. } = &verdict.header;
+        let admission::Header { uid, namespace, name, user, operation, is_dry_run, .. } =
+            &verdict.header;
+        let dry_run = is_dry_run.then_some(true);
         let kind = self.endpoint.kind_name();
         let phase = self.endpoint.phase().name();
         let operation = operation.name();
         let [uid, namespace, name, user] =
             [uid, namespace, name, user].map(|text| &text[..text.floor_char_boundary(256)]);
-        let Some(reason) = verdict.reason() else {
-            for (policy, _) in verdict.broken_policies() {
-                info!(
-                    uid,
-                    kind,
-                    operation,
-                    namespace,
-                    name,
-                    user,
-                    policy = &**policy,
-                    "admitted against a policy"
-                );
-            }
-            return debug!(uid, kind, phase, operation, namespace, name, user, "admitted");
-        };
+        let reason = verdict.reason();
+        let detail =
+            if reason.is_some() { verdict.message() } else { verdict.warnings().join("; ") };
+        if detail.is_empty() {
+            return debug!(uid, kind, phase, operation, namespace, name, user, dry_run, "admitted");
+        }
         let caller = peer.map(|Peer(address)| address.ip().to_canonical().to_string());
-        let detail = verdict.message();
-        info!(uid, kind, phase, operation, namespace, name, user, caller, reason, detail, "denied");
+        let message = if reason.is_some() { "denied" } else { "warned" };
+        info!(
+            uid,
+            kind,
+            phase,
+            operation,
+            namespace,
+            name,
+            user,
+            dry_run,
+            caller,
+            reason,
+            detail,
+            "{message}"
+        );
     }
 }
 

@@ -19,19 +19,21 @@ pub fn below(path: &Path) -> Vec<Result<PathBuf, walkdir::Error>> {
     if path == "-" || !path.is_dir() {
         return vec![Ok(path.to_owned())];
     }
-    let is_manifest = |path: &PathBuf| {
-        path.extension().is_some_and(|ending| {
-            ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
-        }) && path.is_file()
-    };
     let entries = WalkDir::new(path).sort_by_file_name().into_iter();
     let visible = entries.filter_entry(|entry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     });
     visible
         .map(|entry| entry.map(walkdir::DirEntry::into_path))
-        .filter(|path| path.as_ref().map_or(true, is_manifest))
+        .filter(|path| path.as_deref().map_or(true, is_manifest))
         .collect()
+}
+
+/// Whether it is a file with the ending of YAML or JSON.
+pub fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| {
+        ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
+    }) && path.is_file()
 }
 
 /// The text of a file, or of standard input for `-`.

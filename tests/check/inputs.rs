@@ -141,7 +141,7 @@ fn templates_and_patches_in_a_folder_are_skipped_and_counted() {
     let check = |path: &str| run(&format!("check {}", scratch.path(path).display()), "");
     let done = check("");
     assert!(
-        done.code == 0 && done.out.contains("3 files skipped as Helm templates"),
+        done.code == 0 && done.out.contains("3 files skipped as excluded, Helm templates"),
         "{}",
         done.out
     );

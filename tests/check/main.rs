@@ -4,6 +4,7 @@ mod convert;
 mod findings;
 mod inputs;
 mod policies;
+mod pull_request;
 
 use std::{
     io::Write,

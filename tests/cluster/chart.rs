@@ -3,7 +3,7 @@ use std::{collections::BTreeSet, fs, process::Command};
 use anyhow::ensure;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use service_catalog::webhook::metrics::Metrics;
+use service_catalog::{controller, webhook};
 use xtask::harness::{CRDS, ControlPlane, Pod, WEBHOOK, eventually, output, pki::Ca, tools};
 
 use crate::fixture::{binary, documents, shared};
@@ -12,7 +12,7 @@ fn render(helm: &tools::Package, settings: &str) -> anyhow::Result<String> {
     let mut command = Command::new(helm.program("helm")?);
     output(
         command
-            .args(["template", "catalog", "--namespace=catalog", "--set", settings])
+            .args(["template", "catalog", "--namespace=catalog", "--skip-tests", "--set", settings])
             .arg(xtask::repo("charts/catalog")),
         "",
     )
@@ -21,7 +21,7 @@ fn render(helm: &tools::Package, settings: &str) -> anyhow::Result<String> {
 const EVERYTHING: &str = "networkPolicy.enabled=true,networkPolicy.metricsFrom[0].podSelector.matchLabels.a=b,\
     monitoring.serviceMonitor.enabled=true,monitoring.prometheusRule.enabled=true,monitoring.dashboard.enabled=true,\
     userRoles.catalogReaders={system:authenticated},certificates.clientCA.configMap=clients,\
-    controllerManager.replicas=2,\
+    controllerManager.replicas=2,backup.enabled=true,backup.volume.persistentVolumeClaim.claimName=c,\
     webhook.hostNetwork=true,webhook.strategy.type=Recreate,webhook.parameterSchema=off,tolerations[0].operator=Exists";
 
 #[test]
@@ -60,6 +60,7 @@ fn mistakes_in_values_are_named() {
         ("certificates.mode=self", "mode"),
         ("webhook.timeoutSeconds=31", "timeoutSeconds"),
         ("webhook.port=8081", "must differ"),
+        ("backup.enabled=true", "needs backup.volume"),
         ("certificates.existingSecret.name=a", "only with certificates.mode"),
         ("certificates.mode=existingSecret,certificates.existingSecret.name=a", "caBundle"),
     ] {
@@ -127,16 +128,20 @@ fn the_webhook_may_do_only_what_it_needs() {
 
 #[test]
 fn alerts_and_panels_use_only_series_that_exist() {
+    let of_webhook = webhook::metrics::Metrics::new().unwrap().descriptions().to_vec();
+    let of_controller = controller::metrics::Metrics::new().unwrap().descriptions();
     let exported: BTreeSet<_> =
-        Metrics::new().unwrap().descriptions().iter().map(|metric| metric.name).collect();
+        of_webhook.iter().chain(&of_controller).map(|metric| metric.name).collect();
     let scraped = shared().pod.scrape.get("/metrics").unwrap().text;
-    for file in ["alerts.yaml", "dashboard.json"] {
+    for file in
+        ["alerts/webhook.yaml", "alerts/controller.yaml", "alerts/backup.yaml", "dashboard.json"]
+    {
         let text = fs::read_to_string(xtask::repo("charts/catalog/files").join(file)).unwrap();
         let selectors: Vec<_> = text
             .split("{job=")
             .map(|before| before.rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap())
             .collect();
-        assert!(selectors.len() > 6);
+        assert!(selectors.len() > 1);
         for name in &selectors[..selectors.len() - 1] {
             assert!(
                 exported.contains(name.trim_end_matches("_bucket"))
@@ -145,6 +150,36 @@ fn alerts_and_panels_use_only_series_that_exist() {
             );
         }
     }
+}
+
+#[test]
+fn each_alert_has_a_runbook_entry_and_a_test() {
+    let alerts = |settings: &str| {
+        let objects = documents(&render(&tools::HELM, settings).unwrap());
+        let rule = objects.iter().find(|object| object["kind"] == "PrometheusRule").unwrap();
+        let groups = rule["spec"]["groups"].as_array().unwrap().iter();
+        groups.flat_map(|group| group["rules"].as_array().unwrap().clone()).collect::<Vec<_>>()
+    };
+    let runbooks = fs::read_to_string(xtask::repo("docs/runbooks.md")).unwrap();
+    let all = alerts(EVERYTHING);
+    for alert in &all {
+        let name = alert["alert"].as_str().unwrap();
+        assert_eq!(
+            alert["annotations"]["runbook_url"],
+            format!("docs/runbooks.md#{}", name.to_lowercase())
+        );
+        assert!(runbooks.contains(&format!("\n## {name}\n")), "{name}");
+        assert!(
+            include_str!("../data/alerts-test.yaml").contains(&format!("name: {name}\n")),
+            "{name}"
+        );
+    }
+    assert_eq!(runbooks.matches("\n## ServiceCatalog").count(), all.len());
+    // The Go controller would look as if it had no leader.
+    let beside_go = alerts(&format!("{EVERYTHING},imageTag=go"));
+    assert!(
+        beside_go.iter().all(|alert| !alert["expr"].to_string().contains("controller-manager"))
+    );
 }
 
 #[test]
@@ -296,7 +331,11 @@ fn the_chart_fits_where_it_is_used() {
     assert!(on_openshift.contains("runAsNonRoot: true") && !on_openshift.contains("65532"));
     let longest = template(
         &"c".repeat(36),
-        &["--set=crds.enabled=false,migration.enabled=true,cleanup.enabled=true"],
+        &[
+            "--set=crds.enabled=false,migration.enabled=true,cleanup.enabled=true",
+            "--skip-tests",
+            "--set=backup.enabled=true,backup.volume.emptyDir.medium=Memory",
+        ],
     );
     shared().plane.kubectl(&["apply", "--dry-run=server", "-f", "-"], &longest).unwrap();
 

@@ -20,6 +20,10 @@ pub const MUTATING_CONFIGURATIONS: &str =
 pub const VALIDATING_CONFIGURATIONS: &str =
     "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
+/// The flags that name the controller.
+pub const NAMES: &str = "--service-catalog-namespace catalog --controller-manager-deployment \
+    catalog-catalog-controller-manager";
+
 pub fn binary() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_service-catalog"))
 }

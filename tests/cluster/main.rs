@@ -2,6 +2,7 @@
 //! server running under the chart's own ServiceAccount.
 
 mod admission;
+mod audit;
 mod certificates;
 mod chart;
 mod check;

@@ -86,6 +86,23 @@ fn what_is_no_json_post_is_refused_with_200() {
 }
 
 #[test]
+fn a_warning_is_logged_and_a_dry_run_is_marked() {
+    let server = Server::start(&["--log-format", "json"]);
+    let mut warned: Value = serde_json::from_str(&review("")).unwrap();
+    for is_dry_run in [false, true] {
+        warned["request"]["dryRun"] = is_dry_run.into();
+        assert!(server.ask(INSTANCES, warned.to_string())["warnings"].is_array());
+    }
+    let log = server.pod.process.log();
+    let lines: Vec<_> = log.lines().filter(|line| line.contains("warned")).collect();
+    assert!(lines.iter().all(|line| line.contains("bob") && line.contains("matches")), "{log}");
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|line| line.contains(r#""dry_run":true"#))),
+        [false, true]
+    );
+}
+
+#[test]
 fn a_denial_is_logged_once_and_counted() {
     for format in ["text", "json"] {
         let server = Server::start(&["--log-format", format, "-v", "10"]);

@@ -15,6 +15,11 @@
 {{- define "catalog.webhook" -}}{{ include "catalog.fullname" . }}-webhook{{- end -}}
 {{- define "catalog.validating" -}}{{ include "catalog.fullname" . }}-validating-webhook{{- end -}}
 {{- define "catalog.controller" -}}{{ include "catalog.fullname" . }}-controller-manager{{- end -}}
+{{- /* A CronJob's name has at most 52 characters. */ -}}
+{{- define "catalog.backups" -}}{{ include "catalog.fullname" . }}-backups{{- end -}}
+
+{{/* Not empty if the release runs this project's controller. */}}
+{{- define "catalog.runsOurs" -}}{{ if and .Values.controllerManager.enabled (not (include "catalog.goImage" .)) }}true{{ end }}{{- end -}}
 
 {{/* Takes the root and a component. */}}
 {{- define "catalog.labels" -}}

@@ -26,6 +26,13 @@ and yet a lookup cannot find its CRD.
 {{- end }}
 {{- end }}
 
+{{- $controller := .Values.controllerManager }}
+{{- if and $controller.enabled (include "catalog.goImage" .) (int $controller.replicas) (not .Values.migration.enabled) }}
+{{- with dig "metadata" "annotations" "servicecatalog.k8s.io/halted" "" (lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" "serviceinstances.servicecatalog.k8s.io") }}
+{{- fail (printf "this catalog is halted (%s), and the Go controller would call its brokers anyway; set controllerManager.replicas=0, or run this project's controller" .) }}
+{{- end }}
+{{- end }}
+
 {{- if and $existing.name (ne $certificates.mode "existingSecret") }}
 {{- fail "certificates.existingSecret.name is used only with certificates.mode=existingSecret; set that mode, or remove the name" }}
 {{- end }}

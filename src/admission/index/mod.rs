@@ -90,7 +90,20 @@ impl Index {
 
     /// Every policy.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
-        self.find(AnyKind::Policy, Key::Namespace("")).filter_map(|record| match record {
+        self.find_policies(Key::Namespace(""))
+    }
+
+    /// The policies that select a namespace with these labels or, with none, any namespace.
+    pub fn policies_for(&self, labels: Option<&Labels>) -> Vec<&Policy> {
+        let required = labels.iter().flat_map(|labels| labels.pairs()).map(Some).chain([None]);
+        let candidates = required.flat_map(|label| self.find_policies(Key::Label(label)));
+        candidates
+            .filter(|policy| labels.map_or(!policy.has_selector(), |labels| policy.selects(labels)))
+            .collect()
+    }
+
+    fn find_policies(&self, key: Key<'_>) -> impl Iterator<Item = &Policy> + use<'_> {
+        self.find(AnyKind::Policy, key).filter_map(|record| match record {
             Record::Policy(policy) => Some(&**policy),
             _ => None,
         })

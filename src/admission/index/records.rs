@@ -43,7 +43,8 @@ pub fn entry(kind: AnyKind, object: &RawValue) -> Option<Entry> {
         let name = known.name_any();
         return Some(if kind == AnyKind::Policy {
             let policy = Policy::read(&name, RawSpec::of(object), &mut Findings::default());
-            Entry::new(Record::Policy(policy.into()), "", &name, [Key::Namespace("")])
+            let keys = [Key::Namespace(""), Key::Label(policy.required_label())];
+            Entry::new(Record::Policy(policy.into()), "", &name, keys)
         } else {
             Entry::new(Record::Namespace(Labels::new(&name, known.labels())), "", &name, [])
         });

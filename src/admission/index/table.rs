@@ -24,6 +24,8 @@ pub enum Key<'a> {
     Instance { namespace: &'a str, instance: &'a str },
     /// Instances by their namespace. An empty one finds every policy.
     Namespace(&'a str),
+    /// Policies by a label that they require, if they require one.
+    Label(Option<(u64, u64)>),
     /// The instances and bindings of a namespace that are protected from deletion.
     Protected(&'a str),
     /// Bindings by the Secret that they write.

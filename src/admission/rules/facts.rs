@@ -60,7 +60,7 @@ impl Need {
 }
 
 /// Something that RBAC may let a user do.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Permission {
     pub verb: &'static str,
     pub group: &'static str,

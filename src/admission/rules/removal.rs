@@ -12,8 +12,8 @@ use crate::api::{
 
 /// Field managers that only ever apply manifests.
 const APPLYING_MANAGERS: [&str; 3] = ["kubectl-client-side-apply", "helm", "helm-controller"];
-/// Field managers by which a person changes an object directly.
-const EDITING_MANAGERS: [&str; 2] = ["kubectl-patch", "kubectl-edit"];
+/// Field managers by which a person, or one of our own tools, changes an object directly.
+const EDITING_MANAGERS: [&str; 3] = ["kubectl-patch", "kubectl-edit", "service-catalog"];
 /// Helm, and any program that is built on it, writes this annotation.
 const HELM_ANNOTATION: &str = "meta.helm.sh/release-name";
 

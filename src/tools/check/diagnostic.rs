@@ -31,11 +31,13 @@ pub enum Severity {
 #[derive(Debug, Serialize)]
 pub struct Diagnostic {
     pub severity: Severity,
+    /// Empty for an object in a cluster.
     pub file: String,
     /// Both count from 1, and are 0 for a diagnostic about the whole file.
     pub line: usize,
     pub column: usize,
     pub kind: &'static str,
+    pub namespace: String,
     pub name: String,
     pub field: String,
     pub reason: &'static str,
@@ -49,24 +51,34 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
-    fn new(
+    /// A diagnostic that has no place and no object yet.
+    pub fn new(severity: Severity, message: &str) -> Self {
+        Self {
+            severity,
+            file: String::new(),
+            line: 0,
+            column: 0,
+            kind: "",
+            namespace: String::new(),
+            name: String::new(),
+            field: String::new(),
+            reason: if severity == Severity::Warning { "Warning" } else { "Unreadable" },
+            message: message.to_owned(),
+            excerpt: None,
+            position: (0, None),
+        }
+    }
+
+    fn at(
         inputs: &Inputs,
         position: (usize, Option<usize>),
         severity: Severity,
         message: &str,
     ) -> Self {
         Self {
-            severity,
             file: inputs.sources[position.0].name.clone(),
-            line: 0,
-            column: 0,
-            kind: "",
-            name: String::new(),
-            field: String::new(),
-            reason: if severity == Severity::Warning { "Warning" } else { "Unreadable" },
-            message: message.to_owned(),
-            excerpt: None,
             position,
+            ..Self::new(severity, message)
         }
     }
 }
@@ -75,7 +87,7 @@ impl Diagnostic {
 pub fn of_unread(inputs: &Inputs) -> Vec<Diagnostic> {
     let unread = inputs.unread.iter();
     unread
-        .map(|part| Diagnostic::new(inputs, (part.source, part.at), part.severity, &part.message))
+        .map(|part| Diagnostic::at(inputs, (part.source, part.at), part.severity, &part.message))
         .collect()
 }
 
@@ -100,9 +112,10 @@ pub fn of_object(inputs: &Inputs, manifest: &Manifest, created: &Created) -> Vec
         let node = located.scalar.filter(|_| !points_at_key).unwrap_or(located.key);
         let span = manifest.document.origin_of(node.json());
         let severity = if reason.is_some() { Severity::Error } else { Severity::Warning };
-        let blank = Diagnostic::new(inputs, (manifest.source, Some(span.start)), severity, message);
+        let blank = Diagnostic::at(inputs, (manifest.source, Some(span.start)), severity, message);
         Diagnostic {
             kind: manifest.kind.as_ref().map_or("", |kind| kind.name()),
+            namespace: created.namespace[..created.namespace.floor_char_boundary(256)].to_owned(),
             name: name[..name.floor_char_boundary(256)].to_owned(),
             field: located.path.to_string(),
             reason: reason.map_or(blank.reason, Reason::name),

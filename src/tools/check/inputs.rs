@@ -10,7 +10,7 @@ use std::{
 
 use serde_json::value::RawValue;
 
-use super::{Severity, fragments};
+use super::{Search, Severity};
 use crate::{
     admission::findings::{Finding, Reason},
     api::{API_VERSION, AnyKind, GROUP, Kind, conversion::Version, policy},
@@ -74,7 +74,7 @@ pub struct Inputs {
     pub unread: Vec<Unread>,
     /// Documents of other kinds, and those that are not Kubernetes objects.
     pub skipped: usize,
-    /// Templates of charts, and patches of kustomizations.
+    /// Files that are excluded, or are no manifests by themselves.
     pub skipped_files: usize,
     /// Whether the path that is being read has yielded anything, even an error.
     has_content: bool,
@@ -83,7 +83,7 @@ pub struct Inputs {
 
 impl Inputs {
     /// Reads files, folders and `-`. A file that is named twice is read once.
-    pub fn read(paths: &[PathBuf], role: Role) -> Self {
+    pub fn read(paths: &[PathBuf], role: Role, search: &Search) -> Self {
         let mut inputs = Self {
             role,
             sources: Vec::new(),
@@ -96,8 +96,12 @@ impl Inputs {
         };
         for path in paths {
             inputs.has_content = false;
-            inputs.read_path(path);
-            if !inputs.has_content {
+            let skipped = inputs.skipped;
+            inputs.read_path(path, search);
+            // A named file with other content, such as a chart's values, is no mistake.
+            let has_other_content =
+                role == Role::ToCheck && inputs.skipped > skipped && files::is_manifest(path);
+            if !(inputs.has_content || has_other_content || search.are_changed_files) {
                 inputs.fail(
                     path,
                     "there is no manifest in it: no object with an apiVersion and a kind".into(),
@@ -107,10 +111,10 @@ impl Inputs {
         inputs
     }
 
-    fn read_path(&mut self, path: &Path) {
+    fn read_path(&mut self, path: &Path, search: &Search) {
         let found = files::below(path);
         let readable: Vec<_> = found.iter().flatten().map(PathBuf::as_path).collect();
-        let fragments = fragments::among(path, &readable);
+        let fragments = search.passes_over(path, &readable);
         self.skipped_files += fragments.len();
         for file in &found {
             match file {
@@ -119,6 +123,7 @@ impl Inputs {
                     self.read_file(file)
                 }
                 Ok(_) => self.has_content = true,
+                Err(error) if error.path().is_some_and(|path| search.excludes(path)) => {}
                 Err(error) => {
                     let cause = error.io_error().map(ToString::to_string);
                     let cause =

@@ -1,11 +1,16 @@
-//! Simulates the API server's handling of a create, around the same rules that the server runs.
+//! Simulates the API server's handling of a create or an update, around the same rules that the server runs.
 
 use std::collections::{BTreeSet, HashMap};
 
-use kube::{ResourceExt, api::ObjectMeta};
-use serde_json::value::{RawValue, to_raw_value};
+use kube::ResourceExt;
+use serde_json::value::RawValue;
 
-use super::{Options, inputs::Manifest, shape};
+use super::{
+    Options,
+    api_server::{carry_over, check_shape, fill_in_metadata, in_v1beta1},
+    inputs::Manifest,
+    shape,
+};
 use crate::{
     admission::{
         self, Context, Outcome, Write,
@@ -14,7 +19,7 @@ use crate::{
         json_schema::Cache,
         routes::{Phase, Route},
         rules::{
-            self, Entropy, Settings,
+            Entropy, Settings,
             facts::{self, Answer, Facts, Need},
         },
     },
@@ -25,17 +30,16 @@ use crate::{
         instance::InstanceSpec,
         kind::Tier,
     },
-    syntax::{digest, json::Tree, path::Path},
+    reconcile::Key,
+    syntax::{digest, path::Path},
 };
-
-/// The most that the API server takes in one request.
-const MAX_OBJECT: usize = 3 << 20;
 
 const ACCESS: &str = "whether the requester may read the Secrets named, \
     choose an ID or restore: that takes a cluster";
 const CATALOG: &str = "the class, the default plan and the parameters: no classes or plans of that \
                        scope were given (see --catalog)";
 const NAMESPACE: &str = "the policies that select namespaces: the Namespace was not given";
+const V2ALPHA1: &str = "whether the cluster serves v2alpha1: it does only with the chart's value v2alpha1.enabled=true";
 const ID: &str = "whether an object in the cluster has the same externalID";
 const INSTANCE: &str = "the instance of a binding, and so its plan: it was not given";
 
@@ -45,15 +49,19 @@ pub struct Judge<'j> {
     settings: Settings,
     index: Index,
     schemas: Cache,
-    /// By namespace and name, for their schemas.
-    plans: HashMap<(String, String), Box<RawValue>>,
-    /// A hash of each manifest that has been created, by its kind, namespace and name.
-    created: HashMap<(Kind, String, String), u64>,
+    /// The objects that the cluster has.
+    stored: HashMap<Key, Box<RawValue>>,
+    /// Plans, stored or new, for their schemas.
+    plans: HashMap<Key, Box<RawValue>>,
+    /// A hash of each manifest that has been judged.
+    created: HashMap<Key, u64>,
 }
 
-/// What would come of creating one object.
+/// What would come of applying one manifest.
 #[derive(Default)]
 pub struct Created {
+    /// Empty if the kind has none.
+    pub namespace: String,
     pub denials: Vec<Finding>,
     pub warnings: Vec<Warning>,
     /// The checks that could not be made.
@@ -80,6 +88,7 @@ impl<'j> Judge<'j> {
             settings,
             index,
             schemas: Cache::default(),
+            stored: HashMap::new(),
             plans: HashMap::new(),
             created: HashMap::new(),
         }
@@ -94,11 +103,13 @@ impl<'j> Judge<'j> {
             && let Ok(mut object) = StoredObject::try_from(fields)
         {
             self.set_namespace(kind, &mut object);
-            self.store(kind, &object);
+            let json = self.store(kind, &object);
+            self.stored.insert(Key::of(kind, &object), json);
         }
     }
 
-    pub fn create(&mut self, manifest: &Manifest) -> Created {
+    /// Judges a manifest as an update if the cluster has its object, and else as a create.
+    pub fn apply(&mut self, manifest: &Manifest) -> Created {
         let mut created = Created::default();
         match &manifest.kind {
             Ok(AnyKind::Catalog(kind)) => {
@@ -142,6 +153,12 @@ impl<'j> Judge<'j> {
         manifest: &Manifest,
         created: &mut Created,
     ) -> Option<Box<RawValue>> {
+        let own = StoredObject::metadata_of(manifest.json()).and_then(|object| object.namespace());
+        let namespace = own.as_deref().filter(|own| !own.is_empty()).unwrap_or(self.namespace);
+        created.namespace = kind.namespace_for(namespace).into();
+        if manifest.version == Version::V2alpha1 {
+            created.unchecked.insert(V2ALPHA1.into());
+        }
         created.denials = check_shape(kind.into(), manifest);
         // Like the server, report nothing else while a value has the wrong type.
         if created.denials.iter().any(|finding| finding.reason != Reason::UnknownField) {
@@ -157,14 +174,20 @@ impl<'j> Judge<'j> {
         self.set_namespace(kind, &mut object);
         self.warn_of_repeat(kind, &object, created);
         self.set_coverage(&object);
-        created.unchecked.extend(self.unchecked(kind, &object).into_iter().map(String::from));
+        let old = self.stored.get(&Key::of(kind, &object)).map(|old| &**old);
+        let mut unchecked = self.unchecked(kind, &object);
+        unchecked.retain(|check| old.is_none() || *check != ID);
+        created.unchecked.extend(unchecked.into_iter().map(String::from));
 
         let entropy = Entropy { id: rand::random(), name: rand::random() };
         let run = |phase, object: &mut StoredObject, created: &mut Created| {
-            self.run_phase(Route { kind, phase }, manifest.version, entropy, object, created)
+            self.run_phase(Route { kind, phase }, manifest.version, entropy, old, object, created)
         };
+        // Without its UID, the rules know that it comes from a manifest.
+        object.metadata.uid = None;
         if run(Phase::Mutate, &mut object, created) {
             fill_in_metadata(&mut object.metadata, entropy);
+            old.inspect(|old| carry_over(old, &mut object));
             run(Phase::Validate, &mut object, created);
         }
         let mut of_metadata = shape::check_metadata(&object.metadata);
@@ -192,20 +215,18 @@ impl<'j> Judge<'j> {
         let json = object.to_json();
         self.index.insert(kind, &json);
         if kind.concept == Concept::Plan {
-            self.plans
-                .insert((object.namespace().unwrap_or_default(), object.name_any()), json.clone());
+            self.plans.insert(Key::of(kind, object), json.clone());
         }
         json
     }
 
     /// The same manifest twice does no harm to `kubectl apply`, but two different ones do.
     fn warn_of_repeat(&mut self, kind: Kind, object: &StoredObject, created: &mut Created) {
-        let Some(name) = object.metadata.name.clone().filter(|name| !name.is_empty()) else {
+        if object.metadata.name.as_deref().is_none_or(str::is_empty) {
             return;
-        };
+        }
         let content = digest(object.to_json().get());
-        let earlier =
-            self.created.insert((kind, object.namespace().unwrap_or_default(), name), content);
+        let earlier = self.created.insert(Key::of(kind, object), content);
         if earlier.is_some_and(|earlier| earlier != content) {
             let message = format!(
                 "an earlier {kind} has this name too; kubectl create refuses the second, and kubectl apply \
@@ -260,11 +281,12 @@ impl<'j> Judge<'j> {
         route: Route,
         version: Version,
         entropy: Entropy,
+        old: Option<&RawValue>,
         object: &mut StoredObject,
         created: &mut Created,
     ) -> bool {
         let json = object.to_json();
-        let write = Write { version, new: &json, old: None };
+        let write = Write { version, new: &json, old, user: &Default::default() };
         let rules = |facts: &Facts<'_>| {
             admission::judge(Context { route, settings: &self.settings, facts, entropy }, write)
         };
@@ -292,7 +314,7 @@ impl<'j> Judge<'j> {
     fn answer(&self, need: &Need, created: &mut Created) -> Option<Answer> {
         match need {
             Need::Schema(need) => {
-                let plan = self.plans.get(&(need.namespace.clone(), need.plan.clone()));
+                let plan = self.plans.get(&Key::new(need.kind, &need.namespace, &need.plan));
                 return Some(Answer::Schema(
                     plan.and_then(|plan| self.schemas.of_plan(plan, need.purpose)),
                 ));
@@ -305,48 +327,4 @@ impl<'j> Judge<'j> {
         };
         None
     }
-}
-
-/// What the API server refuses before it calls any webhook.
-fn check_shape(kind: AnyKind, manifest: &Manifest) -> Vec<Finding> {
-    let json = manifest.json();
-    if json.get().len() > MAX_OBJECT {
-        let message = format!("the API server takes at most {} MiB", MAX_OBJECT >> 20);
-        return vec![Finding::new(Path::default(), Reason::TooLong, message)];
-    }
-    let tree = Tree::new(json);
-    let mut findings = shape::check_fields(shape::schema(kind, manifest.version), tree.root());
-    if manifest.version == Version::V2alpha1 {
-        findings.extend(shape::check_scopes(tree.root()));
-    }
-    findings
-}
-
-/// The manifest's top-level fields, with the `apiVersion` and `kind` that its list may only imply.
-fn in_v1beta1(kind: Kind, manifest: &Manifest) -> Option<Fields> {
-    let mut fields: Fields = serde_json::from_str(manifest.json().get()).ok()?;
-    fields.set("apiVersion", manifest.version.api_version());
-    fields.set("kind", kind.name());
-    if manifest.version == Version::V1beta1 {
-        return Some(fields);
-    }
-    let converted = conversion::convert(&to_raw_value(&fields).ok()?, Version::V1beta1)?;
-    serde_json::from_str(converted.get()).ok()
-}
-
-/// What the API server sets and clears between the two phases.
-fn fill_in_metadata(metadata: &mut ObjectMeta, entropy: Entropy) {
-    let prefix = metadata.generate_name.as_deref().filter(|prefix| !prefix.is_empty());
-    let name = metadata.name.take().filter(|name| !name.is_empty());
-    *metadata = ObjectMeta {
-        name: name.or(prefix.map(|prefix| rules::generate_name(prefix, entropy.name))),
-        generation: Some(1),
-        uid: None,
-        resource_version: None,
-        self_link: None,
-        creation_timestamp: None,
-        deletion_timestamp: None,
-        deletion_grace_period_seconds: None,
-        ..std::mem::take(metadata)
-    };
 }

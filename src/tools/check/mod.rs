@@ -1,19 +1,24 @@
 //! `service-catalog check`: the server's rules, on files, with no cluster.
 
+mod api_server;
 mod diagnostic;
 mod fragments;
 mod inputs;
 mod judge;
 mod masking;
 pub mod output;
-mod shape;
+mod search;
+pub mod shape;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-pub use self::diagnostic::{Diagnostic, Severity};
+pub use self::{
+    diagnostic::{Diagnostic, Severity},
+    search::Search,
+};
 use self::{
     inputs::{Inputs, Role},
     judge::Judge,
@@ -24,6 +29,7 @@ use crate::{admission::rules::SchemaMode, api::AnyKind};
 pub struct Options {
     pub paths: Vec<PathBuf>,
     pub catalogs: Vec<PathBuf>,
+    pub search: Search,
     pub namespace: String,
     pub parameter_schema: SchemaMode,
     /// Whether the report holds the admitted objects.
@@ -38,7 +44,7 @@ pub struct Report {
     pub denied: usize,
     /// Documents of other kinds.
     pub skipped: usize,
-    /// Templates of charts, and patches of kustomizations.
+    /// Files that are excluded, or are no manifests by themselves.
     #[serde(rename = "skippedFiles")]
     pub skipped_files: usize,
     /// Checks that could not be made, and on how many objects.
@@ -57,8 +63,8 @@ impl Report {
 
 /// Checks every catalog object in the inputs.
 pub fn run(options: &Options) -> Report {
-    let known = Inputs::read(&options.catalogs, Role::Catalog);
-    let inputs = Inputs::read(&options.paths, Role::ToCheck);
+    let known = Inputs::read(&options.catalogs, Role::Catalog, &Search::default());
+    let inputs = Inputs::read(&options.paths, Role::ToCheck, &options.search);
     let mut report = Report {
         skipped: inputs.skipped,
         skipped_files: inputs.skipped_files,
@@ -79,7 +85,7 @@ pub fn run(options: &Options) -> Report {
             report.skipped += 1;
             continue;
         }
-        let created = judge.create(manifest);
+        let created = judge.apply(manifest);
         diagnostics.extend(diagnostic::of_object(&inputs, manifest, &created));
         for check in created.unchecked {
             *report.unchecked.entry(check).or_default() += 1;

@@ -5,7 +5,10 @@ use std::{io, io::Write};
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::{Diagnostic, Report, Severity};
-use crate::syntax::path::{Quoted, printable};
+use crate::syntax::{
+    json,
+    path::{Quoted, printable},
+};
 
 /// The forms of a report.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,17 +21,12 @@ pub enum Format {
 /// Writes the report. Text is coloured, so `out` should strip colour where it is not wanted.
 pub fn write(report: &Report, format: Format, out: &mut impl Write) -> io::Result<()> {
     if format == Format::Json {
-        // CI services obey `##[command]` anywhere in a line. In JSON it can only be inside a
-        // string.
-        return writeln!(
-            out,
-            "{}",
-            serde_json::to_string_pretty(report)?.replace("##", r"#\u0023")
-        );
+        return writeln!(out, "{}", json::printable(report)?);
     }
     // One mistake can concern several fields, as when no class is selected.
     let same_mistake = |a: &Diagnostic, b: &Diagnostic| {
         (&a.file, a.line, a.column, &a.message) == (&b.file, b.line, b.column, &b.message)
+            && subject(a) == subject(b)
     };
     for alike in report.diagnostics.chunk_by(same_mistake) {
         let first = &alike[0];
@@ -68,7 +66,7 @@ pub fn write(report: &Report, format: Format, out: &mut impl Write) -> io::Resul
     if report.skipped_files > 0 {
         write!(
             out,
-            "; {} skipped as Helm templates or Kustomize patches",
+            "; {} skipped as excluded, Helm templates or Kustomize patches",
             count(report.skipped_files, "file")
         )?;
     }
@@ -83,10 +81,11 @@ fn count(number: usize, noun: &str) -> String {
 }
 
 fn subject(diagnostic: &Diagnostic) -> String {
-    if diagnostic.kind.is_empty() {
-        String::new()
-    } else {
-        format!("{} {}", diagnostic.kind, Quoted(&diagnostic.name))
+    let Diagnostic { kind, name, namespace, .. } = diagnostic;
+    match (*kind, &**namespace) {
+        ("", _) => String::new(),
+        (_, "") => format!("{kind} {}", Quoted(name)),
+        _ => format!("{kind} {} in {}", Quoted(name), Quoted(namespace)),
     }
 }
 
@@ -95,7 +94,8 @@ fn for_people(diagnostic: &Diagnostic, title: &str) -> String {
         if diagnostic.severity == Severity::Warning { Level::WARNING } else { Level::ERROR };
     let Diagnostic { line, column, .. } = *diagnostic;
     // The place is given separately, since masking shifts the columns of the excerpt.
-    let mut origin = Origin::path(printable(&diagnostic.file));
+    let place = if diagnostic.file.is_empty() { &subject(diagnostic) } else { &diagnostic.file };
+    let mut origin = Origin::path(printable(place));
     if line > 0 {
         origin = origin.line(line).char_column(column);
     }
@@ -119,16 +119,16 @@ fn for_github(diagnostic: &Diagnostic, title: &str) -> String {
     let data =
         |text: &str| printable(&text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A"));
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
-    let mut command = format!(
-        "::{} file={}",
-        if diagnostic.severity == Severity::Warning { "warning" } else { "error" },
-        property(&diagnostic.file)
-    );
+    let mut properties = Vec::new();
+    if !diagnostic.file.is_empty() {
+        properties.push(format!("file={}", property(&diagnostic.file)));
+    }
     if diagnostic.line > 0 {
-        command += &format!(",line={},col={}", diagnostic.line, diagnostic.column);
+        properties.push(format!("line={},col={}", diagnostic.line, diagnostic.column));
     }
     if !diagnostic.kind.is_empty() {
-        command += &format!(",title={}", property(&subject(diagnostic)));
+        properties.push(format!("title={}", property(&subject(diagnostic))));
     }
-    format!("{command}::{}", data(title))
+    let level = if diagnostic.severity == Severity::Warning { "warning" } else { "error" };
+    format!("::{level} {}::{}", properties.join(","), data(title))
 }

@@ -9,14 +9,14 @@ use kube::ResourceExt;
 use super::{
     Controller,
     archive::{self, Archive, Entry, Origin, Writer, fingerprint},
-    blocker, object,
+    blocker, cluster_id, object,
     object::Id,
     secrets,
     secrets::Outcome,
 };
 use crate::{
     api::Kind,
-    k8s::{RetryingClient, optional},
+    k8s::{Crds, RetryingClient, optional},
     tools::{progress, report::Report},
 };
 
@@ -26,6 +26,8 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// What to back up, and how.
 pub struct Options {
     pub folder: PathBuf,
+    /// The catalog's namespace. Empty if it is not known.
+    pub namespace: String,
     pub cut_over: Option<CutOver>,
     pub dry_run: bool,
 }
@@ -130,8 +132,8 @@ async fn run_cut_over(
     blocker::undeploy(api).await.unwrap_or_else(|error| report.error("unblocking", error));
     if is_sealed {
         report.note(
-            "The controller stays stopped. A restore of this backup starts it, \
-            here or in the new catalog.",
+            "The controller stays stopped, and is marked as halted. A restore of this backup starts \
+             it, here or in the new catalog.",
         );
     } else if let Err(error) = controller.start(api, None).await {
         report.error("starting the controller again", error);
@@ -192,7 +194,9 @@ async fn snapshot(
                 compared.context("a write got past the blocker; run this again")?;
                 cut_over.controller.check_stopped(api).await
             };
-            writer.seal(options.origin(), nothing_has_changed).await?
+            writer
+                .seal(options.origin(), describe_cluster(api, options).await, nothing_has_changed)
+                .await?
         }
     };
     let folder = options.folder.display();
@@ -207,6 +211,16 @@ async fn snapshot(
         "The backup in {folder} is complete and verified. It holds parameters, so keep it private."
     ));
     Ok(archive)
+}
+
+/// As far as the user may read it.
+async fn describe_cluster(api: &RetryingClient, options: &Options) -> archive::Cluster {
+    let mut has_deleted_crd = false;
+    for kind in Kind::ALL {
+        let crd = Crds::metadata(&api.client, kind).await;
+        has_deleted_crd |= crd.is_ok_and(|crd| crd.is_some_and(|crd| crd.is_deleting()));
+    }
+    archive::Cluster { id: cluster_id::read(api, &options.namespace).await, has_deleted_crd }
 }
 
 /// A finished backup is accepted only as the result of this very command.

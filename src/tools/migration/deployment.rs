@@ -5,7 +5,9 @@ use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use kube::{ResourceExt, api::ListParams, core::Selector};
 use serde_json::{Value, json};
 
+use super::halt;
 use crate::{
+    api::{HALT_ANNOTATION, Kind},
     k8s::{Collection, RetryingClient},
     tools::progress,
 };
@@ -17,7 +19,10 @@ const REPLICAS: &str = "migration.servicecatalog.k8s.io/replicas";
 /// run again.
 const BACKUP: &str = "migration.servicecatalog.k8s.io/backup";
 
-/// The controller-manager's Deployment. With no name there is none, and nothing is done.
+/// On a Deployment that runs this project's controller, and not the Go one.
+const OBEYS_HALT: &str = "servicecatalog.k8s.io/obeys-halt";
+
+/// The controller-manager's Deployment. With no name there is none to scale.
 #[derive(Clone, Default)]
 pub struct Controller {
     pub namespace: String,
@@ -61,25 +66,33 @@ impl Controller {
         api: &RetryingClient,
         backup: Option<&str>,
     ) -> anyhow::Result<bool> {
-        let Some(awaited) = self
+        let noted = self
             .find(api)
             .await?
-            .and_then(|deployment| deployment.metadata.annotations?.remove(BACKUP))
-        else {
-            return Ok(false);
-        };
+            .and_then(|deployment| deployment.metadata.annotations?.remove(BACKUP));
+        let Some(awaited) = halt::awaited_backup(api).await?.or(noted) else { return Ok(false) };
         ensure!(
             backup == Some(&awaited),
             "a migration is under way with the backup whose id is {awaited}, which is not in this \
              folder. Use its folder (chart: migration.existingClaim) or, if it is lost, remove the \
-             annotation {BACKUP} from Deployment {}",
-            self.name
+             annotation {BACKUP} from Deployment {} and {HALT_ANNOTATION} from CRD {}",
+            self.name,
+            Kind::INSTANCE.crd_name()
         );
         Ok(true)
     }
 
+    /// Whether it is known to obey the halt mark.
+    pub async fn obeys_halt(&self, api: &RetryingClient) -> anyhow::Result<bool> {
+        Ok(self
+            .find(api)
+            .await?
+            .is_none_or(|deployment| deployment.annotations().contains_key(OBEYS_HALT)))
+    }
+
     /// Notes that it must not run until this backup is restored.
     pub async fn hold_for(&self, api: &RetryingClient, backup: &str) -> anyhow::Result<()> {
+        halt::until_restored(api, backup).await?;
         if self.name.is_empty() {
             Ok(())
         } else {
@@ -125,6 +138,7 @@ impl Controller {
         api: &RetryingClient,
         replicas: Option<i32>,
     ) -> anyhow::Result<Option<i32>> {
+        halt::lift(api).await?;
         let Some(deployment) = self.find(api).await? else { return Ok(None) };
         let replicas = replicas.or(remembered(&deployment));
         let mut patch = json!({"metadata": {"annotations": {REPLICAS: null, BACKUP: null}}});
@@ -137,8 +151,9 @@ impl Controller {
         Ok(replicas)
     }
 
-    /// Makes sure, with a dry run, that it can be scaled.
+    /// Makes sure, with a dry run, that it can be halted and scaled.
     pub async fn check_permissions(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        halt::check_permissions(api).await?;
         if self.name.is_empty() {
             return Ok(());
         }

@@ -7,9 +7,12 @@ mod archive;
 pub mod backup;
 pub mod blocker;
 pub mod cleaner;
+mod cluster_id;
 mod deployment;
+mod halt;
 mod object;
 pub mod restore;
 mod secrets;
+pub mod series;
 
 pub use self::deployment::Controller;

@@ -9,6 +9,7 @@ use serde_json::{json, value::RawValue};
 use crate::{
     api::{Concept, FINALIZER, Kind, PROTECTION_LABEL, Scope, StoredObject},
     k8s::{Collection, RetryingClient, optional, retry},
+    reconcile::Key,
 };
 
 /// What a broker knows an object by or, for a broker, where it is.
@@ -20,7 +21,7 @@ pub fn identity(kind: Kind, object: &StoredObject) -> String {
 }
 
 /// Which object is meant.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Id {
     pub kind: Kind,
     pub namespace: String,
@@ -56,12 +57,22 @@ impl Id {
 
     /// Removes the catalog's finalizer and no other.
     pub async fn release(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        self.remove_finalizer(api, FINALIZER).await
+    }
+
+    pub async fn remove_finalizer(
+        &self,
+        api: &RetryingClient,
+        finalizer: &str,
+    ) -> anyhow::Result<()> {
+        let has_it =
+            |object: &StoredObject| object.finalizers().iter().any(|name| name == finalizer);
         retry::on_conflict(|| async {
-            let Some(object) = self.get(api).await?.filter(StoredObject::has_finalizer) else {
+            let Some(object) = self.get(api).await?.filter(has_it) else {
                 return Ok(());
             };
             let others: Vec<_> =
-                object.finalizers().iter().filter(|name| *name != FINALIZER).collect();
+                object.finalizers().iter().filter(|name| *name != finalizer).collect();
             let patch = json!({
                 "metadata": {"resourceVersion": object.resource_version(), "finalizers": others},
             });
@@ -72,7 +83,13 @@ impl Id {
     }
 }
 
-/// As `--skip` takes it.
+impl From<&Key> for Id {
+    fn from(key: &Key) -> Self {
+        Self { kind: key.kind, namespace: key.namespace.to_string(), name: key.name.to_string() }
+    }
+}
+
+/// As `--skip` and `--only` take it.
 impl Display for Id {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let Self { kind, namespace, name } = self;

@@ -3,9 +3,6 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::api::authorization::v1::{
-    ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec,
-};
 use kube::api::ListParams;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
@@ -17,10 +14,10 @@ use crate::{
         index::Index,
         rules::{
             SchemaMode,
-            facts::{Answer, Filter, Need, Permission, SchemaNeed},
+            facts::{Answer, Filter, Need, SchemaNeed},
         },
     },
-    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, policy, shared::UserInfo, wire::Text},
+    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, policy, shared::UserInfo},
     k8s::{Collection, Crds, Error, optional, retry},
     syntax::names::Name,
 };
@@ -101,7 +98,7 @@ impl Cluster {
         match need {
             Need::Access(permission) => {
                 let _turn = self.queues.access_reviews.turn(&requester.namespace).await;
-                self.review_access(permission, &requester.user).await.map(Answer::Access)
+                self.client.review_access(permission, &requester.user).await.map(Answer::Access)
             }
             Need::Objects { kind, namespace, filter } => {
                 let _turn = self.queues.reads.turn(&requester.namespace).await;
@@ -109,49 +106,6 @@ impl Cluster {
             }
             Need::Protected(namespace) => self.count_protected(namespace).await.map(Answer::Count),
             Need::Schema(need) => self.compile(need, &requester.namespace).await,
-        }
-    }
-
-    async fn review_access(
-        &self,
-        permission: &Permission,
-        user: &UserInfo<'_>,
-    ) -> Result<bool, Error> {
-        let some = |text: &str| Some(text.to_owned());
-        let strings = |texts: &[Text<'_>]| texts.iter().map(|text| String::from(&**text)).collect();
-        let attributes = ResourceAttributes {
-            verb: some(permission.verb),
-            group: some(permission.group),
-            version: some(permission.version),
-            resource: some(permission.resource),
-            subresource: some(permission.subresource),
-            namespace: some(&permission.namespace),
-            name: some(&permission.name),
-            ..ResourceAttributes::default()
-        };
-        let spec = SubjectAccessReviewSpec {
-            user: some(&user.username),
-            uid: some(&user.uid),
-            groups: Some(strings(&user.groups)),
-            extra: Some(
-                user.extra
-                    .0
-                    .iter()
-                    .map(|(key, values)| (String::from(&**key), strings(values)))
-                    .collect(),
-            ),
-            resource_attributes: Some(attributes),
-            non_resource_attributes: None,
-        };
-        let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-        let call = Collection::cluster::<SubjectAccessReview>().create(&review);
-        let status =
-            self.client.call::<SubjectAccessReview>(&call).await?.status.ok_or(Error::Malformed)?;
-        // An authorizer that failed might have allowed it.
-        let is_decided = status.allowed || status.denied == Some(true);
-        match status.evaluation_error.filter(|error| !is_decided && !error.is_empty()) {
-            Some(error) => Err(Error::AccessUndecided(error)),
-            None => Ok(status.allowed),
         }
     }
 

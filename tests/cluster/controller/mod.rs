@@ -5,14 +5,20 @@ mod deletions;
 mod policies;
 mod process;
 mod protection;
+mod recovery;
+mod status;
 mod third_party;
+mod undelete;
+mod walkthrough;
+
+use std::path::PathBuf;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 use service_catalog::api::policy;
 use xtask::harness::{
     ControlPlane, POLICIES,
-    broker::{Broker, catalog_of},
+    broker::{Broker, catalog_of, example_catalog},
     eventually,
 };
 
@@ -86,6 +92,31 @@ impl<'t> Team<'t> {
         self.create("ServiceBroker", name, json!({"url": broker.url}));
         self.wait_for("ServiceBroker", name, "FetchedCatalog");
         broker
+    }
+
+    /// Registers the examples' broker.
+    fn example_broker(self, kind: &str) -> Broker {
+        let broker = Broker::start(example_catalog().unwrap()).unwrap();
+        self.create(kind, "data-services", json!({"url": broker.url}));
+        self.wait_for(kind, "data-services", "FetchedCatalog");
+        broker
+    }
+
+    /// The kubeconfig of an account that has a ClusterRole in this namespace only.
+    fn tenant(self, role: &str) -> PathBuf {
+        let Self { plane, namespace } = self;
+        let run =
+            |command: String| plane.kubectl(&command.split(' ').collect::<Vec<_>>(), "").unwrap();
+        run(format!("-n catalog create serviceaccount {namespace}"));
+        run(format!(
+            "-n {namespace} create rolebinding tenant --clusterrole {role} --serviceaccount catalog:{namespace}"
+        ));
+        let kubeconfig = plane.kubeconfig_of(namespace).unwrap();
+        run(format!(
+            "--kubeconfig {} config set-context --current --namespace {namespace}",
+            kubeconfig.display()
+        ));
+        kubeconfig
     }
 
     fn order(self, name: &str, class: &str) {

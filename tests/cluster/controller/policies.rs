@@ -23,14 +23,6 @@ fn postgres(plan: &str) -> Value {
 }
 
 impl Team<'_> {
-    /// Registers the examples' broker.
-    fn example_broker(self, kind: &str) -> Broker {
-        let broker = Broker::start(example_catalog().unwrap()).unwrap();
-        self.create(kind, "data-services", json!({"url": broker.url}));
-        self.wait_for(kind, "data-services", "FetchedCatalog");
-        broker
-    }
-
     fn dry_run(self, spec: &Value) -> Reply {
         let url = url("ServiceInstance", self.namespace) + "?dryRun=All";
         self.plane.api.post(&url, object("ServiceInstance", "trial", spec.clone())).unwrap()

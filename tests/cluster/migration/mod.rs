@@ -18,14 +18,12 @@ use service_catalog::api::Kind;
 use xtask::harness::{Catalog, ControlPlane, eventually, url_of};
 
 use crate::{
-    fixture::{binary, documents, expect, tool},
+    fixture::{NAMES, binary, documents, expect, tool},
     proxy::{Proxy, is_write, refusal},
 };
 
 const CONTROLLER: &str =
     "/apis/apps/v1/namespaces/catalog/deployments/catalog-catalog-controller-manager";
-const NAMES: &str = "--service-catalog-namespace catalog --controller-manager-deployment \
-    catalog-catalog-controller-manager";
 
 fn sample() -> String {
     xtask::repo("tests/data/backup-0.2").display().to_string()
@@ -132,7 +130,7 @@ fn state(plane: &ControlPlane) -> BTreeMap<String, Value> {
 }
 
 /// Waits until the garbage collector has shown that it is at work on catalog objects.
-fn let_the_collector_run(plane: &ControlPlane) {
+pub fn let_the_collector_run(plane: &ControlPlane) {
     let owner = json!({
         "apiVersion": "servicecatalog.k8s.io/v1beta1",
         "kind": "ServiceBinding",
@@ -157,7 +155,7 @@ fn let_the_collector_run(plane: &ControlPlane) {
 
 /// Kills the command just after its first write, runs it again and kills it a little later, and
 /// so on until it ends by itself. Returns how often it was killed.
-fn kill_at_every_stage(
+pub fn kill_at_every_stage(
     plane: &ControlPlane,
     stride: usize,
     command: impl Fn() -> Command,

@@ -1,6 +1,7 @@
 //! Measurements of the release program as a whole. They read `/proc`, so they need Linux.
 
 mod controller;
+mod inspection;
 mod latency;
 mod memory;
 mod migration;
@@ -11,13 +12,18 @@ mod requests;
 use std::{
     fs,
     path::PathBuf,
+    process::Command,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
+    time::{Duration, Instant},
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
-use crate::{harness, harness::Process};
+use crate::{
+    harness,
+    harness::{Process, Scratch},
+};
 
 /// What to measure.
 #[derive(clap::Args)]
@@ -54,6 +60,8 @@ enum Part {
     Soak,
     /// Time and memory of a backup, a restore and a storage migration
     Migration,
+    /// Time and memory of status and audit
+    Inspection,
     /// Time, CPU, memory and writes of the controller-manager
     Controller,
 }
@@ -66,6 +74,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Memory => memory::at_scale(&binary, options.instances),
         Part::Latency => latency::run(&binary),
         Part::Policies => policies::run(&binary),
+        Part::Inspection => inspection::run(&binary, options.instances),
         Part::Soak => memory::soak(&binary, options.minutes),
         Part::Controller => controller::run(&binary, options.peer.as_deref(), options.instances),
         Part::Migration => migration::run(&binary, options.objects),
@@ -80,6 +89,23 @@ fn mebibytes(process: &Process, line: &str) -> anyhow::Result<f64> {
         .find_map(|text| text.strip_prefix(line))
         .and_then(|text| text.split_whitespace().nth(1));
     Ok(value.context("no such line")?.parse::<f64>()? / 1024.0)
+}
+
+/// Prints a row with the seconds until a command ends with this code, and the last peak of its memory
+/// that could be read.
+fn measure_command(name: &str, command: &mut Command, code: i32) -> anyhow::Result<()> {
+    let scratch = Scratch::new()?;
+    let mut process = Process::start(command, scratch.path("log"))?;
+    let started = Instant::now();
+    let readings = std::iter::from_fn(|| {
+        thread::sleep(Duration::from_millis(10));
+        mebibytes(&process, "VmHWM").ok()
+    });
+    let peak = readings.last().context("it ended before it could be measured")?;
+    let seconds = started.elapsed().as_secs_f64();
+    ensure!(process.wait()?.code() == Some(code), "{}", process.log_tail());
+    println!("| {name} | {seconds:.1} | {peak:.1} |");
+    Ok(())
 }
 
 fn median(mut values: Vec<f64>) -> f64 {

@@ -27,7 +27,7 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
 
     // A create is two reviews. The second sees what the first has set.
     let mutate = planes[0].scratch.write("mutate", body.to_string())?;
-    body["request"]["object"]["metadata"]["finalizers"] = json!([service_catalog::api::FINALIZER]);
+    body["request"]["object"]["metadata"]["generation"] = 1.into();
     let validate = planes[0].scratch.write("validate", body.to_string())?;
     let reviews =
         [("/mutating-serviceinstances", mutate), ("/validating-serviceinstances", validate)];

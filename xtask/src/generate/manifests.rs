@@ -34,6 +34,7 @@ pub fn files() -> anyhow::Result<Files> {
     let mut helm = Command::new(HELM.program("helm")?);
     helm.args([
         "template",
+        "--skip-tests",
         RELEASE,
         "--namespace",
         RELEASE,

@@ -74,7 +74,11 @@ pub fn example_catalog() -> anyhow::Result<Value> {
 /// A catalog of one service with one plan, all named after `name`.
 pub fn catalog_of(name: &str) -> Value {
     let plan = json!({"id": name, "name": name, "description": "A plan"});
-    json!({"services": [{"id": name, "name": name, "description": "A service", "bindable": true, "plans": [plan]}]})
+    let service = json!({
+        "id": name, "name": name, "description": "A service", "plans": [plan],
+        "bindable": true, "instances_retrievable": true,
+    });
+    json!({"services": [service]})
 }
 
 /// A reply with this code and JSON.
@@ -156,7 +160,7 @@ async fn answer(
             };
             reply(if held.insert(path.into()) { 201 } else { 200 }, &body)
         }
-        Method::PATCH if held.contains(path) => reply(200, &json!({})),
+        Method::PATCH | Method::GET if held.contains(path) => reply(200, &json!({})),
         Method::DELETE => reply(if held.remove(path) { 200 } else { 410 }, &json!({})),
         _ => reply(404, &json!({})),
     }

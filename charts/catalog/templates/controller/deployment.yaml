@@ -4,7 +4,12 @@
 {{- $goImage := include "catalog.goImage" . }}
 apiVersion: apps/v1
 kind: Deployment
-metadata: {{- include "catalog.metadata" (list . "controller-manager" $name) | nindent 2 }}
+metadata:
+  {{- include "catalog.metadata" (list . "controller-manager" $name) | nindent 2 }}
+  {{- if not $goImage }}
+  annotations:
+    servicecatalog.k8s.io/obeys-halt: "true"
+  {{- end }}
 spec:
   {{- /* In a migration only the restore may start it, once every object is verified. */}}
   {{- $held := and .Values.migration.enabled .Release.IsUpgrade }}
@@ -44,6 +49,9 @@ spec:
             {{- end }}
             {{- else }}
             - --log-format={{ $controller.logFormat }}
+            {{- if .Values.backup.enabled }}
+            - --backup-cronjob={{ include "catalog.backups" . }}
+            {{- end }}
             {{- end }}
             - --v={{ $controller.verbosity }}
             {{- $intervals := dict "resync-interval" $controller.resyncInterval "operation-polling-maximum-backoff-duration" $controller.operationPollingMaximumBackoffDuration "osb-api-request-timeout" $controller.osbApiRequestTimeout }}

@@ -33,6 +33,12 @@
   resources: [configmaps]
   resourceNames: [cluster-info]
   verbs: [get, list, watch, update]
+{{- if .Values.backup.enabled }}
+- apiGroups: [batch]
+  resources: [cronjobs]
+  resourceNames: [{{ include "catalog.backups" . }}]
+  verbs: [get]
+{{- end }}
 {{- end }}
 
 {{- define "catalog.controller.leaseRules" }}

@@ -21,6 +21,10 @@
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [get, list]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [serviceinstances.servicecatalog.k8s.io]
+  verbs: [patch]
 - apiGroups: [apiregistration.k8s.io]
   resources: [apiservices]
   verbs: [get]
@@ -41,7 +45,7 @@
 {{- $fullname := include "catalog.fullname" . }}
 {{- /* Helm replaces a hook that exists, so a claim with a fixed name would lose the backup on a second try. */}}
 {{- $claim := $migration.existingClaim | default (printf "%s-migration-%d" $fullname .Release.Revision) }}
-{{- $job := dict "root" . "component" "migration" "claim" $claim }}
+{{- $job := dict "root" . "component" "migration" "volume" (dict "persistentVolumeClaim" (dict "claimName" $claim)) }}
 {{- $flags := append (include "catalog.controllerFlags" . | fromYamlArray) "--storage-path=/data" }}
 {{- $backup := concat (list "migration" "--action=backup" (printf "--apiserver-deployment=%s-apiserver" $fullname)) $flags (ternary (list "--delete-source") list $migration.deleteSource) }}
 {{- $restore := concat (list "migration" "--action=restore" (printf "--controller-replicas=%d" (int .Values.controllerManager.replicas))) $flags ($migration.restoreArgs | default list) }}

@@ -118,8 +118,8 @@ fn protecting_policy<'r>(
         Some(_) => return None,
     };
     let plan = found.facts()?;
-    let protecting = policies::applicable(request, source, |policy| policy.protects(plan));
-    let protecting =
-        require(protecting, || "metadata.labels".into(), "read the catalog's policies", out)?;
-    protecting.first().map(|policy| &*policy.name)
+    let policies = policies::applicable(request, source);
+    let policies =
+        require(policies, || "metadata.labels".into(), "read the catalog's policies", out)?;
+    policies.into_iter().find(|policy| policy.protects(plan)).map(|policy| &*policy.name)
 }

@@ -67,25 +67,20 @@ pub fn is_restore(new: &Instance<'_>, old: Option<&Instance<'_>>) -> bool {
     old.map_or(&new.metadata, |old| &old.metadata).is_restore()
 }
 
-/// Those of the wanted policies that select the namespace, by name.
+/// The policies that select the namespace, by name.
 pub fn applicable<'r>(
     request: &Request<'r, '_>,
     source: Source,
-    is_wanted: impl Fn(&Policy) -> bool,
 ) -> Result<Vec<&'r Policy>, Unknown> {
-    let mut policies: Vec<_> =
-        request.facts.with_policies()?.policies().filter(|policy| is_wanted(policy)).collect();
-    if policies.iter().any(|policy| policy.has_selector()) {
-        let labels = match request.facts.labels(source, request.namespace) {
-            Ok(None) => return Err(Unknown::Failed("the namespace does not exist".into())),
-            // The rules run again with the answer. `check` may have none, and applies the others.
-            Err(Unknown::Pending) => None,
-            labels => labels?,
-        };
-        policies.retain(|policy| {
-            !policy.has_selector() || labels.is_some_and(|labels| policy.selects(labels))
-        });
-    }
+    let index = request.facts.with_policies()?;
+    let needs_labels = index.policies().any(Policy::has_selector);
+    let labels = match needs_labels.then(|| request.facts.labels(source, request.namespace)) {
+        Some(Ok(None)) => return Err(Unknown::Failed("the namespace does not exist".into())),
+        // The rules run again with the answer. `check` may have none, and applies the others.
+        None | Some(Err(Unknown::Pending)) => None,
+        Some(labels) => labels?,
+    };
+    let mut policies = index.policies_for(labels);
     policies.sort_by_key(|policy| &policy.name);
     Ok(policies)
 }
@@ -150,7 +145,7 @@ pub fn check<'a>(
 impl<'r> Case<'_, 'r, '_> {
     /// Each policy that the write breaks, with the rest of a sentence about it.
     fn broken(&self, source: Source) -> Result<Vec<(&'r Policy, String)>, Unknown> {
-        let policies = applicable(self.request, source, |_| true)?;
+        let policies = applicable(self.request, source)?;
         if policies.is_empty() {
             return Ok(Vec::new());
         }

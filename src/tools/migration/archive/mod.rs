@@ -23,6 +23,7 @@ pub use self::write::{Writer, mark_nothing_to_migrate};
 use super::{object, object::Id};
 use crate::{
     api::{Kind, Scope, StoredObject},
+    reconcile::undelete,
     syntax::{hex, names::Name},
 };
 
@@ -40,6 +41,12 @@ struct Index {
     created: String,
     /// The bindings' Secrets were detached, and marked so.
     cut_over: bool,
+    /// The ID by which brokers know the cluster, if it could be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster_id: Option<String>,
+    /// A CRD was being deleted, so nobody may have asked for the deletions in the backup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    crd_deleted: bool,
     files: BTreeMap<String, Seal>,
 }
 
@@ -62,6 +69,14 @@ pub struct Archive {
     pub origin: Origin,
     /// When it was made, as RFC 3339. Empty for a backup of the original's.
     pub created: String,
+    pub cluster: Cluster,
+}
+
+/// What a backup records of its cluster.
+#[derive(Clone, Default)]
+pub struct Cluster {
+    pub id: Option<String>,
+    pub has_deleted_crd: bool,
 }
 
 /// How a backup was made.
@@ -84,6 +99,12 @@ pub struct Entry {
     pub owners: Vec<OwnerReference>,
     pub deleting: bool,
     pub has_status: bool,
+    /// Its deletion is being taken back, so it is restored as it was before that.
+    pub is_undeleted: bool,
+    /// It is undeleted in place of its deleted self, which the cluster still has.
+    pub is_rescued: bool,
+    /// Its catalog has gone on since. A failed provision may have succeeded, and is not cleaned up.
+    pub is_stale: bool,
     /// Changes with anything that a restore would bring back.
     pub fingerprint: [u8; 32],
     place: Place,
@@ -110,6 +131,9 @@ impl Entry {
             fingerprint: fingerprint(&object),
             has_status: !object.status.0.is_empty(),
             deleting: object.is_deleting(),
+            is_undeleted: false,
+            is_rescued: false,
+            is_stale: false,
             owners: object.metadata.owner_references.unwrap_or_default(),
             place,
         })
@@ -129,7 +153,18 @@ impl Entry {
             fingerprint(&object) == self.fingerprint,
             "the backup has changed since it was opened"
         );
-        Ok(object)
+        let object = if self.is_undeleted {
+            undelete::before_deletion(self.id.kind.concept, object)
+        } else {
+            object
+        };
+        Ok(if self.is_stale { undelete::without_clean_up(object) } else { object })
+    }
+
+    /// Has it restored as it was before any deletion.
+    pub fn undelete(&mut self) {
+        self.is_undeleted = true;
+        self.deleting = false;
     }
 }
 
@@ -198,6 +233,7 @@ impl Archive {
             entries: Vec::new(),
             origin,
             created: index.created.clone(),
+            cluster: Cluster { id: index.cluster_id.clone(), has_deleted_crd: index.crd_deleted },
         };
         for kind in Kind::ALL {
             let path = folder.join(file_name(kind));

@@ -13,7 +13,9 @@ use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
-use super::{Archive, FORMAT, INDEX, Index, NOTHING_TO_MIGRATE, Origin, Seal, file_name, original};
+use super::{
+    Archive, Cluster, FORMAT, INDEX, Index, NOTHING_TO_MIGRATE, Origin, Seal, file_name, original,
+};
 use crate::{
     api::Kind,
     k8s::RetryingClient,
@@ -91,6 +93,7 @@ impl Writer {
     pub async fn seal(
         mut self,
         origin: Origin,
+        cluster: Cluster,
         accept: impl AsyncFnOnce(&Archive) -> anyhow::Result<()>,
     ) -> anyhow::Result<Archive> {
         let created = OffsetDateTime::now_utc().truncate_to_second().format(&Rfc3339)?;
@@ -99,6 +102,8 @@ impl Writer {
             id: hex(&rand::random::<[u8; 8]>()),
             created,
             cut_over: origin == Origin::CutOver,
+            cluster_id: cluster.id,
+            crd_deleted: cluster.has_deleted_crd,
             files: std::mem::take(&mut self.files),
         };
         let archive = Archive::verify(&self.folder, &index)?;

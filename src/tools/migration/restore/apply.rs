@@ -25,7 +25,7 @@ use crate::{
 pub async fn run<'a>(
     api: &RetryingClient,
     archive: &Archive,
-    Plan { pending, mut uids }: Plan<'a>,
+    Plan { pending, mut uids, .. }: Plan<'a>,
     controller: &Controller,
     report: &mut Report,
 ) -> anyhow::Result<Vec<&'a Entry>> {
@@ -59,7 +59,11 @@ pub async fn run<'a>(
     controller.check_stopped(api).await?;
     let finish = async |entry| steps.finish(entry, &uids).await;
     for (entry, not_restored) in phase("Verifying", &created, report, finish).await {
-        report.count(entry.id.kind.name(), "restored", 1);
+        report.count(
+            entry.id.kind.name(),
+            if entry.is_rescued { "undeleted" } else { "restored" },
+            1,
+        );
         if let Some(part) = not_restored {
             report.note(format!(
                 "{}: its {part} did not fit into this cluster's etcd, and were left out.",

@@ -4,24 +4,29 @@
 //! controller is stopped before the first write, and started only after every object is verified.
 
 mod apply;
+mod brokers;
 mod owners;
 mod permissions;
 mod preflight;
 mod receipt;
+mod selection;
+mod source;
 mod steps;
+mod surroundings;
 mod survey;
 mod translate;
+mod undelete;
 
 use std::{collections::HashMap, path::PathBuf};
 
-use anyhow::{Context, bail, ensure};
-use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+use anyhow::{bail, ensure};
 
-pub use self::owners::OutsideOwners;
-use self::receipt::Receipt;
+pub use self::{owners::OutsideOwners, selection::Selection};
+use self::{receipt::Receipt, undelete::Rescue};
 use super::{
     Controller,
-    archive::{Archive, Entry, Origin},
+    archive::{Archive, Entry},
+    cluster_id, halt, series,
 };
 use crate::{
     k8s::RetryingClient,
@@ -46,10 +51,23 @@ pub struct Options {
     pub skip: Vec<String>,
     /// The operator states that the catalog which was backed up no longer manages its services.
     pub source_is_gone: bool,
+    pub only: Selection,
+    /// Brokers are not asked whether the services still exist.
+    pub trust_backup: bool,
+    /// The controller is halted for good, so that no broker is ever called.
+    pub drill: bool,
+    /// Only objects that have been deleted, and still wait, are restored.
+    pub undelete: bool,
     pub dry_run: bool,
 }
 
-/// Restores what the cluster lacks. It changes no object that it did not create.
+impl Options {
+    fn is_partial(&self) -> bool {
+        self.undelete || !self.only.is_everything()
+    }
+}
+
+/// Restores what the cluster lacks. Only an undelete changes an object that it did not create.
 pub async fn run(
     api: &RetryingClient,
     options: &Options,
@@ -59,26 +77,47 @@ pub async fn run(
     let Some(mut archive) = Archive::open(&options.folder)? else {
         return run_without_backup(api, options, report).await;
     };
-    let receipt = Receipt::read(api, &controller.namespace, &archive).await?;
     let is_awaited = controller.waits_for(api, Some(&archive.id)).await?;
     // A controller that waits again means a second cut-over, which has detached the Secrets again.
-    if receipt.existed() && !is_awaited {
+    let mut receipt = Receipt::read(api, &controller.namespace, &archive).await?;
+    let lacks_its_mark = options.drill && halt::read(api).await?.as_deref() != Some(halt::DRILL);
+    if receipt.existed() && !is_awaited && !options.is_partial() && !lacks_its_mark {
         report.note(format!(
             "This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.",
             controller.namespace, receipt.name
         ));
         return start(api, options, report).await;
     }
-    if archive.origin == Origin::Running && !options.source_is_gone {
-        bail!(explain_live_source(&archive, OffsetDateTime::now_utc()));
-    }
+    source::check(api, &archive, options, is_awaited).await?;
     // It may have been scaled up since, by Helm or by hand, and must not meet unfinished objects.
     if is_awaited && !options.dry_run {
         controller.stop(api).await?;
     }
-    skip(&mut archive, &options.skip, report)?;
+    selection::skip(&mut archive, &options.skip, report)?;
+    source::drop_doubtful_deletions(&mut archive, options)?;
+    ensure!(
+        options.undelete || !is_awaited || !undelete::is_unfinished(api, &archive, options).await?,
+        "an undelete from this backup is unfinished; run it again with --undelete"
+    );
+    let mut rescue = None;
+    if options.undelete {
+        rescue = Rescue::plan(api, &mut archive, options, report).await?;
+        if rescue.is_none() {
+            report.note("Nothing that was asked for has been deleted and still waits.");
+            ensure!(
+                !is_awaited || !survey::has_unfinished(api).await?,
+                "a restore of this backup is unfinished; run it again without --undelete"
+            );
+            return if is_awaited { start(api, options, report).await } else { Ok(()) };
+        }
+        // It may have created a CRD.
+        receipt = Receipt::read(api, &controller.namespace, &archive).await?;
+    } else if options.is_partial() {
+        let asked_for = options.only.find(&archive)?;
+        selection::narrow(&mut archive, asked_for)?;
+    }
 
-    let restored = restore(api, &archive, options, &receipt, report).await;
+    let restored = restore(api, &archive, options, &receipt, rescue, report).await;
     if restored.is_err() && receipt.is_written_meanwhile(api).await.unwrap_or(false) {
         // Whatever went wrong came from the other run's writes.
         *report = Report::default();
@@ -97,32 +136,16 @@ async fn run_without_backup(
 ) -> anyhow::Result<()> {
     let folder = options.folder.display();
     options.controller.waits_for(api, None).await?;
-    ensure!(
-        Archive::had_nothing_to_migrate(&options.folder),
-        "there is no backup in {folder}; name the backup's own folder"
-    );
+    if !Archive::had_nothing_to_migrate(&options.folder) {
+        let names = series::names(&options.folder);
+        let choices =
+            if names.is_empty() { String::new() } else { format!(": {}", names.join(", ")) };
+        bail!("there is no backup in {folder}; name the backup's own folder{choices}");
+    }
     report.note(format!(
         "The backup into {folder} found nothing to migrate, so there is nothing to restore."
     ));
     if options.replicas.is_some() { start(api, options, report).await } else { Ok(()) }
-}
-
-fn explain_live_source(archive: &Archive, now: OffsetDateTime) -> String {
-    let age =
-        OffsetDateTime::parse(&archive.created, &Rfc3339).ok().map(|created| match now - created {
-            age if age.whole_days() >= 2 => format!("{} days", age.whole_days()),
-            age if age.whole_hours() >= 2 => format!("{} hours", age.whole_hours()),
-            age => format!("{} minutes", age.whole_minutes().max(0)),
-        });
-    format!(
-        "nothing was changed: this backup is {} old ({}), and its catalog went on running. If that \
-         catalog still exists, two controllers would manage the same services, and deleting a restored \
-         instance would deprovision the real one. Services that were deprovisioned since would come \
-         back as Ready. If the catalog is gone for good, pass --source-is-gone. To move a catalog, \
-         take the backup with --cut-over",
-        age.as_deref().unwrap_or("an unknown time"),
-        archive.created
-    )
 }
 
 async fn restore(
@@ -130,6 +153,7 @@ async fn restore(
     archive: &Archive,
     options: &Options,
     receipt: &Receipt,
+    mut rescue: Option<Rescue>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let controller = &options.controller;
@@ -139,7 +163,12 @@ async fn restore(
         "nothing was changed; fix the problems above, or leave objects out with --skip"
     );
     if options.dry_run {
-        plan.pending.iter().for_each(|entry| report.count(entry.id.kind.name(), "to restore", 1));
+        for entry in &plan.pending {
+            report.count(entry.id.kind.name(), "to restore", 1);
+            if entry.is_rescued {
+                report.note(format!("{}: its deletion would be taken back.", entry.id));
+            }
+        }
         report.note("Dry run: the restore can go ahead. Nothing was changed.");
         return Ok(());
     }
@@ -149,10 +178,39 @@ async fn restore(
         Ok(())
     };
     ensure_unfinished().await?;
+    if options.drill {
+        halt::for_drill(api).await?;
+    }
     controller.stop(api).await?;
     controller.hold_for(api, &archive.id).await?;
+    if controller.name.is_empty() {
+        tokio::time::sleep(halt::NOTICED_WITHIN).await;
+    }
     ensure_unfinished().await?;
-    let left_out = apply::run(api, archive, plan, controller, report).await.inspect_err(|_| {
+    if let Some(rescue) = &mut rescue {
+        let begun = async {
+            rescue.confirm(api, archive, report).await?;
+            rescue.begin(api).await
+        };
+        if let Err(error) = begun.await {
+            if !rescue.was_begun() {
+                start(api, options, report).await?;
+            }
+            return Err(error);
+        }
+    }
+    let write = async {
+        if let Some(id) = &plan.cluster_id {
+            cluster_id::write(api, &controller.namespace, id).await?;
+        }
+        let Some(rescue) = &rescue else {
+            return apply::run(api, archive, plan, controller, report).await;
+        };
+        rescue.release(api, archive, report).await?;
+        let left_out = apply::run(api, archive, plan, controller, report).await?;
+        rescue.finish(api).await.map(|()| left_out)
+    };
+    let left_out = write.await.inspect_err(|_| {
         report.note(
             "The controller stays stopped, since it would provision unfinished instances again. Fix \
              the cause and run this again; it goes on where it stopped.",
@@ -163,21 +221,7 @@ async fn restore(
                        restored. It is still in the backup, and no broker was told";
         report.error(&entry.id, message);
     }
-    receipt.write(api).await
-}
-
-fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> anyhow::Result<()> {
-    for name in names {
-        let at = archive
-            .entries
-            .iter()
-            .position(|entry| entry.id.to_string().eq_ignore_ascii_case(name));
-        let entry = archive.entries.remove(at.with_context(|| {
-            format!("--skip {name}: the backup has no such Kind/namespace/name")
-        })?);
-        report.count(entry.id.kind.name(), "skipped", 1);
-    }
-    Ok(())
+    if options.is_partial() { Ok(()) } else { receipt.write(api).await }
 }
 
 async fn start(api: &RetryingClient, options: &Options, report: &mut Report) -> anyhow::Result<()> {
@@ -193,6 +237,9 @@ async fn start(api: &RetryingClient, options: &Options, report: &mut Report) -> 
             report.note(format!("The controller is started again, with replicas: {replicas}."))
         }
         None => {}
+    }
+    if let Some(mark) = halt::read(api).await? {
+        report.note(format!("It is halted ({mark}), and calls no broker."));
     }
     Ok(())
 }

@@ -6,13 +6,14 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 
+use super::Options;
 use crate::{
     api::{GROUP, Kind, PERMISSIONS_GROUP},
     k8s::{Collection, RetryingClient},
     tools::{
         migration::{
-            Controller,
             archive::{Archive, Entry},
+            halt,
         },
         report::Report,
     },
@@ -33,10 +34,10 @@ pub async fn check(
     api: &RetryingClient,
     archive: &Archive,
     pending: &[&Entry],
-    controller: &Controller,
+    options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    for rule in needed(archive, pending, controller) {
+    for rule in needed(archive, pending, options) {
         for verb in rule.verbs {
             if !is_allowed(api, verb, rule).await? {
                 let resource = [rule.resource, rule.subresource].join("/");
@@ -52,18 +53,19 @@ pub async fn check(
             }
         }
     }
+    halt::check_permissions(api).await.unwrap_or_else(|error| report.error("permissions", error));
     Ok(())
 }
 
-fn needed<'r>(
-    archive: &Archive,
-    pending: &[&Entry],
-    controller: &'r Controller,
-) -> BTreeSet<Rule<'r>> {
+fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BTreeSet<Rule<'r>> {
+    let controller = &options.controller;
     let anywhere = Rule::default();
     let at_home = Rule { namespace: &controller.namespace, ..anywhere };
     let mut rules =
         BTreeSet::from([Rule { verbs: &["create", "patch"], resource: "configmaps", ..at_home }]);
+    if options.undelete {
+        rules.insert(Rule { verbs: &["delete"], resource: "configmaps", ..at_home });
+    }
     if !controller.name.is_empty() {
         rules.insert(Rule { verbs: &["patch"], group: "apps", resource: "deployments", ..at_home });
         rules.insert(Rule { verbs: &["list"], resource: "pods", ..at_home });

@@ -9,8 +9,9 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::{
-    Options, owners, permissions, phase,
+    Options, brokers, owners, permissions, phase,
     receipt::Receipt,
+    surroundings,
     survey::{self, Plan},
     translate,
 };
@@ -26,8 +27,8 @@ use crate::{
     k8s::{Collection, Crds, RetryingClient},
     tools::{
         migration::{
-            archive::{Archive, Entry},
-            blocker, secrets,
+            archive::{Archive, Entry, Origin},
+            blocker,
         },
         progress,
         report::Report,
@@ -60,12 +61,30 @@ pub async fn run<'a>(
     let mut plan = survey::plan(archive, &live, report);
     ensure!(receipt.has_crds() || plan.pending.is_empty(), "the catalog's CRDs are not installed");
 
+    if (archive.origin == Origin::Running || options.is_partial())
+        && !options.drill
+        && !options.trust_backup
+    {
+        let is_new = |entry: &Entry| !live.contains_key(&entry.id) && !entry.is_rescued;
+        brokers::leave_out_gone_services(api, archive, &mut plan, is_new, options, report).await?;
+    }
+    for entry in plan.pending.iter().filter(|entry| entry.is_undeleted && !entry.is_rescued) {
+        report.note(format!(
+            "{}: it was being deleted, and is restored as it was before that.",
+            entry.id
+        ));
+    }
     let absent = check_namespaces(api, &plan.pending, report).await?;
-    permissions::check(api, archive, &plan.pending, &options.controller, report).await?;
+    permissions::check(api, archive, &plan.pending, options, report).await?;
     resolve_outside_owners(api, archive, &mut plan, options, report).await;
-    note_lost_secrets(api, &plan.pending, report).await;
-    let is_new =
-        |entry: &&Entry| !live.contains_key(&entry.id) && !absent.contains(&*entry.id.namespace);
+    surroundings::note_missing_secrets(api, &plan.pending, report).await?;
+    surroundings::note_lost_credentials(api, &plan.pending, report).await;
+    let has_own_services = live.keys().any(|id| id.kind == Kind::INSTANCE);
+    plan.cluster_id =
+        surroundings::cluster_id_to_take(api, archive, has_own_services, options, report).await;
+    let is_new = |entry: &&Entry| {
+        !live.contains_key(&entry.id) && !entry.is_rescued && !absent.contains(&*entry.id.namespace)
+    };
     let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
     phase("Trying dry runs", &new, report, async |entry| dry_run(api, entry).await).await;
     Ok(plan)
@@ -154,24 +173,6 @@ async fn resolve_outside_owners(
     }
 }
 
-async fn note_lost_secrets(api: &RetryingClient, pending: &[&Entry], report: &mut Report) {
-    let bindings: Vec<_> = pending
-        .iter()
-        .copied()
-        .filter(|entry| entry.id.kind == Kind::BINDING && !entry.deleting)
-        .collect();
-    let is_lost = async |entry: &Entry| secrets::is_lost(api, &entry.load()?).await;
-    for (entry, _) in
-        phase("Finding Secrets", &bindings, report, is_lost).await.iter().filter(|(_, lost)| *lost)
-    {
-        report.note(format!(
-            "{}: its Secret is not here, and few brokers can hand its credentials over again. Copy it without \
-             its owner, or create the binding anew.",
-            entry.id
-        ));
-    }
-}
-
 /// A dry run of the create. A status write cannot have one, so our own rules judge that.
 async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
     let kind = entry.id.kind;
@@ -194,8 +195,12 @@ async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
     }
     let without_status = created.to_json();
     created.status = translate::status(kind, &saved, generation);
-    let write =
-        Write { version: Version::V1beta1, new: &created.to_json(), old: Some(&without_status) };
+    let write = Write {
+        version: Version::V1beta1,
+        new: &created.to_json(),
+        old: Some(&without_status),
+        user: &Default::default(),
+    };
     // The rules for a status look nothing up.
     let index = Index::default();
     let schemas = Cache::default();

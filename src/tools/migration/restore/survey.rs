@@ -22,6 +22,8 @@ pub struct Plan<'a> {
     /// The objects that are missing or unfinished.
     pub pending: Vec<&'a Entry>,
     pub uids: Uids,
+    /// The ID that the cluster is to take.
+    pub cluster_id: Option<String>,
 }
 
 /// What is known of a live object.
@@ -54,6 +56,14 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Li
     Ok(objects)
 }
 
+/// Whether the backup was taken from this very catalog: some object has kept its UID.
+pub fn is_same_catalog(archive: &Archive, live: &HashMap<Id, Live>) -> bool {
+    archive
+        .entries
+        .iter()
+        .any(|entry| live.get(&entry.id).is_some_and(|live| live.uid == entry.uid))
+}
+
 /// Tells apart what is missing, unfinished, already there and in conflict.
 pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Report) -> Plan<'a> {
     let mut not_in_backup: HashMap<_, _> =
@@ -71,17 +81,24 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Rep
     let by_identity: HashMap<_, _> =
         not_in_backup.into_iter().map(|(id, live)| ((id.kind, &live.identity), id)).collect();
 
-    let mut plan = Plan { pending: Vec::new(), uids: Uids::new() };
+    let mut plan = Plan { pending: Vec::new(), uids: Uids::new(), cluster_id: None };
     Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
     for entry in &archive.entries {
         report.count(entry.id.kind.name(), "in backup", 1);
         match live.get(&entry.id) {
             Some(live) if live.restoring.as_ref() == Some(&entry.uid) => plan.pending.push(entry),
+            Some(live) if entry.is_rescued && live.uid == entry.uid => plan.pending.push(entry),
             Some(live) if let Some(conflict) = conflict(entry, live) => {
                 report.error(&entry.id, format!("conflict: {conflict}"))
             }
             Some(live) => {
                 report.count(entry.id.kind.name(), "already there", 1);
+                if live.deleting && live.has_finalizer && !entry.deleting {
+                    report.note(format!(
+                        "{}: it is being deleted. To take that back, see --undelete.",
+                        entry.id
+                    ));
+                }
                 plan.uids.insert(entry.uid.clone(), Some(live.uid.clone()));
             }
             None if let Some(other) = by_identity.get(&(entry.id.kind, &entry.identity)) => {
@@ -104,4 +121,9 @@ fn conflict(entry: &Entry, live: &Live) -> Option<&'static str> {
     } else {
         None
     }
+}
+
+/// Whether a restore has left any object unfinished.
+pub async fn has_unfinished(api: &RetryingClient) -> anyhow::Result<bool> {
+    Ok(live_objects(api).await?.values().any(|live| live.restoring.is_some()))
 }

@@ -1,0 +1,86 @@
+//! Taking back a deletion, or a clean-up, that must not reach the broker.
+
+use super::{
+    Reason,
+    operation::Operation,
+    status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
+};
+use crate::api::{Concept, StoredObject, wire::OrEmpty};
+
+/// The finalizers that a deletion adds for the garbage collector.
+pub const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
+
+/// Whether the broker may have had a DELETE for this deleted object.
+pub fn may_have_reached_broker(object: &StoredObject) -> bool {
+    let status: Status = object.status.view();
+    // A provision that is being polled is asked to stop.
+    let is_deleting =
+        |operation: Operation| operation.tears_down() || operation == Operation::Provision;
+    !object.has_finalizer()
+        || status.operation().is_some_and(is_deleting)
+        || status.is_mitigating()
+        || status.teardown() == Teardown::Failed
+        || (status.teardown() == Teardown::Succeeded && !status.is_true(FAILED))
+}
+
+/// The object as it was before its deletion. Work that was pending then is pending again.
+pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObject {
+    if object.metadata.deletion_timestamp.take().is_none() {
+        return object;
+    }
+    let metadata = &mut object.metadata;
+    metadata.deletion_grace_period_seconds = None;
+    metadata
+        .finalizers
+        .get_or_insert_default()
+        .retain(|name| !COLLECTOR_FINALIZERS.contains(&&**name));
+    // The deletion has raised it.
+    let generation = (metadata.generation.unwrap_or_default() - 1).max(1);
+    metadata.generation = Some(generation);
+    let (reason, message) = match concept {
+        Concept::Instance => {
+            (Reason::ProvisionedSuccessfully, "the instance's deletion was taken back")
+        }
+        Concept::Binding => (Reason::InjectedBindResult, "the binding's deletion was taken back"),
+        // A broker that is not ready is relisted.
+        _ => return object,
+    };
+    object.status = object.status.edited(|status: &mut Status| {
+        let is_done = *status.reconciled_generation >= generation;
+        let is_pending = !is_done && !status.is_true(FAILED) && status.operation().is_none();
+        status.observed_generation =
+            OrEmpty((*status.observed_generation).min(generation - i64::from(is_pending)));
+        let is_confirmed =
+            is_done && status.external_properties.is_set() && !status.is_true(FAILED);
+        let mut conditions = status.conditions.0.iter_mut();
+        if is_confirmed && let Some(ready) = conditions.find(|condition| condition.r#type == READY)
+        {
+            ready.status = "True".into();
+            ready.reason = reason.name().into();
+            ready.message = message.into();
+            status.last_condition_state = READY.into();
+        }
+    });
+    object
+}
+
+/// Whether the controller has found that the object is deleted only because a CRD is.
+pub fn goes_with_a_crd(object: &StoredObject) -> bool {
+    object.status.view::<Status>().has_reason(Reason::CatalogBeingRemoved)
+}
+
+/// The object without the clean-up of a failed provision or bind. That is then simply tried again.
+pub fn without_clean_up(mut object: StoredObject) -> StoredObject {
+    if object.status.view::<Status>().is_mitigating() && !object.is_deleting() {
+        object.status = object.status.edited(|status: &mut Status| {
+            status.remove_condition(ORPHAN_MITIGATION);
+            status.orphan_mitigation_in_progress = OrEmpty(false);
+            status.async_op_in_progress = OrEmpty(false);
+            status.last_operation = None;
+            status.current_operation = "".into();
+            status.operation_start_time = None;
+            status.in_progress_properties = Default::default();
+        });
+    }
+    object
+}

@@ -1,0 +1,178 @@
+//! `service-catalog audit`: the webhook's rules, on the objects that a cluster has stored.
+//!
+//! Each kind is read once, after those that it can depend on. Only small records are kept.
+
+mod lookups;
+mod ownership;
+mod rules;
+
+use std::collections::HashSet;
+
+use anyhow::{Context, bail};
+use http::StatusCode;
+use kube::ResourceExt;
+use serde_json::value::RawValue;
+
+use self::{lookups::Lookups, ownership::Ownership};
+use super::check::{Diagnostic, Report, Severity};
+use crate::{
+    admission::{
+        self,
+        findings::Findings,
+        index::{Coverage, Index},
+        rules::SchemaMode,
+    },
+    api::{AnyKind, Fields, Kind, Scope, StoredObject},
+    k8s::{Collection, Error, RetryingClient},
+    syntax::digest,
+};
+
+/// The most warnings that are listed for one object.
+const MAX_WARNINGS: usize = 100;
+
+/// What to audit, and how.
+pub struct Options {
+    /// Empty for the whole cluster.
+    pub namespace: String,
+    pub parameter_schema: SchemaMode,
+}
+
+struct Audit<'a> {
+    api: &'a RetryingClient,
+    options: &'a Options,
+    index: Index,
+    lookups: Lookups<'a>,
+    ownership: Ownership,
+    report: Report,
+}
+
+/// Reads the catalog, and reports what is wrong with it.
+pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Report> {
+    let mut audit = Audit {
+        api,
+        options,
+        index: Index::default(),
+        lookups: Lookups::new(api),
+        ownership: Ownership::default(),
+        report: Report::default(),
+    };
+    let mut unread = Vec::new();
+    for kind in
+        [AnyKind::Policy, AnyKind::Namespace].into_iter().chain(Kind::ALL.map(AnyKind::from))
+    {
+        let Err(error) = audit.read_kind(kind).await else { continue };
+        let is_essential = [Kind::INSTANCE, Kind::BINDING].map(AnyKind::from).contains(&kind);
+        let plural = kind.plural();
+        match (error.is(StatusCode::FORBIDDEN), error.is(StatusCode::NOT_FOUND)) {
+            (true, _) if is_essential => {
+                bail!("you may not list {plural} there; name your namespace with -n")
+            }
+            (_, true) if is_essential => {
+                bail!("this cluster serves no {plural}; is the catalog installed?")
+            }
+            (true, _) => {
+                audit.index.set_coverage(kind, Coverage::None);
+                unread.push(plural);
+            }
+            // The original has no policies, and may have no namespaced brokers.
+            (_, true) => {}
+            _ => return Err(error).with_context(|| format!("cannot list {plural}")),
+        }
+    }
+    let mut report = audit.report;
+    if !unread.is_empty() {
+        let check = format!("whatever depends on {}: you may not list them", unread.join(", "));
+        report.unchecked.insert(check, report.checked);
+    }
+    report.diagnostics.extend(audit.ownership.conflicts());
+    report
+        .diagnostics
+        .sort_by(|a, b| (&a.namespace, a.kind, &a.name).cmp(&(&b.namespace, b.kind, &b.name)));
+    let errors = report.diagnostics.iter().filter(|found| found.severity == Severity::Error);
+    report.denied = errors
+        .map(|found| (found.kind, &found.namespace, &found.name))
+        .collect::<HashSet<_>>()
+        .len();
+    Ok(report)
+}
+
+impl Audit<'_> {
+    async fn read_kind(&mut self, kind: AnyKind) -> Result<(), Error> {
+        let namespace = &self.options.namespace;
+        self.index.set_coverage(kind, Coverage::Complete);
+        let mut pages = Collection::any(kind, namespace).all();
+        if kind == AnyKind::Namespace {
+            if !self.index.policies().any(|policy| policy.has_selector()) {
+                return Ok(());
+            }
+            pages = pages.metadata_only();
+        }
+        // A list that has expired can start again.
+        let mut seen = HashSet::new();
+        while !pages.is_finished() {
+            let mut page = Vec::new();
+            self.api.next_page(&mut pages, |json| page.push(json.to_owned())).await?;
+            for json in page {
+                let object = serde_json::from_str(json.get())
+                    .ok()
+                    .or_else(|| StoredObject::metadata_of(&json));
+                let object: StoredObject = object.unwrap_or_default();
+                if seen.insert(digest((object.namespace(), object.name_any()))) {
+                    self.examine(kind, &object, &json).await;
+                    self.index.insert(kind, &json);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn examine(&mut self, kind: AnyKind, object: &StoredObject, json: &RawValue) {
+        let findings = match kind {
+            AnyKind::Namespace => return,
+            AnyKind::Catalog(kind)
+                if kind.scope == Scope::Cluster && !self.options.namespace.is_empty() =>
+            {
+                return;
+            }
+            AnyKind::Policy => {
+                let fields: Fields = serde_json::from_str(json.get()).unwrap_or_default();
+                admission::check_policy(fields.get::<Option<_>>("spec").flatten())
+            }
+            AnyKind::Catalog(kind) => {
+                let mut findings = self.judge(kind, object, json).await;
+                self.ownership.add(kind, object, &mut findings);
+                findings
+            }
+        };
+        self.report.checked += 1;
+        for check in self.lookups.take_unchecked() {
+            *self.report.unchecked.entry(check).or_default() += 1;
+        }
+        let namespace = object.namespace().unwrap_or_default();
+        self.report.diagnostics.extend(diagnostics(kind, &namespace, &object.name_any(), findings));
+    }
+}
+
+fn diagnostics(
+    kind: AnyKind,
+    namespace: &str,
+    name: &str,
+    findings: Findings,
+) -> impl Iterator<Item = Diagnostic> {
+    let denials = findings
+        .denials
+        .into_iter()
+        .map(|denial| (denial.path, Some(denial.reason), denial.message));
+    let warnings =
+        findings.warnings.into_iter().map(|warning| (warning.path, None, warning.message));
+    denials.chain(warnings.take(MAX_WARNINGS)).map(move |(path, reason, message)| {
+        let severity = if reason.is_some() { Severity::Error } else { Severity::Warning };
+        let mut diagnostic = Diagnostic::new(severity, &message);
+        diagnostic.kind = kind.name();
+        diagnostic.namespace = namespace.to_owned();
+        diagnostic.name = name.to_owned();
+        diagnostic.field = path.to_string();
+        diagnostic.reason = reason.map_or(diagnostic.reason, |reason| reason.name());
+        diagnostic
+    })
+}

@@ -1,0 +1,93 @@
+//! Choosing the part of a backup that is restored.
+
+use std::collections::{HashMap, HashSet};
+
+use anyhow::{Context, ensure};
+
+use crate::{
+    api::{Concept, StoredObject},
+    reconcile::{Key, records::Record},
+    tools::{
+        migration::{archive::Archive, object::Id},
+        report::Report,
+    },
+};
+
+/// The objects that the operator has asked for. With none, that is all of them.
+#[derive(Default)]
+pub struct Selection {
+    pub namespaces: Vec<String>,
+    /// As `Kind/namespace/name`.
+    pub objects: Vec<String>,
+}
+
+impl Selection {
+    pub fn is_everything(&self) -> bool {
+        self.namespaces.is_empty() && self.objects.is_empty()
+    }
+
+    /// The objects of the backup that are asked for.
+    pub(super) fn find(&self, archive: &Archive) -> anyhow::Result<HashSet<Id>> {
+        let ids = || archive.entries.iter().map(|entry| &entry.id);
+        let is_asked_for =
+            |id: &&Id| self.is_everything() || self.namespaces.contains(&id.namespace);
+        let mut found: HashSet<_> = ids().filter(is_asked_for).cloned().collect();
+        for namespace in &self.namespaces {
+            ensure!(
+                ids().any(|id| id.namespace == *namespace),
+                "--only-namespace {namespace}: the backup has nothing in it"
+            );
+        }
+        for name in &self.objects {
+            found.insert(archive.entries[position(archive, "--only", name)?].id.clone());
+        }
+        Ok(found)
+    }
+}
+
+fn position(archive: &Archive, flag: &str, name: &str) -> anyhow::Result<usize> {
+    let at =
+        archive.entries.iter().position(|entry| entry.id.to_string().eq_ignore_ascii_case(name));
+    at.with_context(|| format!("{flag} {name}: the backup has no such Kind/namespace/name"))
+}
+
+/// Leaves the named objects out.
+pub fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> anyhow::Result<()> {
+    for name in names {
+        let entry = archive.entries.remove(position(archive, "--skip", name)?);
+        report.count(entry.id.kind.name(), "skipped", 1);
+    }
+    Ok(())
+}
+
+/// Keeps only these objects and what they need: their instance, plan, class, broker and owners.
+pub fn narrow(archive: &mut Archive, mut kept: HashSet<Id>) -> anyhow::Result<()> {
+    let by_uid = archive.by_uid();
+    let by_id: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.id, entry)).collect();
+    let mut pending = Vec::from_iter(kept.iter().cloned());
+    while let Some(id) = pending.pop() {
+        let Some(entry) = by_id.get(&id) else { continue };
+        let owners =
+            entry.owners.iter().filter_map(|owner| Some(by_uid.get(&*owner.uid)?.id.clone()));
+        let needed = needs(&id, &entry.load()?).into_iter().chain(owners);
+        pending.extend(needed.filter(|needed| kept.insert(needed.clone())));
+    }
+    archive.entries.retain(|entry| kept.contains(&entry.id));
+    Ok(())
+}
+
+/// The objects that one refers to.
+pub fn needs(id: &Id, object: &StoredObject) -> Vec<Id> {
+    let key = Key::of(id.kind, object);
+    match Record::of(&key, object) {
+        Record::Broker(_) => Vec::new(),
+        Record::Entry(entry) => {
+            let class = entry.class.as_ref().map(|class| key.sibling(Concept::Class, class));
+            class.iter().chain([&entry.broker]).map(Id::from).collect()
+        }
+        Record::Instance(instance) => {
+            instance.refs.iter().flat_map(|refs| refs.keys()).map(Id::from).collect()
+        }
+        Record::Binding(binding) => vec![Id::from(&binding.instance)],
+    }
+}

@@ -1,0 +1,262 @@
+//! Rescuing objects that have been deleted, and still wait at the catalog's finalizer.
+//!
+//! Kubernetes cannot take a deletion back. So each object is let go with no call to its broker, and is
+//! then restored from the backup, which must be up to date for it.
+
+mod record;
+mod release;
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context, ensure};
+use http::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+use serde_json::{json, value::to_raw_value};
+
+use self::record::Record;
+use super::{Options, selection, translate};
+use crate::{
+    api::{FINALIZER, Kind, StoredObject},
+    k8s::{Crds, RetryingClient, retry},
+    reconcile::undelete::{COLLECTOR_FINALIZERS, before_deletion, may_have_reached_broker},
+    syntax::json,
+    tools::{
+        migration::{
+            archive::{Archive, Entry, Origin},
+            object::{self, Id},
+        },
+        report::Report,
+    },
+};
+
+const TOO_LATE: &str = "its deletion may have reached the broker, and cannot be taken back";
+const NOT_SAVED: &str =
+    "this backup does not have it as it is now; take a new backup, and use that";
+
+pub struct Rescue {
+    record: Record,
+    /// The objects that no earlier run has begun with.
+    untouched: HashSet<Id>,
+    /// The kinds whose CRD is being deleted.
+    ending: Vec<Kind>,
+    /// Each reference to a rescued owner, and who has it.
+    dependents: Vec<(Id, OwnerReference, Id)>,
+}
+
+impl Rescue {
+    /// Finds the objects to rescue, and narrows the backup to those and what they need. `None` if
+    /// there are none.
+    pub async fn plan(
+        api: &RetryingClient,
+        archive: &mut Archive,
+        options: &Options,
+        report: &mut Report,
+    ) -> anyhow::Result<Option<Self>> {
+        ensure!(
+            archive.origin == Origin::Running,
+            "--undelete takes a backup that was made without a cut-over"
+        );
+        let record = Record::read(api, &options.controller.namespace, archive).await?;
+        if !options.dry_run {
+            record.recreate_crds(api).await?;
+        }
+        let mut rescue =
+            Self { record, untouched: HashSet::new(), ending: Vec::new(), dependents: Vec::new() };
+        let mut asked_for = options.only.find(archive)?;
+        for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
+            let crd = Crds::metadata(&api.client, kind).await?;
+            let crd = crd.with_context(|| {
+                format!("CRD {} is gone; run helm upgrade first", kind.crd_name())
+            })?;
+            rescue.ending.extend(crd.is_deleting().then_some(kind));
+        }
+        let is_named = |id: &Id| {
+            options.only.objects.iter().any(|name| id.to_string().eq_ignore_ascii_case(name))
+        };
+        let deleted = deleted_objects(api).await?;
+        // A binding cannot be created again while its instance is being deleted.
+        let mut needed = HashSet::new();
+        for entry in archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING) {
+            if asked_for.contains(&entry.id) && deleted.contains_key(&entry.id) {
+                let binding =
+                    entry.id.get(api).await?.filter(|binding| !may_have_reached_broker(binding));
+                needed.extend(
+                    binding.iter().flat_map(|binding| selection::needs(&entry.id, binding)),
+                );
+            }
+        }
+        asked_for.extend(needed.iter().cloned());
+        let is_required =
+            |id: &Id| is_named(id) || needed.contains(id) || rescue.ending.contains(&id.kind);
+        let saved: HashMap<_, _> =
+            archive.entries.iter().map(|entry| (&entry.id, &entry.uid)).collect();
+        for (id, uid) in deleted.into_iter().filter(|(id, _)| !rescue.record.has(id)) {
+            match (saved.get(&id) == Some(&&uid), asked_for.contains(&id)) {
+                (true, true) => drop(rescue.untouched.insert(id)),
+                (false, _) if is_required(&id) => report.error(id, NOT_SAVED),
+                (true, _) if is_required(&id) => {
+                    report.error(id, "its CRD is being deleted, so it must be rescued too")
+                }
+                (false, is_asked_for) if is_asked_for || options.only.is_everything() => {
+                    report.note(format!("{id}: {NOT_SAVED}."))
+                }
+                _ => {}
+            }
+        }
+        for (id, problem) in rescue.check(api, archive).await? {
+            // Among all that is deleted, what is already on its way out is meant to go.
+            if problem == TOO_LATE && !is_required(&id) {
+                report.note(format!("{id}: {TOO_LATE}."));
+                rescue.untouched.remove(&id);
+            } else {
+                report.error(id, problem);
+            }
+        }
+        ensure!(report.error_count() == 0, "nothing was changed; fix the problems above");
+        rescue.untouched.iter().for_each(|id| rescue.record.add(id));
+        rescue.narrow(archive)?;
+        Ok((!archive.entries.is_empty()).then_some(rescue))
+    }
+
+    fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
+        let mut rescued = HashMap::new();
+        for entry in archive.entries.iter_mut().filter(|entry| self.record.has(&entry.id)) {
+            entry.undelete();
+            entry.is_rescued = true;
+            rescued.insert(entry.uid.clone(), entry.id.clone());
+        }
+        for entry in &archive.entries {
+            let owned = entry.owners.iter().filter_map(|owner| {
+                Some((entry.id.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
+            });
+            self.dependents.extend(owned);
+        }
+        selection::narrow(archive, rescued.into_values().collect())
+    }
+
+    /// Why any of the untouched objects cannot be rescued.
+    async fn check(
+        &self,
+        api: &RetryingClient,
+        archive: &Archive,
+    ) -> anyhow::Result<Vec<(Id, String)>> {
+        let mut problems = Vec::new();
+        for entry in archive.entries.iter().filter(|entry| self.untouched.contains(&entry.id)) {
+            let live =
+                entry.id.get(api).await?.filter(|live| live.uid().as_ref() == Some(&entry.uid));
+            let problem = match live {
+                Some(live) if !may_have_reached_broker(&live) => obstacle(api, entry, live).await?,
+                _ => Some(TOO_LATE.into()),
+            };
+            problems.extend(problem.map(|problem| (entry.id.clone(), problem)));
+        }
+        Ok(problems)
+    }
+
+    /// Checks again, now that the controller is stopped. Nothing has been changed if this fails.
+    pub async fn confirm(
+        &self,
+        api: &RetryingClient,
+        archive: &Archive,
+        report: &mut Report,
+    ) -> anyhow::Result<()> {
+        for (id, problem) in self.check(api, archive).await? {
+            report.error(id, problem);
+        }
+        ensure!(report.error_count() == 0, "something has changed meanwhile; run this again");
+        Ok(())
+    }
+
+    /// Whether an earlier run has left the rescue unfinished.
+    pub fn was_begun(&self) -> bool {
+        self.record.was_stored()
+    }
+
+    /// Gives the rescued objects their dependents back, and ends the rescue.
+    pub async fn finish(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        for (dependent, reference, owner) in &self.dependents {
+            let Some(uid) = owner.get(api).await?.and_then(|owner| owner.uid()) else { continue };
+            retry::on_conflict(|| async {
+                let Some(live) = dependent.get(api).await? else { return anyhow::Ok(()) };
+                let mut owners = live.owner_references().to_vec();
+                owners.retain(|other| other.uid != reference.uid && other.uid != uid);
+                owners.push(OwnerReference { uid: uid.clone(), ..reference.clone() });
+                let patch = json!({"metadata": {"resourceVersion": live.resource_version(), "ownerReferences": owners}});
+                Ok(api.send(dependent.collection().merge_patch(&dependent.name, &patch)).await?)
+            })
+            .await
+            .with_context(|| format!("cannot give {dependent} its owner back"))?;
+        }
+        self.record.delete(api).await
+    }
+}
+
+/// Whether a rescue from this backup has been begun, and not finished.
+pub async fn is_unfinished(
+    api: &RetryingClient,
+    archive: &Archive,
+    options: &Options,
+) -> anyhow::Result<bool> {
+    Ok(Record::read(api, &options.controller.namespace, archive).await?.was_stored())
+}
+
+/// The UID of each broker, instance and binding that is being deleted.
+async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Id, String>> {
+    let mut deleted = BTreeMap::new();
+    for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
+        object::for_each(api, kind, |object, _| {
+            deleted.extend(
+                object
+                    .uid()
+                    .filter(|_| object.is_deleting())
+                    .map(|uid| (Id::of(kind, &object), uid)),
+            );
+        })
+        .await?;
+    }
+    Ok(deleted)
+}
+
+/// What would keep an object from going, or from coming back as it is now.
+async fn obstacle(
+    api: &RetryingClient,
+    entry: &Entry,
+    live: StoredObject,
+) -> anyhow::Result<Option<String>> {
+    let kind = entry.id.kind;
+    let is_foreign =
+        |name: &&String| *name != FINALIZER && !COLLECTOR_FINALIZERS.contains(&name.as_str());
+    if let Some(finalizer) = live.finalizers().iter().find(is_foreign) {
+        return Ok(Some(format!(
+            "it also waits for the finalizer {finalizer}; have that removed first"
+        )));
+    }
+    let [saved, live] = [entry.load()?, live].map(|object| before_deletion(kind.concept, object));
+    let essence = |object: &StoredObject| {
+        let status = ["externalProperties", "currentOperation", "provisionStatus"]
+            .map(|name| object.status.0.get(name));
+        to_raw_value(&(
+            object.labels(),
+            object.annotations(),
+            object.owner_references(),
+            &object.spec,
+            status,
+        ))
+    };
+    if !json::same(&essence(&saved)?, &essence(&live)?) {
+        return Ok(Some(NOT_SAVED.into()));
+    }
+    // No binding can be created while its instance is being deleted, not even in a dry run.
+    if kind == Kind::BINDING {
+        return Ok(None);
+    }
+    let call = entry.id.collection().dry_run().create(&translate::manifest(kind, &saved));
+    Ok(match api.send(call).await {
+        // Admission comes before the check for a name that is taken.
+        Err(error) if error.denial().is_some() || error.is(StatusCode::INTERNAL_SERVER_ERROR) => {
+            Some(format!("it could not be created again: {error}"))
+        }
+        _ => None,
+    })
+}

@@ -1,0 +1,144 @@
+//! A ConfigMap that lets a rescue be run again after it was killed. An object that has been let go is
+//! otherwise like one that was really deprovisioned.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    api::{Kind, StoredObject},
+    k8s::{Collection, Crds, RetryingClient, optional},
+    syntax::hex,
+    tools::{
+        migration::{archive::Archive, object::Id},
+        progress,
+    },
+};
+
+/// The key of the rescued objects. Each other key is the name of a CRD, and holds its manifest.
+const OBJECTS: &str = "objects";
+
+pub struct Record {
+    config_maps: Collection,
+    name: String,
+    /// A hash of each rescued object's name, so that 60,000 fit.
+    objects: HashSet<String>,
+    crds: BTreeMap<String, String>,
+    was_stored: bool,
+}
+
+fn hash(id: &Id) -> String {
+    hex(&Sha256::digest(id.to_string())[..8])
+}
+
+impl Record {
+    pub async fn read(
+        api: &RetryingClient,
+        namespace: &str,
+        archive: &Archive,
+    ) -> anyhow::Result<Self> {
+        let config_maps = Collection::namespaced::<ConfigMap>(namespace);
+        let name = format!("service-catalog-undelete-{}", archive.id);
+        let stored: Option<ConfigMap> = api.read(config_maps.get(&name)).await?;
+        let was_stored = stored.is_some();
+        let mut crds = stored.and_then(|stored| stored.data).unwrap_or_default();
+        let objects =
+            crds.remove(OBJECTS).unwrap_or_default().split_whitespace().map(String::from).collect();
+        Ok(Self { config_maps, name, objects, crds, was_stored })
+    }
+
+    pub fn was_stored(&self) -> bool {
+        self.was_stored
+    }
+
+    pub fn has(&self, id: &Id) -> bool {
+        self.objects.contains(&hash(id))
+    }
+
+    pub fn add(&mut self, id: &Id) {
+        self.objects.insert(hash(id));
+    }
+
+    /// Keeps a CRD's manifest, with the labels and annotations by which Helm knows it.
+    pub async fn add_crd(&mut self, api: &RetryingClient, kind: Kind) -> anyhow::Result<()> {
+        let Some(mut crd) = api.read::<Value>(Crds::collection().get(&kind.crd_name())).await?
+        else {
+            return Ok(());
+        };
+        let metadata = &crd["metadata"];
+        crd["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"]});
+        crd.as_object_mut().map(|crd| crd.remove("status"));
+        // Whether it can be created again must be known before its last object goes.
+        let trial = api.send(Crds::collection().dry_run().create(&crd)).await;
+        ensure!(
+            !trial.is_err_and(|error| error.is(http::StatusCode::FORBIDDEN)),
+            "you may not create CRDs, and {} must be created again",
+            kind.crd_name()
+        );
+        self.crds.insert(kind.crd_name(), crd.to_string());
+        Ok(())
+    }
+
+    pub async fn write(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        let mut data = self.crds.clone();
+        data.insert(
+            OBJECTS.into(),
+            Vec::from_iter(self.objects.iter().map(String::as_str)).join(" "),
+        );
+        let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
+        let map = ConfigMap { metadata, data: Some(data), ..ConfigMap::default() };
+        api.send(self.config_maps.force_apply(&self.name, &map))
+            .await
+            .context("cannot record the rescue")
+    }
+
+    pub async fn delete(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        optional(api.send(self.config_maps.delete(&self.name, None)).await)?;
+        Ok(())
+    }
+
+    /// Creates each recorded CRD that has gone.
+    pub async fn recreate_crds(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        let crds = Crds::collection();
+        for (name, manifest) in &self.crds {
+            if !api.exists(crds.get_metadata(name)).await? {
+                let manifest: Value = serde_json::from_str(manifest)?;
+                api.send(crds.force_apply(name, &manifest))
+                    .await
+                    .with_context(|| format!("cannot create CRD {name}"))?;
+            }
+            let is_served = async || {
+                ensure!(Crds::exists(&api.client, name).await?, "CRD {name} is not Established");
+                Ok(())
+            };
+            progress::wait_until(api.timeout, is_served).await?;
+            let crd: Option<Value> = api.read(crds.get_metadata(name)).await?;
+            let metadata =
+                crd.and_then(|mut crd| serde_json::from_value(crd["metadata"].take()).ok());
+            if let Some(disown) = metadata.and_then(|metadata| crds.disown(&metadata)) {
+                drop(api.send(disown).await);
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until no recorded CRD is still being deleted.
+    pub async fn wait_for_crds_to_go(&self, api: &RetryingClient) -> anyhow::Result<()> {
+        let are_gone = async || {
+            for name in self.crds.keys() {
+                let crd: Option<StoredObject> =
+                    api.read(Crds::collection().get_metadata(name)).await?;
+                ensure!(
+                    crd.is_none_or(|crd| !crd.is_deleting()),
+                    "CRD {name} is still being deleted"
+                );
+            }
+            Ok(())
+        };
+        progress::wait_until(api.timeout, are_gone).await
+    }
+}

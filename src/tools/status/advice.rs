@@ -1,0 +1,98 @@
+//! The next thing to do about an object that is not ready.
+
+use crate::{
+    api::{Concept, StoredObject, shared::Condition},
+    reconcile::{Reason, health, health::State},
+};
+
+const NOT_TAKEN_UP: &str =
+    "the controller has not taken it up; check that it runs and is not halted";
+const DESCRIBE: &str = "read its events with kubectl describe";
+
+pub fn next_step(
+    concept: Concept,
+    object: &StoredObject,
+    state: State,
+    condition: &Condition<'_>,
+) -> Option<&'static str> {
+    let reason = Reason::named(&condition.reason);
+    Some(match (state, concept) {
+        (State::Ready, _) => return None,
+        (State::Deleting, _) if !object.has_finalizer() => {
+            "the catalog is done with it; see who owns its remaining finalizers"
+        }
+        (State::Deleting, _) if health::is_given_up(object) => {
+            "annotate it with servicecatalog.k8s.io/on-delete=retry, or =abandon to leave it at the broker"
+        }
+        (State::Failed, Concept::Instance) => {
+            "correct its spec, or run svcat touch instance to try again"
+        }
+        (State::Failed, Concept::Binding) => "delete it, and create it again",
+        (State::Failed, _) => for_reason(Reason::ErrorFetchingCatalog),
+        _ if condition.reason.is_empty() || condition.status == "True" => NOT_TAKEN_UP,
+        _ => reason.map_or(DESCRIBE, for_reason),
+    })
+}
+
+fn for_reason(reason: Reason) -> &'static str {
+    use Reason::*;
+    match reason {
+        ErrorFetchingCatalog => "check the broker's URL, login and certificate, and that it runs",
+        ErrorSyncingCatalog => "have the broker's owner correct the entries that are named",
+        DeletionBlockedByInstances => {
+            "delete its instances, or take the deletion back with restore --undelete"
+        }
+        ReferencesNonexistentServiceClass | ReferencesNonexistentServicePlan => {
+            "correct the name in its spec; svcat marketplace lists what there is"
+        }
+        ReferencesDeletedServiceClass | ReferencesDeletedServicePlan | DeniedByPolicy => {
+            "choose another plan, or ask the platform team"
+        }
+        ReferencesNonexistentBroker => "register the broker again",
+        ErrorGettingAuthCredentials => "create or correct the broker's Secret",
+        ErrorFindingNamespaceForInstance => "let the controller's account get namespaces",
+        ErrorWithParameters => "correct its parameters, or the Secret that holds them",
+        DuplicateExternalID => "run service-catalog audit to find the other object, and delete one",
+        NotAdmitted => "delete it, and create it again",
+        ReferencesNonexistentInstance => "create its instance, or delete the binding",
+        ErrorInstanceRefsUnresolved | ErrorInstanceNotReady | ErrorAsyncOperationInProgress => {
+            "see to its instance first"
+        }
+        ErrorInjectingBindResult | ErrorEjectingServiceBinding => {
+            "remove the cause that the message names, or replace the binding"
+        }
+        SecretMissing => "restore the Secret, or replace the binding",
+        DeprovisionBlockedByExistingCredentials => {
+            "delete its bindings, or take the deletion back with restore --undelete"
+        }
+        ServiceBindingsDeletion => "see to its bindings first",
+        DeletionPrevented => {
+            "remove the label servicecatalog.k8s.io/prevent-deletion, or take the deletion back with restore --undelete"
+        }
+        CatalogBeingRemoved => "take the deletion back with restore --undelete",
+        InvalidOnDelete => "correct or remove the annotation servicecatalog.k8s.io/on-delete",
+        ProvisionRequestInFlight
+        | UpdateInstanceRequestInFlight
+        | DeprovisionRequestInFlight
+        | BindingRequestInFlight
+        | UnbindingRequestInFlight => "check that the controller runs, and that the broker answers",
+        Provisioning | UpdatingInstance | Deprovisioning | Binding | Unbinding => {
+            "the broker is still working on it; ask its owner why it takes so long"
+        }
+        DeprovisionCallFailed | UnbindCallFailed => {
+            "it is retried; repair the broker, or annotate it with servicecatalog.k8s.io/on-delete=abandon"
+        }
+        ProvisionCallFailed
+        | ErrorCallingProvision
+        | UpdateInstanceCallFailed
+        | ErrorCallingUpdateInstance
+        | BindCallFailed
+        | FetchingBindingFailed
+        | ErrorPollingLastOperation
+        | StartingInstanceOrphanMitigation
+        | ServiceBindingNeedsOrphanMitigation
+        | OrphanMitigationSuccessful
+        | OrphanMitigationFailed => "it is retried; take the broker's answer to its owner",
+        _ => DESCRIBE,
+    }
+}

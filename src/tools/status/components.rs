@@ -1,0 +1,136 @@
+//! The checks of the installation. None of them changes anything.
+
+use http::StatusCode;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{ResourceExt, api::ListParams};
+use serde::de::DeserializeOwned;
+
+use super::{Verdict, age};
+use crate::{
+    api::{HALT_ANNOTATION, Kind, LEASE, StoredObject},
+    k8s::{BackupJob, Client, Collection, Crds, Error, optional},
+};
+
+/// A verdict, and the words for it.
+pub type Found = Result<(Verdict, String), Error>;
+
+/// Seconds by which the controller's clock may differ from the API server's.
+const CLOCK_SKEW: i64 = 15;
+
+fn ok(detail: impl Into<String>) -> Found {
+    Ok((Verdict::Ok, detail.into()))
+}
+
+fn problem(detail: impl Into<String>) -> Found {
+    Ok((Verdict::Problem, detail.into()))
+}
+
+/// The result of a check that could not be made.
+pub fn explain(error: Error) -> (Verdict, String) {
+    if error.is(StatusCode::FORBIDDEN) {
+        (Verdict::Unknown, "you may not look".into())
+    } else {
+        (Verdict::Problem, error.to_string())
+    }
+}
+
+async fn list<T: DeserializeOwned>(
+    client: &Client,
+    collection: Collection,
+    selector: ListParams,
+) -> Result<Vec<T>, Error> {
+    let mut found = Vec::new();
+    let pages = collection.matching(selector);
+    optional(client.list(pages, |json| found.extend(serde_json::from_str(json.get()).ok())).await)?;
+    Ok(found)
+}
+
+pub async fn crds(client: &Client) -> Found {
+    let missing = Crds::read(client).await?.missing;
+    if missing.len() == Kind::ALL.len() {
+        return problem("none is there, so the catalog is not installed");
+    }
+    for kind in Kind::ALL {
+        if Crds::metadata(client, kind).await?.is_some_and(|crd| crd.is_deleting()) {
+            let advice =
+                "no service is lost yet; see \"A CRD was deleted\" in docs/troubleshooting.md";
+            return problem(format!("{} is being deleted; {advice}", kind.crd_name()));
+        }
+    }
+    if missing.is_empty() {
+        return ok("all are Established");
+    }
+    problem(format!("not Established: {}; run helm upgrade", Vec::from_iter(missing).join(", ")))
+}
+
+/// Tries to create a binding that names no instance. The mutator must give it a Secret's name, and
+/// the validator must deny it.
+pub async fn webhooks(client: &Client, namespace: &str) -> Found {
+    let mut probe = StoredObject::new(Kind::BINDING);
+    probe.metadata.name = Some("service-catalog-status-probe".into());
+    let call = Collection::catalog(Kind::BINDING, namespace).dry_run().create(&probe);
+    let not_registered =
+        |which| problem(format!("the {which} webhook is not registered; run helm upgrade"));
+    let error = match client.call::<StoredObject>(&call).await {
+        Ok(_) => return not_registered("validating"),
+        Err(error) => error,
+    };
+    let denies = |field: &str| error.denial().is_some_and(|denial| denial.contains(field));
+    match &error {
+        _ if denies("spec.secretName") => not_registered("mutating"),
+        _ if denies("spec.instanceRef") => ok("both answer a dry run"),
+        Error::NamespaceGone => problem(format!("there is no namespace {namespace} for a dry run")),
+        _ if error.is(StatusCode::NOT_FOUND) => problem("the cluster serves no ServiceBindings"),
+        // The original's registrations refuse dry runs, and another project's webhook can deny ours.
+        _ if error.is(StatusCode::BAD_REQUEST) || error.denial().is_some() => {
+            Ok((Verdict::Unknown, format!("a dry run is refused: {error}")))
+        }
+        _ => Err(error),
+    }
+}
+
+pub async fn controller(client: &Client) -> Found {
+    let crd = Crds::metadata(client, Kind::INSTANCE).await?.unwrap_or_default();
+    if let Some(cause) = crd.annotations().get(HALT_ANNOTATION) {
+        return problem(format!("halted ({cause}), so no broker is called; see docs/backup.md"));
+    }
+    let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+    let leases: Vec<Lease> = list(client, Collection::namespaced::<Lease>(""), named).await?;
+    let now = client.server_time().unix_timestamp();
+    let leader = |lease: &Lease| {
+        let spec = lease.spec.as_ref()?;
+        let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
+        let expires =
+            spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?);
+        let pod = holder.split("-external-service-catalog").next().filter(|pod| !pod.is_empty());
+        (now <= expires + CLOCK_SKEW)
+            .then(|| format!("{}/{}", lease.namespace().unwrap_or_default(), pod.unwrap_or(holder)))
+    };
+    match &leases.iter().filter_map(leader).collect::<Vec<_>>()[..] {
+        [leader] => ok(format!("{leader} leads")),
+        [] => problem("none holds the Lease; see kubectl get pods in the catalog's namespace"),
+        several => problem(format!(
+            "several lead, so the chart is installed twice: {}",
+            several.join(", ")
+        )),
+    }
+}
+
+pub async fn backup(client: &Client) -> Found {
+    let ours = "app.kubernetes.io/name=service-catalog,app.kubernetes.io/component=backups";
+    let jobs: Vec<BackupJob> =
+        list(client, BackupJob::collection(""), ListParams::default().labels(ours)).await?;
+    let Some(job) = jobs.first() else { return ok("none is scheduled") };
+    let now = client.server_time().unix_timestamp();
+    let last = match job.last_success() {
+        Some(time) => format!("the last good one is {} old", age(now - time)),
+        None => "there is no good one yet".into(),
+    };
+    if job.is_suspended() {
+        problem(format!("the CronJob is suspended, and {last}"))
+    } else if job.has_failed(now) {
+        problem(format!("the last run failed, and {last}; read its Job's log"))
+    } else {
+        ok(last)
+    }
+}

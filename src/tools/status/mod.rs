@@ -1,0 +1,91 @@
+//! `service-catalog status`: whether the catalog is healthy, and what is stuck.
+
+mod advice;
+mod components;
+mod objects;
+mod text;
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use serde::Serialize;
+
+use self::objects::Objects;
+pub use self::text::age;
+use crate::k8s::RetryingClient;
+
+/// What to look at.
+pub struct Options {
+    /// `None` is every namespace or, for a user who may not see that, their own.
+    pub namespace: Option<String>,
+    /// How long an object may be neither ready nor failed before it counts as stuck.
+    pub stuck_after: Duration,
+    pub parts: Vec<Part>,
+    /// Whether a part that cannot be looked at is a problem.
+    pub strict: bool,
+}
+
+/// A part of the catalog.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Crds,
+    Webhooks,
+    Controller,
+    Backup,
+    Objects,
+}
+
+/// How one part is doing.
+#[derive(Serialize)]
+struct Check {
+    part: Part,
+    result: Verdict,
+    detail: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Ok,
+    Problem,
+    /// The user may not look.
+    Unknown,
+}
+
+/// All that was found. It serialises as the JSON output, and displays as the text.
+#[derive(Serialize)]
+pub struct Status {
+    /// Whether nothing needs a person.
+    pub healthy: bool,
+    checks: Vec<Check>,
+    #[serde(flatten)]
+    objects: Objects,
+}
+
+/// Looks at as much as the user may see.
+pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Status> {
+    let client = &api.client;
+    let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
+    let mut objects = Objects::default();
+    let mut checks = Vec::new();
+    for &part in &options.parts {
+        let found = match part {
+            Part::Crds => components::crds(client).await,
+            Part::Webhooks => components::webhooks(client, namespace).await,
+            Part::Controller => components::controller(client).await,
+            Part::Backup => components::backup(client).await,
+            Part::Objects => objects.read(api, options).await,
+        };
+        let (result, detail) = found.unwrap_or_else(components::explain);
+        checks.push(Check { part, result, detail });
+    }
+    ensure!(
+        !objects.counts.is_empty() || checks.iter().any(|check| check.result != Verdict::Unknown),
+        "you may not see any of the catalog, in namespace {namespace} or elsewhere; name your namespace with -n"
+    );
+    let healthy = checks.iter().all(|check| {
+        check.result == Verdict::Ok || (check.result == Verdict::Unknown && !options.strict)
+    });
+    Ok(Status { healthy, checks, objects })
+}

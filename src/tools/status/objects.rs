@@ -1,0 +1,142 @@
+//! Counting brokers, instances and bindings by state, and picking out those that are stuck.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use http::StatusCode;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{Options, Verdict, advice, components::Found};
+use crate::{
+    api::{Concept, Kind, StoredObject},
+    k8s::{Collection, Error, RetryingClient},
+    reconcile::health::{self, Health, State},
+};
+
+/// The Go controller does not limit its messages.
+const MAX_MESSAGE: usize = 1024;
+
+#[derive(Default, Serialize)]
+pub struct Objects {
+    /// `None` is every namespace.
+    pub namespace: Option<String>,
+    /// By kind, for the kinds that could be listed.
+    pub counts: BTreeMap<&'static str, BTreeMap<State, usize>>,
+    pub brokers: Vec<Row>,
+    /// Brokers first, since they hold up other objects, and then the oldest.
+    pub stuck: Vec<Row>,
+}
+
+/// One object.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub kind: &'static str,
+    pub namespace: String,
+    pub name: String,
+    pub state: State,
+    /// How long it has been in that state, unless it is ready.
+    pub age_seconds: Option<i64>,
+    pub reason: String,
+    pub message: String,
+    /// What to do about it, unless it is ready.
+    pub next: Option<&'static str>,
+}
+
+impl Row {
+    fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
+        let condition = health::main_condition(object).unwrap_or_default();
+        Self {
+            kind: kind.name(),
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+            state: health.state,
+            age_seconds: health.age(now),
+            reason: condition.reason.to_string(),
+            message: condition.message[..condition.message.floor_char_boundary(MAX_MESSAGE)].into(),
+            next: advice::next_step(kind.concept, object, health.state, &condition),
+        }
+    }
+}
+
+impl Objects {
+    pub(super) async fn read(&mut self, api: &RetryingClient, options: &Options) -> Found {
+        self.namespace.clone_from(&options.namespace);
+        let mut instances = self.add_kind(api, Kind::INSTANCE, options).await;
+        if self.namespace.is_none()
+            && instances.as_ref().is_err_and(|error| error.is(StatusCode::FORBIDDEN))
+        {
+            self.namespace = Some(api.client.default_namespace().into());
+            instances = self.add_kind(api, Kind::INSTANCE, options).await;
+        }
+        match instances {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => {
+                return Ok((Verdict::Problem, "the cluster serves no ServiceInstances".into()));
+            }
+            listed => listed?,
+        }
+        let mut hidden = Vec::new();
+        for kind in
+            Kind::ALL.into_iter().filter(|&kind| kind.has_finalizer() && kind != Kind::INSTANCE)
+        {
+            match self.add_kind(api, kind, options).await {
+                Err(error)
+                    if error.is(StatusCode::FORBIDDEN) || error.is(StatusCode::NOT_FOUND) =>
+                {
+                    hidden.push(kind.plural())
+                }
+                listed => listed?,
+            }
+        }
+        self.stuck.sort_by_key(|row| (!row.kind.ends_with("Broker"), Reverse(row.age_seconds)));
+
+        let place = self
+            .namespace
+            .as_ref()
+            .map_or("any namespace".into(), |name| format!("namespace {name}"));
+        let (verdict, mut detail) = match self.stuck.len() {
+            0 => (
+                if hidden.is_empty() { Verdict::Ok } else { Verdict::Unknown },
+                format!("none is stuck in {place}"),
+            ),
+            count => (Verdict::Problem, format!("{count} failed or stuck")),
+        };
+        if !hidden.is_empty() {
+            detail += &format!("; you cannot list {}", hidden.join(", "));
+        }
+        Ok((verdict, detail))
+    }
+
+    async fn add_kind(
+        &mut self,
+        api: &RetryingClient,
+        kind: Kind,
+        options: &Options,
+    ) -> Result<(), Error> {
+        let now = api.client.server_time().unix_timestamp();
+        let pages = Collection::catalog(kind, self.namespace.as_deref().unwrap_or_default()).all();
+        let mut counts = BTreeMap::from(State::ALL.map(|state| (state, 0)));
+        api.list(pages, |json| {
+            let object =
+                serde_json::from_str(json.get()).ok().or_else(|| StoredObject::metadata_of(json));
+            let object = object.unwrap_or_default();
+            let health = Health::of(kind.concept, &object);
+            *counts.entry(health.state).or_default() += 1;
+            let is_broker = kind.concept == Concept::Broker;
+            let is_stuck = match health.state {
+                State::Ready => false,
+                State::Failed => true,
+                State::Waiting if is_broker => true,
+                _ => health
+                    .age(now)
+                    .is_none_or(|age| age.unsigned_abs() >= options.stuck_after.as_secs()),
+            };
+            let row = || Row::new(kind, &object, health, now);
+            self.brokers.extend(is_broker.then(row));
+            self.stuck.extend(is_stuck.then(row));
+        })
+        .await?;
+        self.counts.insert(kind.name(), counts);
+        Ok(())
+    }
+}
