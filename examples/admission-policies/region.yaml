@@ -11,7 +11,9 @@ spec:
         resources: [serviceinstances]
         operations: [CREATE, UPDATE]
   matchConditions:
-    # Instances from before this policy can still be deleted.
+    # Instances from before this policy can still be labelled and deleted.
+    - name: concerns-this-rule
+      expression: oldObject == null || object.spec != oldObject.spec
     - name: not-being-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
     - name: is-a-database

@@ -137,7 +137,8 @@ pub enum Unchecked {
     #[error("the plan's schema loops, or checking against it would take too long")]
     Cost,
     #[error(
-        "a part of the plan's schema is left out: a pattern with lookaround or a backreference, or a keyword that cannot be checked"
+        "a part of the plan's schema is left out: a pattern with lookaround or a \
+            backreference, or a keyword that cannot be checked"
     )]
     PartOfSchema,
     #[error("some parameters are too large to check")]

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::wire::{List, Map, Object, Text};
+use crate::syntax::path::Path;
 
 /// The API group of CatalogPolicy.
 pub const GROUP: &str = "policy.servicecatalog.k8s.io";
@@ -47,6 +48,29 @@ pub struct PolicySpec<'a> {
     /// New instances of plans that match one of these get the label
     /// `servicecatalog.k8s.io/prevent-deletion`.
     pub protect: List<Object<Matcher<'a>>>,
+}
+
+impl<'a> PolicySpec<'a> {
+    /// Every matcher, and where it is.
+    pub fn matchers(&self) -> Vec<(Path, &Matcher<'a>)> {
+        let lists = [
+            ("allow", self.allow.as_ref()),
+            ("deny", Some(&self.deny)),
+            ("protect", Some(&self.protect)),
+        ];
+        let mut all = Vec::new();
+        for (field, list) in lists {
+            let matchers = list.into_iter().flat_map(|list| list.iter()).enumerate();
+            all.extend(
+                matchers.map(|(index, matcher)| (Path::spec(field).index(index), &**matcher)),
+            );
+        }
+        let quotas = self.quotas.iter().enumerate();
+        all.extend(
+            quotas.map(|(index, quota)| (Path::spec("quotas").index(index), &quota.matcher)),
+        );
+        all
+    }
 }
 
 /// A Kubernetes label selector. All of its parts must hold.

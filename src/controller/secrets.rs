@@ -1,6 +1,6 @@
 //! Secrets. They are read one by one, and never listed or watched.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, iter, time::Duration};
 
 use anyhow::Context;
 use http::StatusCode;
@@ -117,9 +117,9 @@ impl Controller {
     }
 
     /// Goes round the ready bindings once in each resync interval, and has any whose Secret is gone
-    /// worked on.
+    /// worked on. The first round is a quick one, since a restore may have just ended.
     pub(super) async fn look_for_lost_secrets(&self) {
-        loop {
+        for round in iter::once(Duration::ZERO).chain(iter::repeat(self.resync_interval)) {
             let index = self.cache.index();
             let ready = index.of_kind(Kind::BINDING).filter_map(|(key, record)| match record {
                 Record::Binding(binding) => Some((key.clone(), binding.secret.clone()?)),
@@ -127,7 +127,7 @@ impl Controller {
             });
             let ready: Vec<_> = ready.collect();
             drop(index);
-            let pause = (self.resync_interval / (ready.len() as u32 + 1)).max(SHORTEST_PAUSE);
+            let pause = (round / (ready.len() as u32 + 1)).max(SHORTEST_PAUSE);
             sleep(pause).await;
             for (binding, secret) in ready {
                 tokio::join!(self.look_for_secret(binding, &secret), sleep(pause));

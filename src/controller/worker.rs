@@ -26,7 +26,7 @@ const MAX_CONFLICTS: u32 = 5;
 /// The longest pause after a step has failed. A broker has no part in that.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// How long a pass keeps its permit while it waits for its turn to write refs.
+/// How long a pass keeps its object in memory while it waits for its turn to write refs.
 const TURN: Duration = Duration::from_millis(250);
 
 /// How long the turn is kept after such a write has had no clear answer.
@@ -210,8 +210,11 @@ impl Controller {
                 let turns = self.turns.of(&key.namespace);
                 let turn = match permits.take_place(&turns) {
                     Ok(turn) => Some(turn),
-                    // The write ahead usually takes milliseconds.
-                    Err(busy) => timeout(TURN, turns.acquire_owned()).await.map_err(|_| busy)?.ok(),
+                    // The write ahead usually takes milliseconds. Other namespaces do not wait for it.
+                    Err(busy) => {
+                        *permits = Permits::default();
+                        timeout(TURN, turns.acquire_owned()).await.map_err(|_| busy)?.ok()
+                    }
                 };
                 let changed = StoredObject { spec: spec.clone(), ..object.clone() };
                 let written = self.write(collection.replace(&key.name, &changed)).await;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::status::{FAILED, READY, Status, Teardown};
+use super::status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown};
 use crate::api::{Concept, StoredObject, shared::Condition, wire::Time};
 
 /// Where an object stands.
@@ -72,8 +72,12 @@ impl Health {
 /// The condition that says most about an object's state.
 pub fn main_condition(object: &StoredObject) -> Option<Condition<'_>> {
     let status: Status = object.status.view();
-    let has_failed = status.is_true(FAILED) && !object.is_deleting();
-    status.condition(if has_failed { FAILED } else { READY }).cloned()
+    let bad = [FAILED, ORPHAN_MITIGATION].into_iter().find(|r#type| status.is_true(r#type));
+    match status.condition(bad.filter(|_| !object.is_deleting()).unwrap_or(READY)) {
+        // The controller has not seen the deletion, so this is about what went before.
+        Some(condition) if object.is_deleting() && condition.status == "True" => None,
+        condition => condition.cloned(),
+    }
 }
 
 /// Whether the Go controller has given up deleting it at the broker.

@@ -39,7 +39,7 @@ pub use self::{
     memory::Memory,
     reason::Reason,
     records::Key,
-    route::Route,
+    route::{NO_ID, Route},
     step::{Decision, Done, Event, SecretChange, Step, Wait},
 };
 use crate::api::{Concept, StoredObject};

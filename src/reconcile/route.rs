@@ -23,6 +23,10 @@ use crate::{
     syntax::path::Quoted,
 };
 
+/// What to tell people about an object with no ID.
+pub const NO_ID: &str = "it has no usable externalID, since it was written while no webhook was \
+    registered. If it has had a service, restore it from a backup; otherwise create it again";
+
 /// A service at a broker.
 #[derive(Clone)]
 pub struct Route {
@@ -188,9 +192,7 @@ pub(super) fn check_id(draft: &mut Draft<'_>, object: &StoredObject) -> Flow<()>
     if Target::is_usable_id(&external_id(object)) {
         return Ok(());
     }
-    let message = "it has no usable externalID, since the webhook was not registered when it was \
-                   written; delete it and create it again";
-    Err(draft.await_change(Reason::NotAdmitted, message))
+    Err(draft.await_change(Reason::NotAdmitted, NO_ID))
 }
 
 /// Breaks off while another object stands for a service with this ID. Its deletion would destroy

@@ -12,7 +12,7 @@ use super::{
     operation::Operation,
     records::Service,
     route::{self, Subject},
-    status::{FAILED, Status, Teardown},
+    status::{FAILED, ORPHAN_MITIGATION, Status, Teardown},
     step::Flow,
 };
 use crate::{
@@ -284,6 +284,8 @@ fn finish_without_call(draft: &mut Draft<'_>) -> Step {
 pub fn finish(draft: &mut Draft<'_>) {
     let was_mitigating = draft.status.is_mitigating();
     let first_start = draft.status.operation_start_time;
+    let cause =
+        draft.status.condition(ORPHAN_MITIGATION).map(|cause| format!(" ({})", &*cause.message));
     draft.end();
     draft.status.external_properties = Object::default();
     draft.set_teardown(Teardown::Succeeded);
@@ -291,7 +293,10 @@ pub fn finish(draft: &mut Draft<'_>) {
         draft.status.provision_status = "NotProvisioned".into();
     }
     if was_mitigating {
-        let message = "whatever the failed request left at the broker has been deleted";
+        let message = format!(
+            "whatever the failed request left at the broker has been deleted{}",
+            cause.unwrap_or_default()
+        );
         draft.set_not_ready(Reason::OrphanMitigationSuccessful, message);
     } else {
         let operation = draft.pick(Operation::Deprovision, Operation::Unbind);

@@ -10,17 +10,15 @@ use crate::api::{Concept, StoredObject, wire::OrEmpty};
 /// The finalizers that a deletion adds for the garbage collector.
 pub const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
 
-/// Whether the broker may have had a DELETE for this deleted object.
+/// Whether the broker may have been asked to delete this deleted object's service. A DELETE that only
+/// cuts a provision short, or cleans up after one, does not count: there was no service to lose yet.
 pub fn may_have_reached_broker(object: &StoredObject) -> bool {
     let status: Status = object.status.view();
-    // A provision that is being polled is asked to stop.
-    let is_deleting =
-        |operation: Operation| operation.tears_down() || operation == Operation::Provision;
     !object.has_finalizer()
-        || status.operation().is_some_and(is_deleting)
-        || status.is_mitigating()
+        || status.operation().is_some_and(Operation::tears_down)
         || status.teardown() == Teardown::Failed
-        || (status.teardown() == Teardown::Succeeded && !status.is_true(FAILED))
+        || status.has_reason(Reason::DeprovisionedSuccessfully)
+        || status.has_reason(Reason::UnboundSuccessfully)
 }
 
 /// The object as it was before its deletion. Work that was pending then is pending again.
@@ -38,10 +36,8 @@ pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObje
     let generation = (metadata.generation.unwrap_or_default() - 1).max(1);
     metadata.generation = Some(generation);
     let (reason, message) = match concept {
-        Concept::Instance => {
-            (Reason::ProvisionedSuccessfully, "the instance's deletion was taken back")
-        }
-        Concept::Binding => (Reason::InjectedBindResult, "the binding's deletion was taken back"),
+        Concept::Instance => (Reason::ProvisionedSuccessfully, "the provision succeeded"),
+        Concept::Binding => (Reason::InjectedBindResult, "the credentials are in the Secret"),
         // A broker that is not ready is relisted.
         _ => return object,
     };

@@ -140,11 +140,7 @@ fn templates_and_patches_in_a_folder_are_skipped_and_counted() {
     }
     let check = |path: &str| run(&format!("check {}", scratch.path(path).display()), "");
     let done = check("");
-    assert!(
-        done.code == 0 && done.out.contains("3 files skipped as excluded, Helm templates"),
-        "{}",
-        done.out
-    );
+    assert!(done.code == 0 && done.out.contains("3 files passed over"), "{}", done.out);
     assert_eq!(check("a.yaml").code, 1, "a file that is named is checked");
     scratch.write("templates/db.yaml", faulty()).unwrap();
     assert_eq!(check("").code, 1, "that folder belongs to no chart");

@@ -91,8 +91,16 @@ fn it_finds_what_an_upgrade_would_meet_and_changes_nothing() {
     let foreign = json!([{"addKeysFrom": {"secretRef": {"namespace": "b", "name": "theirs"}}}]);
     store("ServiceBinding", "a/copier", json!({"spec": {"secretTransforms": foreign}}));
     kubectl(&format!("apply -f {}", xtask::repo("crds/catalogpolicies.yaml").display())).unwrap();
-    let spec = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "b"}}, "deny": [{"plans": ["large"]}]});
-    let policy = json!({"apiVersion": policy::API_VERSION, "kind": "CatalogPolicy", "metadata": {"name": "b"}, "spec": spec});
+    let spec = json!({
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "b"}},
+        "deny": [{"plans": ["large"]}],
+    });
+    let policy = json!({
+        "apiVersion": policy::API_VERSION,
+        "kind": "CatalogPolicy",
+        "metadata": {"name": "b"},
+        "spec": spec,
+    });
     eventually("it is stored", || plane.api.post(POLICIES, &policy)?.ok()).unwrap();
 
     let proxy = Proxy::start(plane, |method, url, pass| {

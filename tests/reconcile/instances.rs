@@ -204,7 +204,11 @@ fn a_brokers_words_repeat_no_parameter_and_no_login() {
         m.patch("broker", "spec: {authInfo: {bearer: {secretRef: {namespace: team, name: auth}}}}");
         let words = r#"bad hush"1, hush\"1, hush-2, 73731 and hush-token"#;
         m.script([Says(400, json!({"error": "Nope", "description": words}))]);
-        m.create("instance", "spec: {parameters: {b: hush-2}, parametersFrom: [{secretKeyRef: {name: extra, key: json}}]}");
+        m.create(
+            "instance",
+            "spec: {parameters: {b: hush-2}, parametersFrom: \
+            [{secretKeyRef: {name: extra, key: json}}]}",
+        );
         m.settle().reported(
             "400: Nope: bad <redacted>, <redacted>, <redacted>, <redacted> and <redacted>",
         );
@@ -214,7 +218,11 @@ fn a_brokers_words_repeat_no_parameter_and_no_login() {
 #[test]
 fn the_checksum_is_the_go_controllers() {
     both(|mut m| {
-        m.create("instance", "spec: {parameters: {a: 'x<y'}, parametersFrom: [{secretKeyRef: {name: extra, key: json}}]}");
+        m.create(
+            "instance",
+            "spec: {parameters: {a: 'x<y'}, parametersFrom: \
+            [{secretKeyRef: {name: extra, key: json}}]}",
+        );
         m.settle().is("instance", "Ready=False/ErrorWithParameters").expect("");
         m.secret("extra", "json", "\u{feff}{\"b\": [1, 2.5, null]}\r\n").settle();
         let recorded = &m.get("instance")["status"]["externalProperties"];
@@ -294,5 +302,18 @@ fn parameters_whose_copy_cannot_be_stored_get_a_condition() {
             .expect("")
             .is("instance", "Ready=False/ErrorWithParameters")
             .reported("parametersFrom");
+    });
+}
+
+#[test]
+fn the_brokers_answer_is_still_shown_after_the_clean_up() {
+    both(|mut m| {
+        m.script([Says(500, json!({"description": "db down"})), AtOnce])
+            .create("instance", "")
+            .settle();
+        let is_shown = |event: &String| {
+            event.starts_with("OrphanMitigationSuccessful") && event.contains("db down")
+        };
+        assert!(m.events.iter().any(is_shown), "{:#?}", m.events);
     });
 }

@@ -132,7 +132,11 @@ fn a_teardown_needs_neither_class_nor_plan() {
         both(|mut m| {
             m.bound().delete("broker").settle().delete("plan").delete("class").settle();
             if restarts {
-                m.force("broker", "metadata: {deletionTimestamp: null}, spec: {catalogRestrictions: {serviceClass: [name=x]}}");
+                m.force(
+                    "broker",
+                    "metadata: {deletionTimestamp: null}, spec: \
+                    {catalogRestrictions: {serviceClass: [name=x]}}",
+                );
                 m.restart().settle().calls();
             }
             m.is("class", "gone").delete("binding").delete("instance").settle();

@@ -14,6 +14,7 @@ mod policies;
 mod properties;
 mod protection;
 mod quotas;
+mod schema_dialects;
 mod schemas;
 mod status;
 mod traffic;

@@ -44,11 +44,9 @@ fn a_denial_is_on_the_selector_as_written_and_says_what_to_order() {
         w.govern("deny: [{plans: [large]}], message: \"Ask\\nus.\"");
         w.grants.push("*");
         let denied = w.create("instance", LARGE).expect(DENIED);
-        says(
-            &denied,
-            "CatalogPolicy \"dev\" does not allow plan \"large\" of class \"postgres\" in this \
-             namespace; these plans of the class can be ordered: \"small\". Ask us.",
-        );
+        says(&denied, r#"CatalogPolicy "dev" does not allow plan "large" of class "postgres""#);
+        says(&denied, w.scope.pick(r#"" here; these"#, "own broker here; these"));
+        says(&denied, r#"these plans of the class can be ordered: "small". Ask us."#);
         for (style, class, plan, other) in
             [("ExternalID", "c1-id", "p2-id", "p1-id"), ("Name", "c1", "p2", "p1")]
         {
@@ -240,4 +238,29 @@ fn a_bad_policy_is_refused_and_a_stored_one_allows_nothing() {
         w.add(policy);
         says(&w.create("instance", "").expect(DENIED), "is not valid");
     }
+}
+
+#[test]
+fn many_policies_give_one_suggestion_which_a_warning_does_not_narrow() {
+    with_two_plans(|mut w| {
+        w.add(w.policy("a-trial", "action: Warn, allow: []"));
+        (0..50).for_each(|n| w.add(w.policy(&format!("p{n}"), "deny: [{plans: [large]}]")));
+        let denied = w.create("instance", LARGE).expect(&[DENIED; 5].join(" "));
+        assert_eq!(denied.message().matches(r#"can be ordered: "small""#).count(), 1);
+    });
+}
+
+#[test]
+fn a_name_that_matches_nothing_is_warned_of() {
+    let mut w = World::new(Scope::Cluster);
+    let write = |w: &World, spec| w.review_at(Endpoint::Policy, &w.policy("dev", spec), None);
+    write(&w, "deny: [{classes: [postgress]}]").warns(&[]);
+    w.offer("", "");
+    write(&w, "allow: [{classes: [postgres], plans: [small]}, {scope: Namespace, plans: [own]}]")
+        .warns(&[]);
+    write(&w, "deny: [{classes: [postgress]}], quotas: [{plans: ['*'], max: 1}], protect: [{plans: []}]").warns(&[
+        r#"spec.deny[0].classes: the cluster's catalog has no "postgress"; did you mean "postgres""#,
+        "spec.protect[0].plans: an empty list matches nothing",
+        r#"spec.quotas[0].plans: the cluster's catalog has no "*""#,
+    ]);
 }

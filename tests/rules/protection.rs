@@ -63,3 +63,23 @@ fn neither_a_protected_object_nor_its_namespace_can_be_deleted() {
         }
     });
 }
+
+#[test]
+fn a_refused_abandon_leaves_the_finalizer_and_a_near_miss_is_warned_of() {
+    with_two_plans(|mut w| {
+        let protected = w.stored("instance", PROTECTED);
+        says(
+            &w.patch(&protected, "metadata: {finalizers: null}"),
+            "kubectl label serviceinstance db ",
+        );
+        let deleted = w.with(&protected, "metadata: {deletionTimestamp: '2027-01-01T00:00:00Z'}");
+        w.patch(&deleted, "metadata: {finalizers: null}").admitted();
+        w.create("instance", &PROTECTED.replace("true", "True")).warns(&["metadata.labels["]);
+        w.govern("protect: [{}]");
+        assert!(!is_protected(
+            &w.create("instance", &PROTECTED.replace("true", "false")).warns(&[]).object
+        ));
+        w.field_manager = "kubectl-patch";
+        w.patch(&protected, "metadata: {finalizers: null}").admitted();
+    });
+}

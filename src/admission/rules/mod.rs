@@ -157,6 +157,10 @@ pub fn validate<'a, S: Rules<'a>>(
     if new.metadata.is_adopted() && old.is_none_or(|old| !old.metadata.is_adopted()) {
         access::adopt(request, out);
     }
+    if request.kind.has_finalizer() {
+        protection::check_value(&new.metadata, old.map(|old| &*old.metadata), out);
+        old.inspect(|old| protection::check_abandon(request, &new.metadata, &old.metadata, out));
+    }
     // Whatever the stored object breaks, and whatever is gone, its finalizer can be removed.
     if old.is_some_and(|old| S::unchanged(request, new, old)) {
         return;

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     admission::findings::{Findings, Reason},
-    api::{PROTECTION_LABEL, meta::Metadata},
-    syntax::path::Path,
+    api::{Kind, PROTECTION_LABEL, meta::Metadata},
+    syntax::{names::Name, path::Path},
 };
 
 /// Puts the label back if an update has dropped it only because a manifest lacks it.
@@ -25,12 +25,45 @@ pub fn keep(request: &Request<'_, '_>, new: &Metadata<'_>, old: &Metadata<'_>, e
     }
 }
 
+/// `svcat --abandon` removes the finalizer and then deletes. If only its second step were refused, the
+/// object would be left with nothing to tell its broker of a later deletion.
+pub fn check_abandon(
+    request: &Request<'_, '_>,
+    new: &Metadata<'_>,
+    old: &Metadata<'_>,
+    out: &mut Findings,
+) {
+    let drops_finalizer = old.finalizers.has_ours && !new.finalizers.has_ours;
+    if drops_finalizer
+        && request.field_manager.is_empty()
+        && old.is_protected()
+        && new.is_protected()
+        && !old.is_deleting()
+    {
+        check_deletion(request.kind.name(), old, out);
+    }
+}
+
+/// Warns of a value that looks as if it protected the object.
+pub fn check_value(new: &Metadata<'_>, old: Option<&Metadata<'_>>, out: &mut Findings) {
+    let value = new.labels.value(PROTECTION_LABEL);
+    let is_new = value != old.and_then(|old| old.labels.value(PROTECTION_LABEL));
+    if is_new && value.is_some_and(|value| ![r#""true""#, r#""false""#].contains(&value)) {
+        out.warn(
+            Path::from("metadata.labels").key(PROTECTION_LABEL),
+            r#"only "true" protects from deletion"#,
+        );
+    }
+}
+
 /// Denies the deletion of an object that has the label.
-pub fn check_deletion(object: &Metadata<'_>, out: &mut Findings) {
+pub fn check_deletion(kind: &str, object: &Metadata<'_>, out: &mut Findings) {
     if object.is_protected() {
+        let kind = Kind::named(kind).map_or("KIND".into(), |kind| kind.name().to_lowercase());
+        let name = as_argument(&object.name);
         let message = format!(
             "this object is protected from deletion; if you mean to delete it, first remove the label \
-             with: kubectl label KIND NAME {PROTECTION_LABEL}-"
+             with: kubectl label {kind} {name} {PROTECTION_LABEL}-"
         );
         out.deny(Path::from("metadata.labels").key(PROTECTION_LABEL), Reason::Forbidden, message);
     }
@@ -45,8 +78,14 @@ pub fn check_namespace_deletion(facts: &Facts<'_>, namespace: &Metadata<'_>, out
         let message = format!(
             "this namespace holds catalog objects that are protected from deletion ({count}); if you \
              mean to delete them, first remove their label {PROTECTION_LABEL}. To list them: \
-             kubectl get serviceinstances,servicebindings,servicebrokers -n NAME -l {PROTECTION_LABEL}=true"
+             kubectl get serviceinstances,servicebindings,servicebrokers -n {} -l {PROTECTION_LABEL}=true",
+            as_argument(&namespace.name)
         );
         out.deny("metadata.name", Reason::Forbidden, message);
     }
+}
+
+/// A name for a command that the user may paste.
+fn as_argument(name: &str) -> &str {
+    if Name::Subdomain.fits(name) { name } else { "NAME" }
 }

@@ -8,7 +8,7 @@ mod rules;
 
 use std::collections::HashSet;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use http::StatusCode;
 use kube::ResourceExt;
 use serde_json::value::RawValue;
@@ -56,6 +56,15 @@ pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Repo
         ownership: Ownership::default(),
         report: Report::default(),
     };
+    let place = match &*options.namespace {
+        "" => "in every namespace; name yours with -n".to_owned(),
+        name => {
+            let exists =
+                api.exists(Collection::any(AnyKind::Namespace, "").get_metadata(name)).await;
+            ensure!(exists.unwrap_or(true), "there is no namespace {name}");
+            format!("in namespace {name}")
+        }
+    };
     let mut unread = Vec::new();
     for kind in
         [AnyKind::Policy, AnyKind::Namespace].into_iter().chain(Kind::ALL.map(AnyKind::from))
@@ -65,7 +74,7 @@ pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Repo
         let plural = kind.plural();
         match (error.is(StatusCode::FORBIDDEN), error.is(StatusCode::NOT_FOUND)) {
             (true, _) if is_essential => {
-                bail!("you may not list {plural} there; name your namespace with -n")
+                bail!("you may not list {plural} {place}")
             }
             (_, true) if is_essential => {
                 bail!("this cluster serves no {plural}; is the catalog installed?")

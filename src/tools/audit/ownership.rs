@@ -6,7 +6,7 @@ use super::diagnostics;
 use crate::{
     admission::findings::{Findings, Reason},
     api::{FINALIZER, Kind, StoredObject, binding::BindingSpec, wire::Text},
-    reconcile::Key,
+    reconcile::{Key, NO_ID},
     syntax::path::{Path, Quoted, listed},
     tools::check::Diagnostic,
 };
@@ -41,8 +41,7 @@ impl Ownership {
             |claim| self.0.entry(claim).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         match &*object.spec.get::<Text>("externalID").unwrap_or_default() {
             "" => {
-                let message =
-                    "it was written while no webhook was registered; delete it and create it again";
+                let message = NO_ID;
                 out.deny("spec.externalID", Reason::Required, message);
             }
             id => claim(Claim::Id(kind, id.into())),

@@ -36,8 +36,8 @@ use crate::{
 
 const ACCESS: &str = "whether the requester may read the Secrets named, \
     choose an ID or restore: that takes a cluster";
-const CATALOG: &str = "the class, the default plan and the parameters: no classes or plans of that \
-                       scope were given (see --catalog)";
+const CATALOG: &str = "the class, the default plan, the parameters and the policies: no classes or \
+                       plans of that scope were given (see --catalog)";
 const NAMESPACE: &str = "the policies that select namespaces: the Namespace was not given";
 const V2ALPHA1: &str = "whether the cluster serves v2alpha1: it does only with the chart's value v2alpha1.enabled=true";
 const ID: &str = "whether an object in the cluster has the same externalID";

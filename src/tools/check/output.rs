@@ -64,11 +64,7 @@ pub fn write(report: &Report, format: Format, out: &mut impl Write) -> io::Resul
         write!(out, "; {} of other kinds skipped", count(report.skipped, "document"))?;
     }
     if report.skipped_files > 0 {
-        write!(
-            out,
-            "; {} skipped as excluded, Helm templates or Kustomize patches",
-            count(report.skipped_files, "file")
-        )?;
+        write!(out, "; {} passed over", count(report.skipped_files, "file"))?;
     }
     match with(Severity::Unusable) {
         0 => writeln!(out),

@@ -41,8 +41,9 @@ pub async fn run(
         abandoned.iter().try_for_each(|line| writeln!(out, "  {}", printable(line)))?;
     }
     note_unknown_names(api, options, report).await?;
-    let refusal = "instances, bindings or protected brokers exist; delete them, or pass --abandon-services. After a failed \
-                   helm uninstall, run it again or, to keep the catalog, run helm rollback";
+    let refusal = "instances, bindings or protected brokers exist; delete them, or pass \
+                   --abandon-services. After a failed helm uninstall, run it again or, to keep the \
+                   catalog, run helm rollback";
     if options.dry_run {
         report.note(
             "Dry run: a real one would stop the controller and delete the webhook \

@@ -24,6 +24,9 @@ pub fn next_step(
         (State::Deleting, _) if health::is_given_up(object) => {
             "annotate it with servicecatalog.k8s.io/on-delete=retry, or =abandon to leave it at the broker"
         }
+        (State::Deleting, _) if condition.reason.is_empty() => {
+            "unless the deletion was meant, take it back with restore --undelete before a controller runs"
+        }
         (State::Failed, Concept::Instance) => {
             "correct its spec, or run svcat touch instance to try again"
         }
@@ -40,7 +43,7 @@ fn for_reason(reason: Reason) -> &'static str {
         ErrorFetchingCatalog => "check the broker's URL, login and certificate, and that it runs",
         ErrorSyncingCatalog => "have the broker's owner correct the entries that are named",
         DeletionBlockedByInstances => {
-            "delete its instances, or take the deletion back with restore --undelete"
+            "take the deletion back with restore --undelete or, if it was meant, delete its instances"
         }
         ReferencesNonexistentServiceClass | ReferencesNonexistentServicePlan => {
             "correct the name in its spec; svcat marketplace lists what there is"
@@ -53,7 +56,9 @@ fn for_reason(reason: Reason) -> &'static str {
         ErrorFindingNamespaceForInstance => "let the controller's account get namespaces",
         ErrorWithParameters => "correct its parameters, or the Secret that holds them",
         DuplicateExternalID => "run service-catalog audit to find the other object, and delete one",
-        NotAdmitted => "delete it, and create it again",
+        NotAdmitted => {
+            "see \"Objects were written while the chart was uninstalled\" in docs/troubleshooting.md"
+        }
         ReferencesNonexistentInstance => "create its instance, or delete the binding",
         ErrorInstanceRefsUnresolved | ErrorInstanceNotReady | ErrorAsyncOperationInProgress => {
             "see to its instance first"
@@ -63,13 +68,13 @@ fn for_reason(reason: Reason) -> &'static str {
         }
         SecretMissing => "restore the Secret, or replace the binding",
         DeprovisionBlockedByExistingCredentials => {
-            "delete its bindings, or take the deletion back with restore --undelete"
+            "take the deletion back with restore --undelete or, if it was meant, delete its bindings"
         }
         ServiceBindingsDeletion => "see to its bindings first",
         DeletionPrevented => {
-            "remove the label servicecatalog.k8s.io/prevent-deletion, or take the deletion back with restore --undelete"
+            "take the deletion back with restore --undelete or, if it was meant, remove the label"
         }
-        CatalogBeingRemoved => "take the deletion back with restore --undelete",
+        CatalogBeingRemoved => "see \"A CRD was deleted\" in docs/troubleshooting.md",
         InvalidOnDelete => "correct or remove the annotation servicecatalog.k8s.io/on-delete",
         ProvisionRequestInFlight
         | UpdateInstanceRequestInFlight

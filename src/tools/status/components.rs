@@ -1,9 +1,12 @@
 //! The checks of the installation. None of them changes anything.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{ResourceExt, api::ListParams};
 use serde::de::DeserializeOwned;
+use tokio::time::sleep;
 
 use super::{Verdict, age};
 use crate::{
@@ -14,8 +17,8 @@ use crate::{
 /// A verdict, and the words for it.
 pub type Found = Result<(Verdict, String), Error>;
 
-/// Seconds by which the controller's clock may differ from the API server's.
-const CLOCK_SKEW: i64 = 15;
+/// A Lease that has not been renewed for this many seconds more than it lasts is not watched again.
+const LONG_EXPIRED: i64 = 60;
 
 fn ok(detail: impl Into<String>) -> Found {
     Ok((Verdict::Ok, detail.into()))
@@ -27,7 +30,8 @@ fn problem(detail: impl Into<String>) -> Found {
 
 /// The result of a check that could not be made.
 pub fn explain(error: Error) -> (Verdict, String) {
-    if error.is(StatusCode::FORBIDDEN) {
+    // A CRD or a namespace that is being deleted also makes a write forbidden.
+    if error.is(StatusCode::FORBIDDEN) && error.to_string().contains(" cannot ") {
         (Verdict::Unknown, "you may not look".into())
     } else {
         (Verdict::Problem, error.to_string())
@@ -79,7 +83,7 @@ pub async fn webhooks(client: &Client, namespace: &str) -> Found {
     match &error {
         _ if denies("spec.secretName") => not_registered("mutating"),
         _ if denies("spec.instanceRef") => ok("both answer a dry run"),
-        Error::NamespaceGone => problem(format!("there is no namespace {namespace} for a dry run")),
+
         _ if error.is(StatusCode::NOT_FOUND) => problem("the cluster serves no ServiceBindings"),
         // The original's registrations refuse dry runs, and another project's webhook can deny ours.
         _ if error.is(StatusCode::BAD_REQUEST) || error.denial().is_some() => {
@@ -94,19 +98,17 @@ pub async fn controller(client: &Client) -> Found {
     if let Some(cause) = crd.annotations().get(HALT_ANNOTATION) {
         return problem(format!("halted ({cause}), so no broker is called; see docs/backup.md"));
     }
-    let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
-    let leases: Vec<Lease> = list(client, Collection::namespaced::<Lease>(""), named).await?;
-    let now = client.server_time().unix_timestamp();
-    let leader = |lease: &Lease| {
-        let spec = lease.spec.as_ref()?;
-        let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
-        let expires =
-            spec.renew_time.as_ref()?.0.as_second() + i64::from(spec.lease_duration_seconds?);
-        let pod = holder.split("-external-service-catalog").next().filter(|pod| !pod.is_empty());
-        (now <= expires + CLOCK_SKEW)
-            .then(|| format!("{}/{}", lease.namespace().unwrap_or_default(), pod.unwrap_or(holder)))
-    };
-    match &leases.iter().filter_map(leader).collect::<Vec<_>>()[..] {
+    let first = holders(client).await?;
+    let mut leaders: Vec<_> =
+        first.iter().filter(|holder| holder.age <= holder.duration / 3).cloned().collect();
+    // It may have just ended, or its clock may be behind. Only a renewal tells.
+    if leaders.is_empty() && first.iter().any(|holder| holder.age <= holder.duration + LONG_EXPIRED)
+    {
+        sleep(Duration::from_secs(5)).await;
+        leaders = holders(client).await?;
+        leaders.retain(|holder| first.iter().all(|before| before.renewed != holder.renewed));
+    }
+    match &Vec::from_iter(leaders.into_iter().map(|holder| holder.name))[..] {
         [leader] => ok(format!("{leader} leads")),
         [] => problem("none holds the Lease; see kubectl get pods in the catalog's namespace"),
         several => problem(format!(
@@ -116,16 +118,43 @@ pub async fn controller(client: &Client) -> Found {
     }
 }
 
+/// Whoever a Lease names. Times are in seconds.
+#[derive(Clone)]
+struct Holder {
+    name: String,
+    renewed: i64,
+    age: i64,
+    duration: i64,
+}
+
+async fn holders(client: &Client) -> Result<Vec<Holder>, Error> {
+    let named = ListParams::default().fields(&format!("metadata.name={LEASE}"));
+    let leases: Vec<Lease> = list(client, Collection::namespaced::<Lease>(""), named).await?;
+    let holder = |lease: &Lease| {
+        let spec = lease.spec.as_ref()?;
+        let identity = spec.holder_identity.as_deref().filter(|identity| !identity.is_empty())?;
+        let pod = identity.split("-external-service-catalog").next().filter(|pod| !pod.is_empty());
+        let renewed = spec.renew_time.as_ref()?.0.as_second();
+        Some(Holder {
+            name: format!("{}/{}", lease.namespace().unwrap_or_default(), pod.unwrap_or(identity)),
+            renewed,
+            age: client.server_time().unix_timestamp() - renewed,
+            duration: spec.lease_duration_seconds?.into(),
+        })
+    };
+    Ok(leases.iter().filter_map(holder).collect())
+}
+
 pub async fn backup(client: &Client) -> Found {
     let ours = "app.kubernetes.io/name=service-catalog,app.kubernetes.io/component=backups";
     let jobs: Vec<BackupJob> =
         list(client, BackupJob::collection(""), ListParams::default().labels(ours)).await?;
     let Some(job) = jobs.first() else { return ok("none is scheduled") };
     let now = client.server_time().unix_timestamp();
-    let last = match job.last_success() {
-        Some(time) => format!("the last good one is {} old", age(now - time)),
-        None => "there is no good one yet".into(),
+    let Some(time) = job.last_success() else {
+        return problem("none has succeeded yet; see ServiceCatalogBackupOld in docs/runbooks.md");
     };
+    let last = format!("the last good one is {} old", age(now - time));
     if job.is_suspended() {
         problem(format!("the CronJob is suspended, and {last}"))
     } else if job.has_failed(now) {

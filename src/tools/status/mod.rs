@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::objects::Objects;
 pub use self::text::age;
-use crate::k8s::RetryingClient;
+use crate::k8s::{Error, RetryingClient};
 
 /// What to look at.
 pub struct Options {
@@ -77,12 +77,13 @@ pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Sta
             Part::Backup => components::backup(client).await,
             Part::Objects => objects.read(api, options).await,
         };
+        ensure!(!matches!(found, Err(Error::NamespaceGone)), "there is no namespace {namespace}");
         let (result, detail) = found.unwrap_or_else(components::explain);
         checks.push(Check { part, result, detail });
     }
     ensure!(
         !objects.counts.is_empty() || checks.iter().any(|check| check.result != Verdict::Unknown),
-        "you may not see any of the catalog, in namespace {namespace} or elsewhere; name your namespace with -n"
+        "you may not see any of the catalog, not even in namespace {namespace}; -n names another"
     );
     let healthy = checks.iter().all(|check| {
         check.result == Verdict::Ok || (check.result == Verdict::Unknown && !options.strict)

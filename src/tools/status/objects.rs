@@ -80,11 +80,9 @@ impl Objects {
             Kind::ALL.into_iter().filter(|&kind| kind.has_finalizer() && kind != Kind::INSTANCE)
         {
             match self.add_kind(api, kind, options).await {
-                Err(error)
-                    if error.is(StatusCode::FORBIDDEN) || error.is(StatusCode::NOT_FOUND) =>
-                {
-                    hidden.push(kind.plural())
-                }
+                // The check of the CRDs reports that.
+                Err(error) if error.is(StatusCode::NOT_FOUND) => {}
+                Err(error) if error.is(StatusCode::FORBIDDEN) => hidden.push(kind.plural()),
                 listed => listed?,
             }
         }

@@ -166,7 +166,9 @@ fn objects_of_the_greatest_size_and_depth_stop_nothing() {
     broker.wait_for_calls("PUT", 2).unwrap();
     team.wait_for("ServiceInstance", "large", "ProvisionedSuccessfully");
 
-    let stray = json!({"addKeysFrom": {"secretRef": {"namespace": "catalog/secrets/x/../../../catalog", "name": "a?b"}}});
+    let stray = json!({
+        "addKeysFrom": {"secretRef": {"namespace": "catalog/secrets/x/../../../catalog", "name": "a?b"}},
+    });
     team.create(
         "ServiceBinding",
         "stray",

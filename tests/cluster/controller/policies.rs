@@ -178,7 +178,13 @@ fn the_examples_do_what_they_say() {
     })
     .unwrap();
 
-    let by_id = |region: &str| json!({"clusterServiceClassExternalID": "class-2", "clusterServicePlanExternalID": "plan-3", "parameters": {"region": region}});
+    let by_id = |region: &str| {
+        json!({
+            "clusterServiceClassExternalID": "class-2",
+            "clusterServicePlanExternalID": "plan-3",
+            "parameters": {"region": region},
+        })
+    };
     team.apply("examples/admission-policies/region.yaml");
     team.wait_for_denial(&by_id("us-east"), "eu-central");
     team.wait_for_denial(&postgres("large"), "eu-central");

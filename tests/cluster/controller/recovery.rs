@@ -56,7 +56,9 @@ impl Team<'_> {
 
 #[test]
 fn the_cronjob_keeps_the_latest_backups_and_a_job_restores_from_them() {
-    let values = json!({"backup": {"enabled": true, "keep": 2, "volume": {"persistentVolumeClaim": {"claimName": "c"}}}});
+    let values = json!({
+        "backup": {"enabled": true, "keep": 2, "volume": {"persistentVolumeClaim": {"claimName": "c"}}},
+    });
     let Catalog { plane, pod: _pod } = &Catalog::start(binary(), values.clone()).unwrap();
     let _manager = Manager::start(plane, binary(), &[]).unwrap();
     let team = Team::new(plane, "team");
@@ -252,7 +254,12 @@ fn a_move_takes_the_clusters_id_along() {
     let Catalog { plane, pod: _pod } = &Catalog::start(binary(), json!({})).unwrap();
     let id = || plane.api.get(CLUSTER_INFO).unwrap().json()["data"]["id"].take();
     let set = |id: &str| {
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "cluster-info"}, "data": {"id": id}});
+        let map = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "cluster-info"},
+            "data": {"id": id},
+        });
         plane.api.apply(CLUSTER_INFO, map).unwrap().ok().unwrap();
     };
     let team = Team::new(plane, "team");

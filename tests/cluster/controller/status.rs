@@ -33,8 +33,9 @@ fn what_is_stuck_is_shown_with_its_next_step_and_counted() {
 
     team.delete("ServiceInstance", "deleted");
     team.order("misspelled", "bd");
-    broker
-        .script(|_| Some(reply(400, &json!({"description": "no \u{1b}[2J\u{9b} ##[error]room"}))));
+    broker.script(|_| {
+        Some(reply(400, &json!({"description": "no \u{1b}[2J\u{9b}\u{202e} ##[error]room"})))
+    });
     team.order("refused", "db");
     team.wait_for("ServiceInstance", "refused", "room");
     broker.hang();
@@ -49,6 +50,7 @@ fn what_is_stuck_is_shown_with_its_next_step_and_counted() {
             && !text.contains("hung"),
         "{text}"
     );
+    assert!(!text.contains('\u{202e}'));
     let json = expect(1, tool(plane, "status --stuck-after 0s -o json"));
     assert!(
         ![&text, &json]
@@ -85,6 +87,8 @@ fn what_is_stuck_is_shown_with_its_next_step_and_counted() {
         );
     }
     expect(0, tool(plane, "status -n default --stuck-after 0s"));
+    assert!(expect(1, tool(plane, "status -n typo")).contains("error: there is no namespace"));
+    assert!(expect(2, tool(plane, "audit -n typo")).contains("error: there is no namespace"));
 
     let as_tenant = |code, team: Team, role, command: &str| {
         let mut command = tool(plane, command);
@@ -111,7 +115,7 @@ fn a_broken_installation_is_named_and_fails_helm_test() {
     // What `helm test` creates, with its pod played by a process.
     let hooks =
         output(plane.helm(&tools::HELM).unwrap().args(["get", "hooks", "catalog"]), "").unwrap();
-    plane.kubectl(&["apply", "-f", "-"], &hooks).unwrap();
+    plane.kubectl(&["create", "--dry-run=server", "-f", "-"], &hooks).unwrap();
     let test = documents(&hooks).into_iter().find(|hook| hook["kind"] == "Pod").unwrap();
     let helm_test = |more: &str| {
         let arguments: Vec<String> =
@@ -134,6 +138,9 @@ fn a_broken_installation_is_named_and_fails_helm_test() {
     let metric = "service_catalog_last_backup_timestamp_seconds";
     assert_eq!(manager.port.metric(metric, &[]).unwrap(), 1_767_225_600.0);
 
+    // It is killed, and so cannot release its Lease.
+    drop(manager);
+    wait_for_problem(plane, "none holds the Lease");
     drop(pod);
     wait_for_problem(plane, "failed calling webhook");
     let pod = xtask::harness::Pod::start(plane, binary(), plane.webhook_port, &[]).unwrap();

@@ -45,7 +45,11 @@ fn a_services_whole_life_at_an_openbrokerapi_broker() {
     );
     team.wait_for("ServiceBroker", "py", "FetchedCatalog");
 
-    let spec = json!({"serviceClassExternalName": "queue", "servicePlanExternalName": "small", "parameters": {"size": 3}});
+    let spec = json!({
+        "serviceClassExternalName": "queue",
+        "servicePlanExternalName": "small",
+        "parameters": {"size": 3},
+    });
     team.create("ServiceInstance", "a", spec);
     team.wait_for("ServiceInstance", "a", "ProvisionedSuccessfully");
     team.patch("ServiceInstance", "a", json!({"spec": {"servicePlanExternalName": "large"}}));

@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 use service_catalog::api::PROTECTION_LABEL;
-use xtask::harness::{CRDS, Catalog, Manager, broker::Broker, eventually, tools};
+use xtask::harness::{
+    CRDS, Catalog, Manager,
+    broker::{Broker, reply},
+    eventually, tools,
+};
 
 use super::{
     Team,
@@ -27,7 +31,12 @@ impl Team<'_> {
         self.bound("a", "db");
         self.secret("owned", json!({"k": "v"}));
         let uid = self.uid("ServiceInstance", "a");
-        let owner = json!({"apiVersion": "servicecatalog.k8s.io/v1beta1", "kind": "ServiceInstance", "name": "a", "uid": uid});
+        let owner = json!({
+            "apiVersion": "servicecatalog.k8s.io/v1beta1",
+            "kind": "ServiceInstance",
+            "name": "a",
+            "uid": uid,
+        });
         for (kind, name) in [("ServiceBinding", "a"), ("Secret", "owned")] {
             self.patch(kind, name, json!({"metadata": {"ownerReferences": [owner]}}));
         }
@@ -144,6 +153,47 @@ fn a_catalog_whose_crds_were_deleted_is_rescued_with_its_secrets() {
 }
 
 #[test]
+fn operations_that_are_under_way_outlast_their_crd() {
+    let (Catalog { plane, .. }, _manager) = &start();
+    let team = Team::new(plane, "team");
+    let broker = team.broker("db");
+    team.order("going", "db");
+    team.wait_for("ServiceInstance", "going", "ProvisionedSuccessfully");
+    broker.script(|call| match call.method.as_str() {
+        "DELETE" => Some(reply(500, &json!({}))),
+        "PUT" => Some(reply(202, &json!({}))),
+        _ => Some(reply(200, &json!({"state": "in progress"}))),
+    });
+    team.delete("ServiceInstance", "going");
+    team.order("coming", "db");
+    team.wait_for("ServiceInstance", "going", "DeprovisionCallFailed");
+    team.wait_for("ServiceInstance", "coming", "\"Provisioning\"");
+    let going = team.get("ServiceInstance", "going")["spec"]["externalID"].take();
+    plane
+        .api
+        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
+        .unwrap()
+        .ok()
+        .unwrap();
+    team.wait_for("ServiceInstance", "going", "CatalogBeingRemoved");
+    let folder = &plane.scratch.path("backup");
+    back_up(plane, folder);
+    expect(0, restore(plane, folder, "--undelete"));
+
+    broker
+        .script(|call| (call.method == "GET").then(|| reply(200, &json!({"state": "succeeded"}))));
+    team.wait_for("ServiceInstance", "coming", "ProvisionedSuccessfully");
+    team.wait_until_gone("ServiceInstance", "going");
+    assert!(
+        broker
+            .calls("DELETE")
+            .iter()
+            .all(|call| call.uri.path().ends_with(going.as_str().unwrap()))
+    );
+    assert_eq!((broker.calls("PUT").len(), broker.held()), (2, 0));
+}
+
+#[test]
 fn a_plain_restore_resumes_neither_a_crds_deletion_nor_an_old_clean_up() {
     let (Catalog { plane, pod: _pod }, manager) = start();
     let plane = &plane;
@@ -156,7 +206,8 @@ fn a_plain_restore_resumes_neither_a_crds_deletion_nor_an_old_clean_up() {
     drop(manager);
     let failed = json!({"status": {
         "orphanMitigationInProgress": true, "provisionStatus": "NotProvisioned", "externalProperties": null,
-        "reconciledGeneration": null, "conditions": [{"type": "Ready", "status": "False", "reason": "ProvisionCallFailed"}],
+        "reconciledGeneration": null,
+        "conditions": [{"type": "Ready", "status": "False", "reason": "ProvisionCallFailed"}],
     }});
     let folder = plane.scratch.path("backup");
     plane.api.delete(VALIDATING_CONFIGURATIONS).unwrap().ok().unwrap();

@@ -96,7 +96,12 @@ fn large_catalog() -> Value {
         };
         let schema =
             json!({"type": "object", "properties": (0..50).map(property).collect::<Value>()});
-        json!({"id": name, "name": name, "description": "d", "schemas": {"service_instance": {"create": {"parameters": schema}}}})
+        json!({
+            "id": name,
+            "name": name,
+            "description": "d",
+            "schemas": {"service_instance": {"create": {"parameters": schema}}},
+        })
     };
     let mut catalog = catalog_of("large");
     catalog["services"][0]["plans"] = (0..PLANS).map(plan).collect();

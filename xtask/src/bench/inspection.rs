@@ -22,7 +22,12 @@ pub fn run(binary: &Path, instances: usize) -> anyhow::Result<()> {
             "parameters": {"setting1": "AGAINST THE SCHEMA"},
             "parametersFrom": [{"secretKeyRef": {"name": name, "key": "k"}}],
         });
-        let instance = json!({"apiVersion": API_VERSION, "kind": "ServiceInstance", "metadata": {"name": name}, "spec": spec});
+        let instance = json!({
+            "apiVersion": API_VERSION,
+            "kind": "ServiceInstance",
+            "metadata": {"name": name},
+            "spec": spec,
+        });
         plane
             .api
             .post(&url_of(Kind::INSTANCE, &format!("team-{}", n % TEAMS)), instance)?

@@ -108,12 +108,13 @@ fn policy_crd() -> Value {
         ("Message", ".spec.message"),
     ];
     spec["properties"]["action"]["default"] = "Deny".into();
+    let root = with_envelope(json!({"type": "object", "properties": {"spec": spec}}), description);
     let version = json!({
         "name": policy::VERSION,
         "served": true,
         "storage": true,
         "additionalPrinterColumns": printer_columns(&columns.map(|(name, path)| (name, path.to_owned()))),
-        "schema": {"openAPIV3Schema": with_envelope(json!({"type": "object", "properties": {"spec": spec}}), description)},
+        "schema": {"openAPIV3Schema": root},
     });
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",

@@ -34,7 +34,6 @@ pub fn files() -> anyhow::Result<Files> {
     let mut helm = Command::new(HELM.program("helm")?);
     helm.args([
         "template",
-        "--skip-tests",
         RELEASE,
         "--namespace",
         RELEASE,
@@ -45,6 +44,9 @@ pub fn files() -> anyhow::Result<Files> {
     let mut documents = BTreeMap::<String, Vec<String>>::new();
     for document in rendered.split("---\n# Source: catalog/templates/").skip(1) {
         let (template, body) = document.split_once('\n').context("an empty document")?;
+        if template.starts_with("tests/") {
+            continue;
+        }
         let of_helm = |line: &&str| {
             ["chart:", "heritage:", "app.kubernetes.io/managed-by:"]
                 .iter()

@@ -1,4 +1,4 @@
-{{- /* `helm test`. Its one write is a dry run. */ -}}
+{{- /* `helm test`. Its one write is a dry run. The account is no hook, since Helm asks for the log of each. */ -}}
 {{- define "catalog.test.rules" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
@@ -17,7 +17,7 @@
 
 {{- $parts := ternary "crds,webhooks,controller" "crds,webhooks" .Values.controllerManager.enabled }}
 {{- $args := list "status" (print "--only=" $parts) "--strict" "--wait=90s" (print "--namespace=" .Release.Namespace) }}
-{{- $job := dict "root" . "component" "test" "hook" "test" "args" $args }}
+{{- $job := dict "root" . "component" "test" "args" $args }}
 {{ include "catalog.jobAccount" (merge (dict "rules" (include "catalog.test.rules" .) "ownRules" (include "catalog.test.ownRules" .)) $job) }}
 ---
 apiVersion: v1

@@ -111,6 +111,8 @@ fn protecting_policy<'r>(
 ) -> Option<&'r str> {
     let source = match old {
         _ if policies::is_restore(new, old) || new.metadata.is_deleting() => return None,
+        // A manifest that says so would lift the protection with its next apply anyway.
+        _ if new.metadata.labels.value(PROTECTION_LABEL) == Some(r#""false""#) => return None,
         None => Source::Cache,
         Some(old) if !old.spec.is_resolved(Tier::Class) && new.spec.is_resolved(Tier::Class) => {
             Source::Live

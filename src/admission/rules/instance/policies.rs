@@ -28,6 +28,8 @@ use crate::{
 /// How many names a denial suggests, and how many classes it looks through for them.
 const SUGGESTED: usize = 10;
 const SEARCHED: usize = 1000;
+/// How many policies a denial names.
+const REPORTED: usize = 5;
 
 /// A class that is in the catalog, and its plan if that is too.
 #[derive(Clone, Copy)]
@@ -134,7 +136,9 @@ pub fn check<'a>(
         let message =
             format!("CatalogPolicy {} {problem}{dot}{}", Quoted(&policy.name), policy.message);
         let action = if is_restore { Action::Warn } else { policy.action };
+        let reported = out.broken_policies.iter().filter(|(_, other)| *other == action).count();
         match action {
+            _ if reported >= REPORTED => {}
             Action::Deny => out.deny(path(), Reason::Forbidden, message),
             Action::Warn => out.warn(path(), message),
         }
@@ -157,7 +161,7 @@ impl<'r> Case<'_, 'r, '_> {
             return Ok(Vec::new());
         }
         let usage = Usage::read(self, source, &policies, found.and_then(Found::facts))?;
-        let mut broken = Vec::new();
+        let mut broken: Vec<(&Policy, String)> = Vec::new();
         for &policy in &policies {
             let problem = match found.and_then(|found| Some((found, found.facts()?))) {
                 _ if policy.is_invalid => {
@@ -168,10 +172,18 @@ impl<'r> Case<'_, 'r, '_> {
                     "cannot be applied, since the class has no such plan".into()
                 }
                 None => continue,
-                Some((found, plan)) => match usage.problem(policy, plan) {
-                    Some(problem) => problem + &self.suggest(found, &policies, &usage),
-                    None => continue,
-                },
+                Some((found, plan)) => {
+                    let Some(mut problem) = usage.problem(policy, plan) else { continue };
+                    // The search is costly, and has one result for all denials and one for all warnings.
+                    if broken.iter().all(|(other, _)| other.action != policy.action) {
+                        let mut binding = policies.clone();
+                        binding.retain(|other| {
+                            other.action == Action::Deny || policy.action == Action::Warn
+                        });
+                        problem += &self.suggest(found, &binding, &usage);
+                    }
+                    problem
+                }
             };
             broken.push((policy, problem));
         }
@@ -291,9 +303,10 @@ impl<'r> Usage<'r> {
 
     /// Why a policy does not let the plan be ordered, if it does not.
     fn problem(&self, policy: &Policy, plan: PlanFacts<'_>) -> Option<String> {
-        let what = || format!("plan {} of class {}", Quoted(plan.plan), Quoted(plan.class));
+        let whose = plan.scope.pick("", " from the namespace's own broker");
+        let what = || format!("plan {} of class {}{whose}", Quoted(plan.plan), Quoted(plan.class));
         if !policy.allows(plan) {
-            return Some(format!("does not allow {} in this namespace", what()));
+            return Some(format!("does not allow {} here", what()));
         }
         // A move within a quota adds nothing to it.
         let entered = policy.quotas.iter().filter(|(matcher, _)| {

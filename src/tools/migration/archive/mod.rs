@@ -101,7 +101,7 @@ pub struct Entry {
     pub has_status: bool,
     /// Its deletion is being taken back, so it is restored as it was before that.
     pub is_undeleted: bool,
-    /// It is undeleted in place of its deleted self, which the cluster still has.
+    /// It takes the place of its deleted self, which the cluster still has.
     pub is_rescued: bool,
     /// Its catalog has gone on since. A failed provision may have succeeded, and is not cleaned up.
     pub is_stale: bool,

@@ -61,7 +61,7 @@ pub async fn run<'a>(
     for (entry, not_restored) in phase("Verifying", &created, report, finish).await {
         report.count(
             entry.id.kind.name(),
-            if entry.is_rescued { "undeleted" } else { "restored" },
+            if entry.is_rescued && entry.is_undeleted { "undeleted" } else { "restored" },
             1,
         );
         if let Some(part) = not_restored {

@@ -77,10 +77,10 @@ pub async fn run(
     let Some(mut archive) = Archive::open(&options.folder)? else {
         return run_without_backup(api, options, report).await;
     };
-    let is_awaited = controller.waits_for(api, Some(&archive.id)).await?;
-    // A controller that waits again means a second cut-over, which has detached the Secrets again.
     let mut receipt = Receipt::read(api, &controller.namespace, &archive).await?;
+    let is_awaited = controller.waits_for(api, Some(&archive.id)).await?;
     let lacks_its_mark = options.drill && halt::read(api).await?.as_deref() != Some(halt::DRILL);
+    // A controller that waits again means a second cut-over, which has detached the Secrets again.
     if receipt.existed() && !is_awaited && !options.is_partial() && !lacks_its_mark {
         report.note(format!(
             "This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.",
@@ -165,7 +165,7 @@ async fn restore(
     if options.dry_run {
         for entry in &plan.pending {
             report.count(entry.id.kind.name(), "to restore", 1);
-            if entry.is_rescued {
+            if entry.is_rescued && entry.is_undeleted {
                 report.note(format!("{}: its deletion would be taken back.", entry.id));
             }
         }

@@ -36,7 +36,8 @@ pub async fn check(
         );
     } else if is_own && is_awaited {
         bail!(
-            "nothing was changed: this catalog has been cut over, and only a restore of the whole backup may start it again"
+            "nothing was changed: this catalog has been cut over, and only a restore of the \
+                whole backup may start it again"
         );
     }
     Ok(())

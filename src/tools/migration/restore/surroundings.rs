@@ -95,8 +95,8 @@ pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], rep
         .filter(|(_, lost)| *lost)
     {
         report.note(format!(
-            "{}: its Secret is not here, and few brokers can hand its credentials over again. Copy it \
-             without its owner, or create the binding anew.",
+            "{}: its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
+             its owner, or create the binding anew.",
             entry.id
         ));
     }
@@ -116,7 +116,8 @@ pub async fn cluster_id_to_take(
     let own = cluster_id::read(api, namespace).await;
     match archive.cluster.id.clone() {
         None if own.is_none() => {
-            report.note(format!("Neither the backup nor {place} has the cluster's ID, so brokers will be told a new one."));
+            report.note(format!("Neither the backup nor {place} has the cluster's ID, so \
+                brokers will be told a new one."));
         }
         None => {}
         saved if saved == own => {}

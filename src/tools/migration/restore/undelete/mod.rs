@@ -95,9 +95,10 @@ impl Rescue {
             match (saved.get(&id) == Some(&&uid), asked_for.contains(&id)) {
                 (true, true) => drop(rescue.untouched.insert(id)),
                 (false, _) if is_required(&id) => report.error(id, NOT_SAVED),
-                (true, _) if is_required(&id) => {
-                    report.error(id, "its CRD is being deleted, so it must be rescued too")
-                }
+                (true, _) if is_required(&id) => report.error(
+                    id,
+                    "its CRD is being deleted, so it must be rescued too; leave --only out",
+                ),
                 (false, is_asked_for) if is_asked_for || options.only.is_everything() => {
                     report.note(format!("{id}: {NOT_SAVED}."))
                 }
@@ -122,7 +123,11 @@ impl Rescue {
     fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
         let mut rescued = HashMap::new();
         for entry in archive.entries.iter_mut().filter(|entry| self.record.has(&entry.id)) {
-            entry.undelete();
+            // A deletion that is under way only has to outlast its CRD.
+            let saved = entry.load()?;
+            if !(saved.is_deleting() && may_have_reached_broker(&saved)) {
+                entry.undelete();
+            }
             entry.is_rescued = true;
             rescued.insert(entry.uid.clone(), entry.id.clone());
         }
@@ -146,7 +151,11 @@ impl Rescue {
             let live =
                 entry.id.get(api).await?.filter(|live| live.uid().as_ref() == Some(&entry.uid));
             let problem = match live {
-                Some(live) if !may_have_reached_broker(&live) => obstacle(api, entry, live).await?,
+                Some(live)
+                    if self.ending.contains(&entry.id.kind) || !may_have_reached_broker(&live) =>
+                {
+                    obstacle(api, entry, live).await?
+                }
                 _ => Some(TOO_LATE.into()),
             };
             problems.extend(problem.map(|problem| (entry.id.clone(), problem)));
@@ -182,7 +191,9 @@ impl Rescue {
                 let mut owners = live.owner_references().to_vec();
                 owners.retain(|other| other.uid != reference.uid && other.uid != uid);
                 owners.push(OwnerReference { uid: uid.clone(), ..reference.clone() });
-                let patch = json!({"metadata": {"resourceVersion": live.resource_version(), "ownerReferences": owners}});
+                let patch = json!({
+                    "metadata": {"resourceVersion": live.resource_version(), "ownerReferences": owners},
+                });
                 Ok(api.send(dependent.collection().merge_patch(&dependent.name, &patch)).await?)
             })
             .await

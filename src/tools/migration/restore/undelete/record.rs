@@ -70,7 +70,11 @@ impl Record {
             return Ok(());
         };
         let metadata = &crd["metadata"];
-        crd["metadata"] = json!({"name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"]});
+        crd["metadata"] = json!({
+            "name": metadata["name"],
+            "labels": metadata["labels"],
+            "annotations": metadata["annotations"],
+        });
         crd.as_object_mut().map(|crd| crd.remove("status"));
         // Whether it can be created again must be known before its last object goes.
         let trial = api.send(Crds::collection().dry_run().create(&crd)).await;
