@@ -10,8 +10,8 @@ use crate::{
     k8s::{Collection, Crds, RetryingClient, optional},
 };
 
-/// After this a running controller starts no more calls.
-pub const NOTICED_WITHIN: Duration = Duration::from_secs(2);
+/// After this a controller that still runs starts no more work.
+const NOTICED_WITHIN: Duration = Duration::from_secs(2);
 
 /// The mark of a cluster whose objects stand for another cluster's services. No command lifts it.
 pub const DRILL: &str = "drill";
@@ -31,13 +31,13 @@ pub async fn awaited_backup(api: &RetryingClient) -> anyhow::Result<Option<Strin
 }
 
 pub async fn for_drill(api: &RetryingClient) -> anyhow::Result<()> {
-    write(api, Crds::collection(), Some(DRILL)).await
+    set(api, DRILL).await
 }
 
 /// Halts it until this backup is restored, unless it is halted already.
 pub async fn until_restored(api: &RetryingClient, backup: &str) -> anyhow::Result<()> {
     if read(api).await?.is_none() {
-        write(api, Crds::collection(), Some(&[UNTIL_RESTORED, backup].concat())).await?;
+        set(api, &[UNTIL_RESTORED, backup].concat()).await?;
     }
     Ok(())
 }
@@ -53,6 +53,12 @@ pub async fn lift(api: &RetryingClient) -> anyhow::Result<()> {
 /// Makes sure, with a dry run, that the mark can be written.
 pub async fn check_permissions(api: &RetryingClient) -> anyhow::Result<()> {
     write(api, Crds::collection().dry_run(), None).await
+}
+
+async fn set(api: &RetryingClient, mark: &str) -> anyhow::Result<()> {
+    write(api, Crds::collection(), Some(mark)).await?;
+    tokio::time::sleep(NOTICED_WITHIN).await;
+    Ok(())
 }
 
 /// An aggregated API server has no CRD, and only the Go controller.

@@ -183,9 +183,6 @@ async fn restore(
     }
     controller.stop(api).await?;
     controller.hold_for(api, &archive.id).await?;
-    if controller.name.is_empty() {
-        tokio::time::sleep(halt::NOTICED_WITHIN).await;
-    }
     ensure_unfinished().await?;
     if let Some(rescue) = &mut rescue {
         let begun = async {
