@@ -105,6 +105,21 @@ fn after_provisioning_only_changes_meet_the_update_schema() {
 }
 
 #[test]
+fn an_outdated_copy_of_a_provisioned_instance_brings_no_warning_from_the_create_schema() {
+    both(|mut w| {
+        w.offer("", &format!("spec: {{instanceCreateParameterSchema: {SIZED}}}"));
+        let waiting = w.resolved("spec: {parameters: {size: 1}}");
+        let larger = "spec: {parameters: {size: 50}}";
+        w.add(waiting.clone());
+        w.patch(&waiting, larger).warns(&["spec.parameters.size"]);
+
+        let ready = w.with(&waiting, "status: {provisionStatus: Provisioned}");
+        *w.live.last_mut().unwrap() = ready;
+        w.patch(&waiting, larger).warns(&[]);
+    });
+}
+
+#[test]
 fn bindings_meet_the_binding_schema() {
     both(|w| {
         let mut w =

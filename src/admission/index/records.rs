@@ -174,6 +174,7 @@ struct Order {
     class: (Style, Box<str>),
     plan: (Style, Box<str>),
     has_plan_ref: bool,
+    is_provisioned: bool,
     /// The external ID of the plan that the broker last confirmed, or empty.
     confirmed_plan: Box<str>,
 }
@@ -188,6 +189,11 @@ impl InstanceOrBinding {
     /// Whether the controller has resolved an instance's plan, and so may provision it.
     pub fn has_plan_ref(&self) -> bool {
         self.order.as_ref().is_some_and(|order| order.has_plan_ref)
+    }
+
+    /// Whether the broker has provisioned an instance.
+    pub fn is_provisioned(&self) -> bool {
+        self.order.as_ref().is_some_and(|order| order.is_provisioned)
     }
 
     /// The class of an instance, with the plan that the broker last confirmed.
@@ -211,6 +217,7 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Entry {
         class: (choice.class.0, short(choice.class.1)),
         plan: (choice.plan.0, short(choice.plan.1)),
         has_plan_ref: spec.is_resolved(Tier::Plan),
+        is_provisioned: status.provision_status == "Provisioned",
         confirmed_plan: short(status.external_properties.plan_id()),
     });
     let keys = [Key::ExternalId(&spec.external_id), Key::Namespace(&metadata.namespace)];

@@ -102,6 +102,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
                 plan: Plan::OfInstance(&spec.instance_ref.name),
                 parameters: &spec.parameters,
                 stored: None,
+                unprovisioned: None,
                 has_sources: !spec.parameters_from.is_empty(),
             };
             plan_schema::check(request, &parameter_check, || Ok(new.metadata.is_restore()), out);

@@ -29,6 +29,8 @@ pub struct ParameterCheck<'s> {
     pub parameters: &'s RawJson<'s>,
     /// For [`Purpose::Update`], what they were before.
     pub stored: Option<&'s RawValue>,
+    /// The name of an instance that is changed before it is provisioned.
+    pub unprovisioned: Option<&'s str>,
     /// Whether Secrets add to them.
     pub has_sources: bool,
 }
@@ -64,6 +66,9 @@ pub fn check(
     let checked =
         if denies { require(checked, path, "read the plan's schema", out) } else { checked.ok() };
     let Some(Checked { findings, unchecked }) = checked else { return };
+    if !denies && !findings.is_empty() && was_provisioned_meanwhile(request, input) {
+        return;
+    }
 
     // The requester can make parameters smaller, but cannot repair a broker's schema.
     if unchecked == Some(Unchecked::LargeParameters) {
@@ -78,6 +83,15 @@ pub fn check(
             Path(path().0.into_iter().chain(inner.0.into_iter().map(without_value)).collect());
         if denies { out.deny(path, reason, message) } else { out.warn(path, message) }
     }
+}
+
+/// kube-apiserver first tries an update on its cached copy of the object. If that copy was out of
+/// date, it asks us again, but shows the warnings of both attempts.
+fn was_provisioned_meanwhile(request: &Request<'_, '_>, input: &ParameterCheck<'_>) -> bool {
+    input.unprovisioned.is_some_and(|name| {
+        let live = request.facts.instance(Source::Live, request.namespace, name);
+        live.ok().flatten().is_some_and(|instance| instance.is_provisioned())
+    })
 }
 
 /// YAML reads `{password:hunter2}` as one key, so what follows such a sign may be a secret.

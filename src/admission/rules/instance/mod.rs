@@ -134,6 +134,7 @@ fn check_schema<'a>(
         plan: Plan::Chosen(choice),
         parameters: &new.spec.parameters,
         stored: provisioned.and_then(|old| old.spec.parameters.get()),
+        unprovisioned: old.filter(|_| provisioned.is_none()).map(|old| &*old.metadata.name),
         has_sources: !new.spec.parameters_from.is_empty(),
     };
     let exempt = || {
