@@ -9,6 +9,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     std::fs::write(&file, bytes).expect("a temporary file");
     let options = Options {
         paths: vec![file],
+        search: Default::default(),
         catalogs: Vec::new(),
         namespace: "default".into(),
         parameter_schema: Default::default(),

@@ -93,7 +93,7 @@ pub async fn webhooks(client: &Client, namespace: &str) -> Found {
     }
 }
 
-pub async fn controller(client: &Client) -> Found {
+pub async fn leader(client: &Client) -> Found {
     let crd = Crds::metadata(client, Kind::INSTANCE).await?.unwrap_or_default();
     if let Some(cause) = crd.annotations().get(HALT_ANNOTATION) {
         return problem(format!("halted ({cause}), so no broker is called; see docs/backup.md"));

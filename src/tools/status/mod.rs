@@ -73,7 +73,7 @@ pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Sta
         let found = match part {
             Part::Crds => components::crds(client).await,
             Part::Webhooks => components::webhooks(client, namespace).await,
-            Part::Controller => components::controller(client).await,
+            Part::Controller => components::leader(client).await,
             Part::Backup => components::backup(client).await,
             Part::Objects => objects.read(api, options).await,
         };
