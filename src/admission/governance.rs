@@ -9,7 +9,7 @@ use super::{
     Header, Outcome, Refusal, Verdict,
     findings::Findings,
     policy::Policy,
-    review::Review,
+    review::{RawSpec, Review},
     routes::Endpoint,
     rules::{edits::Patch, facts::Facts, protection},
 };
@@ -29,9 +29,9 @@ struct Reviewed<'a> {
 }
 
 /// What is wrong with a policy's spec.
-pub fn check_policy(spec: Option<&RawValue>) -> Findings {
+pub fn check_policy(policy: &RawValue) -> Findings {
     let mut findings = Findings::default();
-    Policy::read("", spec, &mut findings);
+    Policy::read("", RawSpec::of(policy), &mut findings);
     findings
 }
 
@@ -90,7 +90,7 @@ pub fn review_governance(endpoint: Endpoint, facts: &Facts<'_>, body: &[u8]) -> 
         // A stored mistake must not keep a finalizer from being removed.
         _ if new.spec.zip(old.spec).is_some_and(|(new, old)| json::same(new, old)) => {}
         _ => {
-            findings = check_policy(new.spec);
+            Policy::read("", new.spec, &mut findings);
             new.spec.inspect(|spec| warn_of_unknown_names(facts, spec, &mut findings));
         }
     }

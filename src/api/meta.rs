@@ -74,6 +74,17 @@ pub struct Metadata<'a> {
     pub annotations: Object<KnownKeys<'a>>,
 }
 
+/// One entry of `managedFields`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ManagedFields<'a> {
+    #[serde(borrow)]
+    pub manager: Text<'a>,
+    pub operation: Text<'a>,
+    #[serde(rename = "fieldsV1")]
+    pub fields: RawJson<'a>,
+}
+
 impl Metadata<'_> {
     /// Whether the object waits for its finalizers.
     pub fn is_deleting(&self) -> bool {

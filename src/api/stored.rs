@@ -10,7 +10,10 @@ use serde::{
 };
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{API_VERSION, FINALIZER, GROUP, Kind, PROTECTION_LABEL, VERSION, wire::OrEmpty};
+use super::{
+    API_VERSION, FINALIZER, GROUP, Kind, PROTECTION_LABEL, VERSION,
+    wire::{OrEmpty, Text},
+};
 
 /// The members of a JSON object. Their values stay text, so they are written exactly as they were
 /// read, however deep they nest.
@@ -119,6 +122,11 @@ impl StoredObject {
         fields.try_into().ok()
     }
 
+    /// The whole object or, if that cannot be decoded, its metadata.
+    pub fn salvage(json: &RawValue) -> Option<Self> {
+        serde_json::from_str(json.get()).ok().or_else(|| Self::metadata_of(json))
+    }
+
     /// The object as JSON.
     pub fn to_json(&self) -> Box<RawValue> {
         to_raw_value(self).unwrap_or_default()
@@ -132,6 +140,11 @@ impl StoredObject {
     /// Whether it has the label that prevents its deletion.
     pub fn is_protected(&self) -> bool {
         self.labels().get(PROTECTION_LABEL).is_some_and(|value| value == "true")
+    }
+
+    /// The ID by which the broker knows it. Empty if there is none.
+    pub fn external_id(&self) -> Text<'_> {
+        self.spec.get("externalID").unwrap_or_default()
     }
 
     /// Whether it has the catalog's finalizer.

@@ -174,8 +174,7 @@ impl Controller {
 
     /// An object that cannot be decoded is known by its metadata, and fails by itself later.
     fn store(&self, kind: Kind, json: &RawValue) -> Option<(Key, u64)> {
-        let object =
-            serde_json::from_str(json.get()).ok().or_else(|| StoredObject::metadata_of(json))?;
+        let object = StoredObject::salvage(json)?;
         let key = Key::of(kind, &object);
         let record = Record::of(&key, &object);
         let is_at_rest = record.is_at_rest();

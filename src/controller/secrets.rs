@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, iter, time::Duration};
 use anyhow::Context;
 use http::StatusCode;
 use k8s_openapi::{ByteString, api::core::v1 as core};
-use kube::{Resource, ResourceExt};
+use kube::Resource;
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
@@ -13,7 +13,10 @@ use super::Controller;
 use crate::{
     api::{Kind, StoredObject},
     k8s::{Collection, Error, optional},
-    reconcile::{Key, Secret, SecretChange, SecretName, records::Record},
+    reconcile::{
+        Key, Secret, SecretChange, SecretName,
+        records::{Record, controller_of},
+    },
     syntax::{names::Name, path::Quoted},
 };
 
@@ -22,11 +25,6 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
 fn collection(namespace: &str) -> Collection {
     Collection::namespaced::<core::Secret>(namespace)
-}
-
-fn controller_of(secret: &core::Secret) -> Option<String> {
-    let owner = secret.owner_references().iter().find(|owner| owner.controller == Some(true));
-    owner.map(|owner| owner.uid.clone())
 }
 
 fn wrapped(data: &BTreeMap<String, Vec<u8>>) -> Option<BTreeMap<String, ByteString>> {
@@ -46,11 +44,7 @@ impl Controller {
     }
 
     pub(super) async fn read_secret(&self, name: &SecretName) -> Result<Option<Secret>, Error> {
-        Ok(self.get_secret(name).await?.map(|secret| Secret {
-            uid: secret.uid().unwrap_or_default(),
-            controller: controller_of(&secret),
-            data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
-        }))
+        Ok(self.get_secret(name).await?.map(Secret::from))
     }
 
     /// Writes or deletes a binding's Secret. An error is a message.
@@ -80,7 +74,7 @@ impl Controller {
         let own = async |uid: &str| {
             let is_own = |secret: &core::Secret| {
                 secret.metadata.uid.as_deref() == Some(uid)
-                    && controller_of(secret) == binding.uid()
+                    && controller_of(secret) == binding.metadata.uid.as_deref()
             };
             self.get_secret(name).await.map(|secret| secret.filter(is_own))
         };

@@ -15,6 +15,8 @@ use rustls::{
     server::ParsedCertificate,
 };
 
+use crate::syntax::without_bom;
+
 /// What a broker's certificate is checked against.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Trust {
@@ -48,8 +50,7 @@ pub fn config(trust: &Trust, crypto: Arc<CryptoProvider>) -> Result<ClientConfig
         Trust::Anything => None,
         Trust::System => Some(SYSTEM.clone()),
         Trust::Bundle(pem) => {
-            let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
-            bundle.extend(CertificateDer::pem_slice_iter(pem).flatten());
+            bundle.extend(CertificateDer::pem_slice_iter(without_bom(pem)).flatten());
             if bundle.is_empty() {
                 return Err("its caBundle holds no PEM certificate".into());
             }

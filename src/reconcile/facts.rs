@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::api::core::v1 as core;
+use kube::ResourceExt;
+
 use super::{
     Key, Route, Step,
-    records::{Binding, Broker},
+    records::{Binding, Broker, controller_of},
     step::Flow,
 };
 use crate::{
@@ -29,6 +32,16 @@ pub struct Secret {
     /// The UID in its controller reference.
     pub controller: Option<String>,
     pub data: BTreeMap<String, Vec<u8>>,
+}
+
+impl From<core::Secret> for Secret {
+    fn from(secret: core::Secret) -> Self {
+        Self {
+            uid: secret.uid().unwrap_or_default(),
+            controller: controller_of(&secret).map(String::from),
+            data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
+        }
+    }
 }
 
 /// Something to read.

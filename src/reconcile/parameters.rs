@@ -19,6 +19,7 @@ use crate::{
         json::{Node, Tree, Type},
         path::Quoted,
         redact::REDACTED,
+        without_bom,
     },
 };
 
@@ -98,9 +99,8 @@ fn read<'a>(draft: &Draft<'a>, sources: &Sources<'_>) -> Flow<Vec<Result<&'a Raw
                 Ok(Some(None)) => Err(format!("Secret {name} has no key {key}")),
                 Ok(Some(Some(bytes))) => {
                     size += bytes.len();
-                    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
                     match (size <= MAX_SECRET_DATA)
-                        .then(|| serde_json::from_slice::<&RawValue>(bytes))
+                        .then(|| serde_json::from_slice::<&RawValue>(without_bom(bytes)))
                     {
                         Some(Ok(json)) if Type::of(json.get()) == Type::Object => Ok(json),
                         Some(_) => {

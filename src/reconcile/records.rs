@@ -8,7 +8,6 @@ use super::{
     Reason, Secret, SecretName, binding, catalog,
     health::Health,
     status::{READY, Status},
-    teardown::external_id,
 };
 use crate::{
     api::{
@@ -200,15 +199,13 @@ impl Entry {
     pub fn of(key: &Key, object: &StoredObject) -> Self {
         let spec: OfferingSpec = object.spec.view();
         let scope = key.kind.scope;
-        let controller =
-            object.owner_references().iter().find(|owner| owner.controller == Some(true));
         Self {
             external_id: (*spec.external_id).into(),
             external_name: (*spec.external_name).into(),
             broker: key.sibling(Concept::Broker, spec.broker(scope)),
             class: (key.kind.concept == Concept::Plan)
                 .then(|| (*spec.class_ref(scope).name).into()),
-            controller: controller.map(|owner| owner.uid.as_str().into()),
+            controller: controller_of(object).map(Into::into),
             is_removed: *object.status.view::<OfferingStatus>().removed_from_broker_catalog,
             is_deleting: object.is_deleting(),
             is_bindable: spec.bindable,
@@ -216,6 +213,12 @@ impl Entry {
             content: catalog::content_of(key.kind, &spec),
         }
     }
+}
+
+/// The UID in an object's controller reference.
+pub fn controller_of(object: &impl ResourceExt) -> Option<&str> {
+    let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true));
+    owner.map(|owner| &*owner.uid)
 }
 
 /// What instances and bindings share.
@@ -243,7 +246,7 @@ impl Service {
         };
         Self {
             uid: object.uid().unwrap_or_default().into(),
-            external_id: (*external_id(object)).into(),
+            external_id: (*object.external_id()).into(),
             is_deleting: object.is_deleting(),
             may_exist: status.teardown().may_exist(),
             is_acknowledged: status.external_properties.is_set()

@@ -10,7 +10,7 @@ use super::{
     records::{Broker, Entry, Refs, Service},
     status::Status,
     step::Flow,
-    teardown::{self, external_id},
+    teardown,
 };
 use crate::{
     api::{
@@ -189,7 +189,7 @@ pub(super) fn login(draft: &mut Draft<'_>, broker: &Arc<Broker>) -> Flow<Option<
 
 /// Breaks off unless the object has an ID that can be sent.
 pub(super) fn check_id(draft: &mut Draft<'_>, object: &StoredObject) -> Flow<()> {
-    if Target::is_usable_id(&external_id(object)) {
+    if Target::is_usable_id(&object.external_id()) {
         return Ok(());
     }
     Err(draft.await_change(Reason::NotAdmitted, NO_ID))
@@ -258,8 +258,8 @@ impl<'a> Subject<'a> {
         let user = user.filter(|_| settings.originating_identity);
         let owned = |id: Text<'_>| id.0.into_owned();
         Target {
-            instance_id: owned(external_id(self.instance)),
-            binding_id: draft.pick(None, Some(owned(external_id(draft.object)))),
+            instance_id: owned(self.instance.external_id()),
+            binding_id: draft.pick(None, Some(owned(draft.object.external_id()))),
             service_id: self.route.service_id.to_string(),
             plan_id: self.plan_id.clone(),
             accepts_incomplete: draft.is_instance()

@@ -16,10 +16,7 @@ use super::{
     step::Flow,
 };
 use crate::{
-    api::{
-        ADOPT_ANNOTATION, ON_DELETE_ANNOTATION, PROTECTION_LABEL, StoredObject,
-        wire::{Object, Text},
-    },
+    api::{ADOPT_ANNOTATION, ON_DELETE_ANNOTATION, PROTECTION_LABEL, StoredObject, wire::Object},
     syntax::path::Quoted,
 };
 
@@ -65,10 +62,6 @@ pub fn check_protection(draft: &mut Draft<'_>) -> Flow<()> {
     Err(draft.await_change(Reason::DeletionPrevented, message))
 }
 
-pub fn external_id<'a>(object: &'a StoredObject) -> Text<'a> {
-    object.spec.get("externalID").unwrap_or_default()
-}
-
 pub fn is_abandoned(draft: &Draft<'_>) -> bool {
     draft.is_deleting() && on_delete(draft) == OnDelete::Abandon
 }
@@ -76,7 +69,7 @@ pub fn is_abandoned(draft: &Draft<'_>) -> bool {
 /// Lets a deleted object go with no call, if its annotation asks for that.
 pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
     if is_abandoned(draft) {
-        let id = external_id(draft.object);
+        let id = draft.object.external_id();
         let message = format!("the broker is not told of the deletion, and keeps {}", Quoted(&id));
         draft.report(Reason::Abandoned, message);
         return Err(Step::RemoveFinalizer);
@@ -218,7 +211,7 @@ fn wait_for_bindings(draft: &mut Draft<'_>) -> Flow<()> {
 
 /// The other objects of the kind that have this one's ID and may stand for a service.
 pub fn other_holders(draft: &Draft<'_>) -> Flow<Vec<Service>> {
-    let id = external_id(draft.object);
+    let id = draft.object.external_id();
     let mut holders = Vec::new();
     for other in
         draft.environment.index.holders(draft.key.kind, &id).filter(|other| *other != draft.key)

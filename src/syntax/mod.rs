@@ -22,6 +22,11 @@ pub fn hex(bytes: &[u8]) -> String {
     text
 }
 
+/// The bytes without the byte order mark that some editors put first.
+pub fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
 /// A value's hash, the same throughout this process. Its key is random, so nobody can construct a
 /// collision.
 pub fn digest(value: impl Hash) -> u64 {

@@ -88,21 +88,11 @@ pub fn may_resolve(request: &Request<'_, '_>, instance: &str) -> Result<bool, Un
 
 /// Whether the requester may choose an `externalID`.
 pub fn may_choose_id(request: &Request<'_, '_>) -> Result<bool, Unknown> {
-    Ok(may_create(request, "externalids")? || may_restore(request)?)
+    Ok(request.facts.may(Permission::of_catalog("externalids"))? || may_restore(request)?)
 }
 
 pub fn may_restore(request: &Request<'_, '_>) -> Result<bool, Unknown> {
-    may_create(request, "restores")
-}
-
-/// Asks for one of the catalog's own cluster-wide permissions.
-fn may_create(request: &Request<'_, '_>, resource: &'static str) -> Result<bool, Unknown> {
-    request.facts.may(Permission {
-        verb: "create",
-        group: PERMISSIONS_GROUP,
-        resource,
-        ..Permission::default()
-    })
+    request.facts.may(Permission::of_catalog("restores"))
 }
 
 /// Denies a restore by someone who lacks the cluster-wide permission. Returns whether it may go on.

@@ -15,7 +15,7 @@ use crate::{
         policy::Labels,
     },
     api::{
-        AnyKind, Kind, Scope,
+        AnyKind, Kind, PERMISSIONS_GROUP, Scope,
         instance::Choice,
         kind::{Style, Tier},
         labels,
@@ -69,6 +69,13 @@ pub struct Permission {
     pub subresource: &'static str,
     pub namespace: String,
     pub name: String,
+}
+
+impl Permission {
+    /// One of the catalog's own cluster-wide permissions.
+    pub fn of_catalog(resource: &'static str) -> Self {
+        Self { verb: "create", group: PERMISSIONS_GROUP, resource, ..Self::default() }
+    }
 }
 
 /// Which objects to read.

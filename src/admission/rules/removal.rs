@@ -6,8 +6,8 @@ use serde::Deserialize;
 
 use crate::api::{
     FINALIZER, LAST_APPLIED_ANNOTATION,
-    meta::{Finalizers, Metadata},
-    wire::{List, Object, RawJson, Text},
+    meta::{Finalizers, ManagedFields, Metadata},
+    wire::{List, Object},
 };
 
 /// Field managers that only ever apply manifests.
@@ -50,17 +50,8 @@ pub fn classify(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_
 
 /// Whether `managedFields` shows that a manager of unknown name applies this object's manifest.
 fn is_applied_by(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_>) -> bool {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Entry<'a> {
-        #[serde(borrow)]
-        manager: Text<'a>,
-        operation: Text<'a>,
-        #[serde(rename = "fieldsV1")]
-        fields: RawJson<'a>,
-    }
     let entries = old.managed_fields.get().and_then(|list| serde_json::from_str(list.get()).ok());
-    let entries: List<Entry> = entries.unwrap_or_default();
+    let entries: List<ManagedFields> = entries.unwrap_or_default();
     entries.iter().filter(|entry| !manager.is_empty() && entry.manager == manager).any(|entry| {
         let owns =
             |name: &str| entry.fields.get().is_some_and(|fields| fields.get().contains(name));

@@ -12,7 +12,7 @@ use crate::{
         json_schema::Cache,
         rules::facts::{Answer, Need, Permission, SchemaNeed},
     },
-    api::{PERMISSIONS_GROUP, shared::UserInfo},
+    api::shared::UserInfo,
     k8s::{Collection, RetryingClient},
     syntax::digest,
 };
@@ -54,15 +54,9 @@ impl<'l> Lookups<'l> {
     }
 
     pub async fn may_choose_id(&self, user: &UserInfo<'_>) -> Option<bool> {
-        let create = |resource| Permission {
-            verb: "create",
-            group: PERMISSIONS_GROUP,
-            resource,
-            ..Permission::default()
-        };
         Some(
-            self.may(user, &create("externalids")).await?
-                || self.may(user, &create("restores")).await?,
+            self.may(user, &Permission::of_catalog("externalids")).await?
+                || self.may(user, &Permission::of_catalog("restores")).await?,
         )
     }
 

@@ -22,7 +22,7 @@ use crate::{
         index::{Coverage, Index},
         rules::SchemaMode,
     },
-    api::{AnyKind, Fields, Kind, Scope, StoredObject},
+    api::{AnyKind, Kind, Scope, StoredObject},
     k8s::{Collection, Error, RetryingClient},
     syntax::digest,
 };
@@ -122,10 +122,7 @@ impl Audit<'_> {
             let mut page = Vec::new();
             self.api.next_page(&mut pages, |json| page.push(json.to_owned())).await?;
             for json in page {
-                let object = serde_json::from_str(json.get())
-                    .ok()
-                    .or_else(|| StoredObject::metadata_of(&json));
-                let object: StoredObject = object.unwrap_or_default();
+                let object = StoredObject::salvage(&json).unwrap_or_default();
                 if seen.insert(digest((object.namespace(), object.name_any()))) {
                     self.examine(kind, &object, &json).await;
                     self.index.insert(kind, &json);
@@ -143,10 +140,7 @@ impl Audit<'_> {
             {
                 return;
             }
-            AnyKind::Policy => {
-                let fields: Fields = serde_json::from_str(json.get()).unwrap_or_default();
-                admission::check_policy(fields.get::<Option<_>>("spec").flatten())
-            }
+            AnyKind::Policy => admission::check_policy(json),
             AnyKind::Catalog(kind) => {
                 let mut findings = self.judge(kind, object, json).await;
                 self.ownership.add(kind, object, &mut findings);

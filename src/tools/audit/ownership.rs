@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::diagnostics;
 use crate::{
     admission::findings::{Findings, Reason},
-    api::{FINALIZER, Kind, StoredObject, binding::BindingSpec, wire::Text},
+    api::{FINALIZER, Kind, StoredObject, binding::BindingSpec},
     reconcile::{Key, NO_ID},
     syntax::path::{Path, Quoted, listed},
     tools::check::Diagnostic,
@@ -39,11 +39,8 @@ impl Ownership {
         let key = Key::of(kind, object);
         let mut claim =
             |claim| self.0.entry(claim).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
-        match &*object.spec.get::<Text>("externalID").unwrap_or_default() {
-            "" => {
-                let message = NO_ID;
-                out.deny("spec.externalID", Reason::Required, message);
-            }
+        match &*object.external_id() {
+            "" => out.deny("spec.externalID", Reason::Required, NO_ID),
             id => claim(Claim::Id(kind, id.into())),
         }
         if kind == Kind::BINDING {

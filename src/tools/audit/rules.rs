@@ -1,7 +1,6 @@
 //! Judging a stored object as if its recorded requester created it today.
 
 use kube::{ResourceExt, api::ObjectMeta};
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Audit;
@@ -17,7 +16,7 @@ use crate::{
     },
     api::{
         Fields, Kind, LAST_APPLIED_ANNOTATION, StoredObject, conversion::Version,
-        instance::SCOPES_AND_TIERS, shared::UserInfo, wire::Text,
+        instance::SCOPES_AND_TIERS, meta::ManagedFields, shared::UserInfo,
     },
     syntax::{
         json::Tree,
@@ -110,35 +109,22 @@ fn as_new(kind: Kind, object: &StoredObject) -> StoredObject {
 
 /// Nothing records who made an ID. It was chosen if it is no UUID, or if a manifest had it.
 fn has_chosen_id(kind: Kind, object: &StoredObject) -> bool {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Entry<'a> {
-        #[serde(borrow)]
-        manager: Text<'a>,
-        operation: Text<'a>,
-        #[serde(rename = "fieldsV1")]
-        fields: Fields,
-    }
-    let id: Text = object.spec.get("externalID").unwrap_or_default();
+    let id = object.external_id();
     if ![Kind::INSTANCE, Kind::BINDING].contains(&kind) || id.is_empty() {
         return false;
     }
     let applied = object.annotations().get(LAST_APPLIED_ANNOTATION);
     let applied = applied.and_then(|json| serde_json::from_str::<StoredObject>(json).ok());
     // Go clients such as svcat send an empty ID, which makes them its manager too.
-    let has_set_it = |entry: Entry<'_>| {
+    let has_set_it = |entry: ManagedFields<'_>| {
         let applies_manifests = entry.operation == "Apply"
             || ["kubectl", "helm", "argocd"].iter().any(|tool| entry.manager.starts_with(tool));
-        applies_manifests
-            && entry
-                .fields
-                .get::<Fields>("f:spec")
-                .is_some_and(|spec| spec.0.contains_key("f:externalID"))
+        let fields = entry.fields.get().and_then(|json| serde_json::from_str(json.get()).ok());
+        let spec = fields.and_then(|fields: Fields| fields.get::<Fields>("f:spec"));
+        applies_manifests && spec.is_some_and(|spec| spec.0.contains_key("f:externalID"))
     };
     uuid::Uuid::try_parse(&id).is_err()
-        || applied.is_some_and(|applied| {
-            applied.spec.get::<Text>("externalID").is_some_and(|id| !id.is_empty())
-        })
+        || applied.is_some_and(|applied| !applied.external_id().is_empty())
         || object
             .managed_fields
             .iter()

@@ -24,7 +24,7 @@ use crate::{
         },
     },
     api::{
-        AnyKind, Concept, Fields, Kind, Scope, StoredObject,
+        AnyKind, Concept, Kind, Scope, StoredObject,
         binding::BindingSpec,
         conversion::{self, Version},
         instance::InstanceSpec,
@@ -128,10 +128,8 @@ impl<'j> Judge<'j> {
     ) -> Option<Box<RawValue>> {
         created.denials = check_shape(AnyKind::Policy, manifest);
         if created.denials.is_empty() {
-            let fields: Fields = serde_json::from_str(manifest.json().get()).unwrap_or_default();
             let metadata = StoredObject::metadata_of(manifest.json()).unwrap_or_default().metadata;
-            created.denials =
-                admission::check_policy(fields.get::<Option<_>>("spec").flatten()).denials;
+            created.denials = admission::check_policy(manifest.json()).denials;
             created.denials.extend(shape::check_metadata(&metadata));
             if metadata.name.or(metadata.generate_name).is_none_or(|name| name.is_empty()) {
                 created.denials.push(Finding::new(

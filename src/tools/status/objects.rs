@@ -115,9 +115,7 @@ impl Objects {
         let pages = Collection::catalog(kind, self.namespace.as_deref().unwrap_or_default()).all();
         let mut counts = BTreeMap::from(State::ALL.map(|state| (state, 0)));
         api.list(pages, |json| {
-            let object =
-                serde_json::from_str(json.get()).ok().or_else(|| StoredObject::metadata_of(json));
-            let object = object.unwrap_or_default();
+            let object = StoredObject::salvage(json).unwrap_or_default();
             let health = Health::of(kind.concept, &object);
             *counts.entry(health.state).or_default() += 1;
             let is_broker = kind.concept == Concept::Broker;

@@ -9,7 +9,8 @@ use anyhow::Context;
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use tracing::{info, warn};
 
-use super::{Tls, certificates, without_bom};
+use super::{Tls, certificates};
+use crate::syntax::without_bom;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

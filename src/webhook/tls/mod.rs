@@ -19,7 +19,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{serve::provider, webhook::metrics::Metrics};
+use crate::{serve::provider, syntax::without_bom, webhook::metrics::Metrics};
 
 /// The TLS settings for new connections. Those that are open keep the ones that they began with.
 pub struct Tls {
@@ -112,8 +112,4 @@ fn certificates(pem: &[u8]) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         .context("the PEM is damaged")?;
     ensure!(!found.is_empty(), "there is no PEM certificate in it");
     Ok(found)
-}
-
-fn without_bom(pem: &[u8]) -> &[u8] {
-    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }

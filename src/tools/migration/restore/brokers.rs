@@ -178,11 +178,7 @@ async fn login(api: &RetryingClient, broker: &Broker) -> anyhow::Result<Option<L
     let Some(auth) = &broker.auth else { return Ok(broker.endpoint.login()) };
     let call =
         Collection::namespaced::<core::Secret>(&auth.secret.namespace).get(&auth.secret.name);
-    let secret = api.read::<core::Secret>(call).await?.map(|secret| Secret {
-        uid: String::new(),
-        controller: None,
-        data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
-    });
+    let secret = api.read::<core::Secret>(call).await?.map(Secret::from);
     auth.login(secret.as_ref()).map(Some).map_err(anyhow::Error::msg)
 }
 
