@@ -237,7 +237,10 @@ pub struct Service {
 
 impl Service {
     pub fn of(kind: Kind, object: &StoredObject) -> Self {
-        let status: Status = object.status.view();
+        Self::with_status(kind, object, &object.status.view())
+    }
+
+    fn with_status(kind: Kind, object: &StoredObject, status: &Status<'_>) -> Self {
         let is_at_rest = if object.is_deleting() {
             !object.has_finalizer()
         } else {
@@ -253,7 +256,7 @@ impl Service {
                 || status.is_provisioned()
                 || status.is_polling(),
             is_at_rest,
-            health: Health::with_status(kind.concept, object, &status),
+            health: Health::with_status(kind.concept, object, status),
         }
     }
 }
@@ -295,7 +298,7 @@ impl Instance {
     fn of(key: &Key, object: &StoredObject) -> Self {
         let status: Status = object.status.view();
         Self {
-            service: Service::of(Kind::INSTANCE, object),
+            service: Service::with_status(Kind::INSTANCE, object, &status),
             refs: Refs::of(&key.namespace, &object.spec.view()),
             is_usable: status.is_usable(),
             is_polling: status.is_polling(),
@@ -315,9 +318,10 @@ pub struct Binding {
 impl Binding {
     pub fn of(object: &StoredObject) -> Self {
         let SecretName { namespace, name } = binding::secret_name(object);
-        let is_ready = object.status.view::<Status>().is_true(READY) && !object.is_deleting();
+        let status: Status = object.status.view();
+        let is_ready = status.is_true(READY) && !object.is_deleting();
         Self {
-            service: Service::of(Kind::BINDING, object),
+            service: Service::with_status(Kind::BINDING, object, &status),
             instance: Key::new(Kind::INSTANCE, &namespace, &binding::instance_name(object)),
             is_protected: object.is_protected(),
             secret: is_ready.then(|| name.into()),
