@@ -282,6 +282,13 @@ pub struct Properties<'a> {
     pub user_info: Object<UserInfo<'a>>,
 }
 
+impl InstanceStatus<'_> {
+    /// Whether the broker has provisioned the instance.
+    pub fn is_provisioned(&self) -> bool {
+        self.provision_status == "Provisioned"
+    }
+}
+
 impl Properties<'_> {
     /// The plan's external ID, of whichever scope. Empty if there is none.
     pub fn plan_id(&self) -> &str {

@@ -164,12 +164,12 @@ pub struct InstanceOrBinding {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub deleting: bool,
-    order: Option<Box<Order>>,
+    plan: Option<Box<InstancePlan>>,
 }
 
-/// What an instance has asked for.
+/// The plan that an instance has asked for, and how far it has got.
 #[derive(Debug)]
-struct Order {
+struct InstancePlan {
     scope: Scope,
     class: (Style, Box<str>),
     plan: (Style, Box<str>),
@@ -182,23 +182,23 @@ struct Order {
 impl InstanceOrBinding {
     /// An instance's class and plan.
     pub fn choice(&self) -> Option<Choice<'_>> {
-        let Order { scope, class, plan, .. } = self.order.as_deref()?;
+        let InstancePlan { scope, class, plan, .. } = self.plan.as_deref()?;
         Some(Choice { scope: *scope, class: (class.0, &class.1), plan: (plan.0, &plan.1) })
     }
 
     /// Whether the controller has resolved an instance's plan, and so may provision it.
     pub fn has_plan_ref(&self) -> bool {
-        self.order.as_ref().is_some_and(|order| order.has_plan_ref)
+        self.plan.as_ref().is_some_and(|plan| plan.has_plan_ref)
     }
 
     /// Whether the broker has provisioned an instance.
     pub fn is_provisioned(&self) -> bool {
-        self.order.as_ref().is_some_and(|order| order.is_provisioned)
+        self.plan.as_ref().is_some_and(|plan| plan.is_provisioned)
     }
 
     /// The class of an instance, with the plan that the broker last confirmed.
     pub fn confirmed(&self) -> Option<Choice<'_>> {
-        let id = &*self.order.as_ref()?.confirmed_plan;
+        let id = &*self.plan.as_ref()?.confirmed_plan;
         self.choice()
             .filter(|_| !id.is_empty())
             .map(|choice| Choice { plan: (Style::ExternalId, id), ..choice })
@@ -212,16 +212,16 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Entry {
     });
     // A name that is too long matches nothing, and must not take up memory.
     let short = |name: &str| Box::from(if name.len() <= 253 { name } else { "" });
-    let order = spec.choice().map(|choice| Order {
+    let plan = spec.choice().map(|choice| InstancePlan {
         scope: choice.scope,
         class: (choice.class.0, short(choice.class.1)),
         plan: (choice.plan.0, short(choice.plan.1)),
         has_plan_ref: spec.is_resolved(Tier::Plan),
-        is_provisioned: status.provision_status == "Provisioned",
+        is_provisioned: status.is_provisioned(),
         confirmed_plan: short(status.external_properties.plan_id()),
     });
     let keys = [Key::ExternalId(&spec.external_id), Key::Namespace(&metadata.namespace)];
-    instance_or_binding(metadata, order, classes.chain(keys))
+    instance_or_binding(metadata, plan, classes.chain(keys))
 }
 
 fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
@@ -236,14 +236,14 @@ fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
 
 fn instance_or_binding<'k>(
     metadata: &'k Metadata<'_>,
-    order: Option<Order>,
+    plan: Option<InstancePlan>,
     keys: impl IntoIterator<Item = Key<'k>>,
 ) -> Entry {
     let record = InstanceOrBinding {
         namespace: Box::from(&*metadata.namespace),
         name: Box::from(&*metadata.name),
         deleting: metadata.is_deleting(),
-        order: order.map(Box::new),
+        plan: plan.map(Box::new),
     };
     let keys = keys
         .into_iter()

@@ -74,7 +74,7 @@ pub fn is_merge_of_defaults<'a>(
         }
         (stored, _) => stored.is_none(),
     };
-    Ok(old.status.provision_status != "Provisioned"
+    Ok(!old.status.is_provisioned()
         && only(&[Part::Refs, Part::Parameters, Part::UserInfo], new, old)
         && only_adds_keys()
         && access::may_resolve(request, &old.metadata.name)?)

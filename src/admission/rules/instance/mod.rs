@@ -128,7 +128,7 @@ fn check_schema<'a>(
     out: &mut Findings,
 ) {
     let Some(choice) = new.spec.choice() else { return };
-    let provisioned = old.filter(|old| old.status.provision_status == "Provisioned");
+    let provisioned = old.filter(|old| old.status.is_provisioned());
     let parameter_check = ParameterCheck {
         purpose: if provisioned.is_some() { Purpose::Update } else { Purpose::Provision },
         plan: Plan::Chosen(choice),
