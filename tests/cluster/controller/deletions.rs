@@ -1,12 +1,12 @@
 use anyhow::ensure;
 use serde_json::json;
 use xtask::harness::{
-    CRDS, Catalog, Manager,
+    Catalog, Manager,
     broker::{Broker, catalog_of},
     eventually,
 };
 
-use super::Team;
+use super::{Team, delete_instances_crd};
 use crate::fixture::binary;
 
 #[test]
@@ -55,12 +55,7 @@ fn bindings_cascade_but_a_deleted_crd_deprovisions_nothing() {
     assert_eq!(broker.held(), 0);
 
     team.bound("b", "db");
-    plane
-        .api
-        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
-        .unwrap()
-        .ok()
-        .unwrap();
+    delete_instances_crd(plane);
     team.wait_for("ServiceInstance", "b", "CatalogBeingRemoved");
     assert!(team.get("ServiceBinding", "b")["metadata"]["deletionTimestamp"].is_null());
     team.patch(

@@ -17,12 +17,17 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use service_catalog::api::policy;
 use xtask::harness::{
-    ControlPlane, POLICIES,
+    CRDS, ControlPlane, POLICIES,
     broker::{Broker, catalog_of, example_catalog},
     eventually,
 };
 
 use crate::fixture::{object, url};
+
+fn delete_instances_crd(plane: &ControlPlane) {
+    let path = format!("{CRDS}/serviceinstances.servicecatalog.k8s.io");
+    plane.api.delete(&path).unwrap().ok().unwrap();
+}
 
 /// A namespace, and what a user does in it.
 #[derive(Clone, Copy)]

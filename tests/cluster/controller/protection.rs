@@ -2,9 +2,9 @@
 
 use anyhow::ensure;
 use serde_json::json;
-use xtask::harness::{CRDS, Catalog, Manager, Pod, eventually};
+use xtask::harness::{Catalog, Manager, Pod, eventually};
 
-use super::Team;
+use super::{Team, delete_instances_crd};
 use crate::fixture::{binary, expect, tool};
 
 #[test]
@@ -73,12 +73,7 @@ fn a_protected_instance_reaches_no_broker_with_a_delete() {
 
     let pod = Pod::start(plane, binary(), plane.webhook_port, &[]).unwrap();
     pod.wait_until_ready().unwrap();
-    plane
-        .api
-        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
-        .unwrap()
-        .ok()
-        .unwrap();
+    delete_instances_crd(plane);
     team.wait_for("ServiceInstance", "a", "DeletionPrevented");
     assert_eq!(broker.calls("DELETE").len(), 0);
 }

@@ -9,7 +9,7 @@ use xtask::harness::{
 };
 
 use super::{
-    Team,
+    Team, delete_instances_crd,
     recovery::{back_up, restore},
 };
 use crate::{
@@ -169,12 +169,7 @@ fn operations_that_are_under_way_outlast_their_crd() {
     team.wait_for("ServiceInstance", "going", "DeprovisionCallFailed");
     team.wait_for("ServiceInstance", "coming", "\"Provisioning\"");
     let going = team.get("ServiceInstance", "going")["spec"]["externalID"].take();
-    plane
-        .api
-        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
-        .unwrap()
-        .ok()
-        .unwrap();
+    delete_instances_crd(plane);
     team.wait_for("ServiceInstance", "going", "CatalogBeingRemoved");
     let folder = &plane.scratch.path("backup");
     back_up(plane, folder);
@@ -217,12 +212,7 @@ fn a_plain_restore_resumes_neither_a_crds_deletion_nor_an_old_clean_up() {
     .unwrap();
     let clean_up = plane.scratch.path("clean-up");
     back_up(plane, &clean_up);
-    plane
-        .api
-        .delete(&format!("{CRDS}/serviceinstances.servicecatalog.k8s.io"))
-        .unwrap()
-        .ok()
-        .unwrap();
+    delete_instances_crd(plane);
     eventually("both are deleted", || {
         anyhow::ensure!(["a", "b"].iter().all(|name| {
             team.get("ServiceInstance", name)["metadata"]["deletionTimestamp"].is_string()
