@@ -116,6 +116,7 @@ fn judge_as<'a, S: Rules<'a>>(
         facts: context.facts,
         entropy: context.entropy,
         raw_specs: &|| [Some(write.new), write.old].map(|object| RawSpec::of(object?)),
+        raw_old: &|| write.old,
     };
     run_rules(&request, context.route.phase, operation, new, old)
 }
@@ -151,6 +152,7 @@ fn review_as<'a, S: Rules<'a>>(
         facts: context.facts,
         entropy: context.entropy,
         raw_specs: &|| raw_specs(text),
+        raw_old: &|| raw_old(text),
     };
     let outcome = run_rules(&request, route.phase, header.operation, new, old);
     Verdict { header, outcome }
@@ -216,4 +218,8 @@ fn parse<'a, S: Rules<'a>>(
 fn raw_specs(text: &str) -> [Option<&RawValue>; 2] {
     let review = serde_json::from_str::<Review<Object<RawSpec>>>(text);
     review.map_or([None; 2], |mut review| review.request.take_objects().map(|object| object.spec))
+}
+
+fn raw_old(text: &str) -> Option<&RawValue> {
+    serde_json::from_str::<Review<Option<&RawValue>>>(text).ok()?.request.old_object
 }

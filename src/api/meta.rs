@@ -67,7 +67,6 @@ pub struct Metadata<'a> {
     pub deletion_timestamp: Option<Text<'a>>,
     #[schemars(with = "Vec<String>")]
     pub finalizers: OrEmpty<Finalizers>,
-    pub managed_fields: RawJson<'a>,
     #[schemars(with = "BTreeMap<String, RawJson>")]
     pub labels: Object<KnownKeys<'a>>,
     #[schemars(with = "BTreeMap<String, RawJson>")]

@@ -28,7 +28,7 @@ pub fn keep(
     {
         return;
     }
-    match old.map_or(Removal::ByAccident, |old| classify(FINALIZER, request.field_manager, new, old)) {
+    match old.map_or(Removal::ByAccident, |old| classify(FINALIZER, request, new, old)) {
         Removal::ByAccident if new.finalizers.count == 0 => {
             edits.set(Parent::Metadata, "finalizers", &[FINALIZER]);
         }

@@ -88,6 +88,8 @@ pub struct Request<'r, 'a> {
     pub entropy: Entropy,
     /// The new and the stored spec as they were written. Few reviews need them.
     pub raw_specs: &'r dyn Fn() -> [Option<&'a RawValue>; 2],
+    /// The stored object as it was written. Few reviews need it.
+    pub raw_old: &'r dyn Fn() -> Option<&'a RawValue>,
 }
 
 /// The object whose spec is `S`.

@@ -16,10 +16,7 @@ use crate::{
 pub fn keep(request: &Request<'_, '_>, new: &Metadata<'_>, old: &Metadata<'_>, edits: &mut Edits) {
     if old.is_protected()
         && new.labels.value(PROTECTION_LABEL).is_none()
-        && matches!(
-            classify(PROTECTION_LABEL, request.field_manager, new, old),
-            Removal::ByAccident
-        )
+        && matches!(classify(PROTECTION_LABEL, request, new, old), Removal::ByAccident)
     {
         edits.set(Parent::Labels, PROTECTION_LABEL, "true");
     }

@@ -4,6 +4,7 @@
 
 use serde::Deserialize;
 
+use super::Request;
 use crate::api::{
     FINALIZER, LAST_APPLIED_ANNOTATION,
     meta::{Finalizers, ManagedFields, Metadata},
@@ -25,7 +26,13 @@ pub enum Removal {
 }
 
 /// `name` is the finalizer or the label that the stored object has and the new one lacks.
-pub fn classify(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_>) -> Removal {
+pub fn classify(
+    name: &str,
+    request: &Request<'_, '_>,
+    new: &Metadata<'_>,
+    old: &Metadata<'_>,
+) -> Removal {
+    let manager = request.field_manager;
     // A client that has fetched the object sends its UID. Without one, this is a replace from a
     // manifest.
     if new.uid.is_empty() || APPLYING_MANAGERS.contains(&manager) {
@@ -38,7 +45,7 @@ pub fn classify(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_
     let records_an_apply = last_applied.is_some()
         && last_applied != old.annotations.value(LAST_APPLIED_ANNOTATION)
         && manager != "kubectl-replace";
-    if records_an_apply || is_applied_by(name, manager, new, old) {
+    if records_an_apply || is_applied_by(name, request, new) {
         Removal::ByAccident
     } else if manager.is_empty() && last_applied.is_none() {
         // As `svcat --abandon` does.
@@ -49,10 +56,12 @@ pub fn classify(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_
 }
 
 /// Whether `managedFields` shows that a manager of unknown name applies this object's manifest.
-fn is_applied_by(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'_>) -> bool {
-    let entries = old.managed_fields.get().and_then(|list| serde_json::from_str(list.get()).ok());
-    let entries: List<ManagedFields> = entries.unwrap_or_default();
-    entries.iter().filter(|entry| !manager.is_empty() && entry.manager == manager).any(|entry| {
+fn is_applied_by(name: &str, request: &Request<'_, '_>, new: &Metadata<'_>) -> bool {
+    let manager = request.field_manager;
+    if manager.is_empty() {
+        return false;
+    }
+    stored_managed_fields(request).iter().filter(|entry| entry.manager == manager).any(|entry| {
         let owns =
             |name: &str| entry.fields.get().is_some_and(|fields| fields.get().contains(name));
         if entry.operation == "Apply" {
@@ -65,6 +74,22 @@ fn is_applied_by(name: &str, manager: &str, new: &Metadata<'_>, old: &Metadata<'
                     && has_the_applied_finalizers(new))
         }
     })
+}
+
+/// They can be a third of an object, so they are not read with the rest of its metadata.
+fn stored_managed_fields<'a>(request: &Request<'_, 'a>) -> List<ManagedFields<'a>> {
+    #[derive(Deserialize)]
+    struct Stored<'a> {
+        #[serde(borrow)]
+        metadata: Managed<'a>,
+    }
+    #[derive(Deserialize)]
+    struct Managed<'a> {
+        #[serde(borrow, rename = "managedFields")]
+        entries: List<ManagedFields<'a>>,
+    }
+    let stored = (request.raw_old)().and_then(|old| serde_json::from_str::<Stored>(old.get()).ok());
+    stored.map(|stored| stored.metadata.entries).unwrap_or_default()
 }
 
 /// Whether the last applied manifest lists finalizers, and the object now has just as many.
