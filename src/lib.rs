@@ -5,7 +5,9 @@
 //! | Modules | Job |
 //! |---|---|
 //! | [`syntax`] | Small grammars, such as field paths and durations |
-//! | [`api`], [`yaml`], [`osb`] | The catalog's kinds, manifests as kubectl reads them, and the client of brokers |
+//! | [`api`], [`yaml`] | The catalog's kinds, and manifests as kubectl reads them |
+//! | [`proof`] | When a broker may get a DELETE |
+//! | [`osb`] | The client of brokers |
 //! | [`admission`], [`reconcile`] | The webhook's rules and the controller's decisions, as pure functions |
 //! | [`k8s`], [`serve`] | The client of the API server, and HTTP ports |
 //! | [`webhook`], [`controller`], [`tools`] | The two servers, and the other commands |
@@ -17,6 +19,7 @@ pub mod cli;
 pub mod controller;
 pub mod k8s;
 pub mod osb;
+pub mod proof;
 pub mod reconcile;
 pub mod serve;
 pub mod syntax;

@@ -4,21 +4,25 @@ use std::{collections::BTreeSet, fs};
 
 use walkdir::WalkDir;
 
-const LAYERS: [&[&str]; 6] = [
+const LAYERS: [&[&str]; 8] = [
     &["syntax"],
-    &["api", "yaml", "osb"],
+    &["api", "yaml"],
+    &["proof"],
+    &["osb"],
     &["admission", "reconcile"],
     &["k8s", "serve"],
     &["webhook", "controller", "tools"],
     &["cli"],
 ];
-const PURE: [&str; 4] = ["syntax", "api", "admission", "reconcile"];
+const PURE: [&str; 5] = ["syntax", "api", "proof", "admission", "reconcile"];
 const IMPURE_NAMES: [&str; 9] =
     ["clap", "tokio", "tracing", "rand", "thread", "fs", "io", "env", "Instant"];
 
 /// The words of a module's code, without comments, strings or tests.
 fn words(module: &str) -> Vec<String> {
-    let files = WalkDir::new(xtask::repo("src").join(module)).into_iter().map(Result::unwrap);
+    let folder = xtask::repo("src").join(module);
+    let root = if folder.exists() { folder } else { folder.with_extension("rs") };
+    let files = WalkDir::new(root).into_iter().map(Result::unwrap);
     let texts = files
         .filter(|file| file.path().is_file())
         .map(|file| fs::read_to_string(file.path()).unwrap());
@@ -42,9 +46,9 @@ fn words(module: &str) -> Vec<String> {
 #[test]
 fn every_module_has_a_layer() {
     let entries = fs::read_dir(xtask::repo("src")).unwrap().map(|entry| entry.unwrap().file_name());
-    let found: BTreeSet<_> = entries.map(|name| name.into_string().unwrap()).collect();
-    let known =
-        LAYERS.concat().into_iter().chain(["lib.rs", "main.rs"]).map(String::from).collect();
+    let found: BTreeSet<_> =
+        entries.map(|name| name.to_str().unwrap().replace(".rs", "")).collect();
+    let known = LAYERS.concat().into_iter().chain(["lib", "main"]).map(String::from).collect();
     assert_eq!(found, known);
 }
 

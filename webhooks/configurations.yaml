@@ -632,6 +632,24 @@ webhooks:
         resources: [servicebindings]
         operations: [CREATE, UPDATE]
         scope: "*"
+  - name: validating.delete.servicebindings.servicecatalog.k8s.io
+    admissionReviewVersions: [v1, v1beta1]
+    sideEffects: None
+    matchPolicy: Equivalent
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    clientConfig:
+      service:
+        namespace: "catalog"
+        name: catalog-catalog-webhook
+        port: 443
+        path: /validating-servicebindings
+    rules:
+      - apiGroups: ["servicecatalog.k8s.io"]
+        apiVersions: [v1beta1]
+        resources: [servicebindings]
+        operations: [DELETE]
+        scope: "*"
   - name: validating.status.clusterservicbrokers.servicecatalog.k8s.io
     admissionReviewVersions: [v1, v1beta1]
     sideEffects: None

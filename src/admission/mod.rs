@@ -174,9 +174,7 @@ fn run_rules<'a, S: Rules<'a>>(
     let old = old.as_ref().filter(|_| operation != Operation::Create);
     match (operation, phase, new, old) {
         (Operation::Delete, Phase::Validate, _, old) => {
-            // A request to delete a whole collection has the name only in the object.
-            let name = old.map_or(request.name, |old| &old.metadata.name);
-            S::advise_on_deletion(request, name, &mut findings);
+            rules::advise_on_deletion::<S>(request, old, &mut findings)
         }
         (Operation::Delete, ..) | (Operation::Other, _, Some(_), _) => {}
         (_, _, None, _) | (Operation::Update, _, _, None) => {

@@ -58,7 +58,7 @@ impl Route {
         let writes = &["CREATE", "UPDATE"][..];
         match (self.phase, self.kind.concept) {
             (Phase::Mutate, _) => vec![webhook("mutating", plural, writes)],
-            (Phase::Validate, Concept::Broker | Concept::Instance) => {
+            (Phase::Validate, Concept::Broker | Concept::Instance | Concept::Binding) => {
                 vec![
                     webhook("validating", plural, writes),
                     webhook("validating.delete", plural, &["DELETE"]),

@@ -167,7 +167,7 @@ impl Kind {
         self.scope.pick("", namespace)
     }
 
-    /// Whether the controller must act before such an object may go.
+    /// Whether each such object has the catalog's finalizer. A class or plan has it only while in use.
     pub fn has_finalizer(self) -> bool {
         !matches!(self.concept, Concept::Class | Concept::Plan)
     }

@@ -10,8 +10,8 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    ADOPT_ANNOTATION, CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP,
-    LAST_APPLIED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
+    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, LAST_APPLIED_ANNOTATION,
+    PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
     wire::{Int, Object, OrEmpty, RawJson, Text},
 };
 
@@ -95,9 +95,9 @@ impl Metadata<'_> {
         self.labels.value(PROTECTION_LABEL) == Some("\"true\"")
     }
 
-    /// Whether the object stands for a service that existed before it.
-    pub fn is_adopted(&self) -> bool {
-        self.annotations.value(ADOPT_ANNOTATION) == Some("\"true\"")
+    /// Whether the controller makes no call for the object.
+    pub fn is_paused(&self) -> bool {
+        self.annotations.value(PAUSED_ANNOTATION).is_some()
     }
 
     /// Whether the object asks to be treated as a restore.

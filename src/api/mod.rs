@@ -40,12 +40,19 @@ pub const GROUP: &str = "servicecatalog.k8s.io";
 pub const VERSION: &str = "v1beta1";
 /// The `apiVersion` of catalog objects.
 pub const API_VERSION: &str = "servicecatalog.k8s.io/v1beta1";
-/// Keeps an object until the controller has told its broker of the deletion.
+/// Keeps an object until the controller has told its broker of the deletion, and a class or plan for
+/// as long as an instance refers to it.
 pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
 /// Says what a deletion does at the broker: `abandon` or `retry`.
 pub const ON_DELETE_ANNOTATION: &str = "servicecatalog.k8s.io/on-delete";
-/// With `true`, says that the service exists already, so a failed provision must not delete it.
-pub const ADOPT_ANNOTATION: &str = "servicecatalog.k8s.io/adopt";
+/// Stops every call for an instance or a binding, or to a broker. Its value says why.
+pub const PAUSED_ANNOTATION: &str = "servicecatalog.k8s.io/paused";
+/// The ID that the webhook generated for an instance or a binding, when it was created.
+pub const GENERATED_ID_ANNOTATION: &str = "servicecatalog.k8s.io/generated-id";
+/// The name of an instance's broker. It does not change once the instance's class is resolved.
+pub const BROKER_ANNOTATION: &str = "servicecatalog.k8s.io/broker";
+/// On a Secret: the ID of the binding whose credentials it holds.
+pub const BINDING_ID_ANNOTATION: &str = "servicecatalog.k8s.io/binding-id";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.
 pub const PROTECTION_LABEL: &str = "servicecatalog.k8s.io/prevent-deletion";
 /// On the instances' CRD, stops the controller from doing anything. Its value says why. There it
@@ -55,6 +62,8 @@ pub const HALT_ANNOTATION: &str = "servicecatalog.k8s.io/halted";
 pub const LEASE: &str = "service-catalog-controller-manager";
 /// Marks a create as the restore of an object from a backup.
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
+/// On an object that a restore has not finished with. The controller leaves such an object alone.
+pub const RESTORING_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restoring";
 /// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.
 pub const PERMISSIONS_GROUP: &str = "migration.servicecatalog.k8s.io";
 /// Where `kubectl apply` keeps the manifest that it last applied.

@@ -11,7 +11,8 @@ use serde::{
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
-    API_VERSION, FINALIZER, GROUP, Kind, PROTECTION_LABEL, VERSION,
+    API_VERSION, FINALIZER, GROUP, Kind, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORING_ANNOTATION,
+    VERSION,
     wire::{OrEmpty, Text},
 };
 
@@ -140,6 +141,21 @@ impl StoredObject {
     /// Whether it has the label that prevents its deletion.
     pub fn is_protected(&self) -> bool {
         self.labels().get(PROTECTION_LABEL).is_some_and(|value| value == "true")
+    }
+
+    /// One annotation's value.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations().get(key).map(String::as_str)
+    }
+
+    /// Why it is paused, if it is.
+    pub fn pause(&self) -> Option<&str> {
+        self.annotation(PAUSED_ANNOTATION)
+    }
+
+    /// Whether a restore has begun with it, and has not finished.
+    pub fn is_being_restored(&self) -> bool {
+        self.annotation(RESTORING_ANNOTATION).is_some()
     }
 
     /// The ID by which the broker knows it. Empty if there is none.

@@ -204,6 +204,7 @@ impl Flags {
             settings: Settings {
                 relist_interval: brokers.broker_relist_interval,
                 deadline: brokers.reconciliation_retry_duration,
+                request_timeout: brokers.osb_api_request_timeout,
                 max_backoff: brokers.operation_polling_maximum_backoff_duration,
                 originating_identity: Gate::Identity.is_on(&gates),
                 plan_defaults: Gate::PlanDefaults.is_on(&gates),

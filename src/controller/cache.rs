@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashSet},
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -25,6 +25,7 @@ use super::Controller;
 use crate::{
     api::{Concept, Kind, Scope, StoredObject},
     k8s::{Collection, Crds, Error, Event, retry},
+    proof::Creation,
     reconcile::{Key, index::Index, records::Record},
 };
 
@@ -39,6 +40,9 @@ pub struct Cache {
     versions: BTreeMap<Kind, watch::Sender<Option<u64>>>,
     /// Counts the changes to brokers, classes and plans.
     catalog_changes: AtomicU64,
+    /// A resource version from just after we became the leader. No other leader can have called a
+    /// broker for an object that was created after it.
+    leading_from: OnceLock<u64>,
 }
 
 impl Cache {
@@ -51,6 +55,7 @@ impl Cache {
             index: Mutex::default(),
             versions: watched.map(|kind| (kind, watch::Sender::new(None))).collect(),
             catalog_changes: AtomicU64::new(0),
+            leading_from: OnceLock::new(),
         }
     }
 
@@ -61,6 +66,10 @@ impl Cache {
 
     pub fn catalog_changes(&self) -> u64 {
         self.catalog_changes.load(Relaxed)
+    }
+
+    pub fn forget_creation(&self, key: &Key) {
+        self.index.lock().forget_creation(key);
     }
 
     /// The kinds that have not been listed yet.
@@ -116,6 +125,19 @@ impl Controller {
         }
     }
 
+    /// From now on, the creations that the watches show count as proof.
+    pub(super) async fn begin_to_witness(&self) {
+        let instances = Collection::catalog(Kind::INSTANCE, "");
+        let version = loop {
+            match self.client.latest_version(&instances).await {
+                Ok(version) => break version.parse().unwrap_or(u64::MAX),
+                Err(error) => warn!(%error, "cannot list instances; retrying"),
+            }
+            sleep(Duration::from_secs(2)).await;
+        };
+        self.cache.leading_from.get_or_init(|| version);
+    }
+
     async fn keep_cached(self: Arc<Self>, kind: Kind) {
         let mut pauses = retry::backoff().build();
         let mut reported = String::new();
@@ -125,6 +147,7 @@ impl Controller {
                 Ok(version) => self.follow(kind, version).await,
                 Err(error) => error,
             };
+            self.cache.index.lock().forget_creations(kind);
             if started.elapsed() > HEALTHY_WATCH {
                 pauses = retry::backoff().build();
                 reported.clear();
@@ -146,12 +169,12 @@ impl Controller {
         let mut gone: HashSet<_> =
             self.cache.index().of_kind(kind).map(|(key, _)| key.clone()).collect();
         let each = |json: &RawValue| {
-            if let Some((key, _)) = self.store(kind, json) {
+            if let Some((key, _)) = self.store(kind, json, |_| None) {
                 gone.remove(&key);
             }
         };
         let version = self.client.list(Collection::catalog(kind, "").all(), each).await?;
-        gone.iter().for_each(|key| self.apply(key, None));
+        gone.iter().for_each(|key| self.apply(key, None, None));
         self.cache.note_version(kind, version.parse().unwrap_or_default());
         Ok(version)
     }
@@ -159,10 +182,15 @@ impl Controller {
     async fn follow(&self, kind: Kind, version: String) -> Error {
         let each = |event: Event<'_>| match event {
             Event::Deleted { namespace, name } => {
-                self.apply(&Key::new(kind, namespace, name), None)
+                self.apply(&Key::new(kind, namespace, name), None, None)
             }
-            Event::Applied(json) => {
-                if let Some((_, version)) = self.store(kind, json) {
+            Event::Added(json) | Event::Modified(json) => {
+                let witness = |object: &StoredObject| {
+                    let is_new = matches!(event, Event::Added(_))
+                        && version_of(object) > *self.cache.leading_from.get()?;
+                    is_new.then(|| Creation::of(object))?
+                };
+                if let Some((_, version)) = self.store(kind, json, witness) {
                     self.cache.note_version(kind, version);
                 }
             }
@@ -173,24 +201,29 @@ impl Controller {
     }
 
     /// An object that cannot be decoded is known by its metadata, and fails by itself later.
-    fn store(&self, kind: Kind, json: &RawValue) -> Option<(Key, u64)> {
+    fn store(
+        &self,
+        kind: Kind,
+        json: &RawValue,
+        witness: impl FnOnce(&StoredObject) -> Option<Creation>,
+    ) -> Option<(Key, u64)> {
         let object = StoredObject::salvage(json)?;
         let key = Key::of(kind, &object);
-        let record = Record::of(&key, &object);
-        let is_at_rest = record.is_at_rest();
-        self.apply(&key, Some(record));
-        if !is_at_rest {
+        self.apply(&key, Some(Record::of(&key, &object)), witness(&object));
+        if !self.cache.index.lock().is_at_rest(&key) {
             self.queue.note_change(key.clone(), version_of(&object));
         }
         Some((key, version_of(&object)))
     }
 
-    fn apply(&self, key: &Key, record: Option<Record>) {
+    fn apply(&self, key: &Key, record: Option<Record>, creation: Option<Creation>) {
         // A last pass drops what is remembered of an object that is gone.
         let gone = record.is_none().then(|| key.clone());
         let (is_news, affected) = {
             let mut index = self.cache.index.lock();
-            (index.get(key) != record.as_ref(), index.update(key, record))
+            let updated = (index.get(key) != record.as_ref(), index.update(key, record));
+            creation.into_iter().for_each(|creation| index.note_creation(key, creation));
+            updated
         };
         if is_news && !matches!(key.kind.concept, Concept::Instance | Concept::Binding) {
             self.cache.catalog_changes.fetch_add(1, Relaxed);

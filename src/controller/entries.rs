@@ -78,6 +78,10 @@ impl Controller {
             }
         }
         let stored = self.read_object(key).await?;
+        // The cache may not know yet that a restore has begun with it.
+        if stored.as_ref().is_some_and(StoredObject::is_being_restored) {
+            return Ok(0);
+        }
         let is_own = |stored: &StoredObject| Entry::of(key, stored).broker == broker.key;
         let written = match (&change.action, stored) {
             (Action::Write { spec, .. }, None) => self.client.call(&create(spec)).await?,

@@ -14,7 +14,12 @@ mod reads;
 mod secrets;
 mod worker;
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use anyhow::bail;
 use tokio::{
@@ -27,7 +32,7 @@ use tracing::{info, warn};
 
 use self::{
     brokers::Brokers, cache::Cache, cluster_id::ClusterId, election::Election, events::Recorder,
-    halt::Halt, metrics::Metrics, queue::Queue, reads::RemovalCheck,
+    halt::Halt, metrics::Metrics, queue::Queue, reads::CrdCheck,
 };
 pub use self::{cluster_id::Location, election::Timing};
 use crate::{
@@ -70,13 +75,14 @@ struct Controller {
     settings: Settings,
     resync_interval: Duration,
     started: Instant,
+    leading_since: OnceLock<Instant>,
     cache: Cache,
     queue: Queue,
     brokers: Brokers,
     cluster_id: ClusterId,
     election: Option<Election>,
     events: Recorder,
-    removal: RemovalCheck,
+    crd_check: CrdCheck,
     halt: Halt,
     passes: Semaphore,
     /// The turns for writing an instance's refs.
@@ -104,6 +110,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         settings: options.settings,
         resync_interval: options.resync_interval,
         started: Instant::now(),
+        leading_since: OnceLock::new(),
         cache: Cache::new(options.broker_scopes),
         queue: Queue::default(),
         brokers: Brokers::new(options.osb, options.calls_per_broker),
@@ -112,7 +119,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .election
             .map(|(namespace, timing)| Election::new(&client, &namespace, timing)),
         events: Recorder::start(&client),
-        removal: RemovalCheck::default(),
+        crd_check: CrdCheck::default(),
         halt: Halt::default(),
         passes: Semaphore::new(PASSES),
         turns: PerNamespace::new(1),
@@ -157,9 +164,11 @@ impl Controller {
         if self.stopping.run_until_cancelled(start).await.is_none() {
             return Ok(());
         }
+        self.leading_since.get_or_init(Instant::now);
         self.metrics.leader.set(1);
         let lead = async {
             let learn = async {
+                self.begin_to_witness().await;
                 self.halt.learn(&self.client).await;
                 self.cluster_id.learn(&self.client).await;
             };

@@ -97,8 +97,8 @@ impl Controller {
         let (sender, requests) = mpsc::unbounded();
         self.queue.requests.get_or_init(|| sender);
         let index = self.cache.index();
-        for (key, record) in Kind::ALL.into_iter().flat_map(|kind| index.of_kind(kind)) {
-            if !record.is_at_rest() {
+        for (key, _) in Kind::ALL.into_iter().flat_map(|kind| index.of_kind(kind)) {
+            if !index.is_at_rest(key) {
                 self.queue.add(key.clone(), Duration::ZERO);
             }
         }
@@ -128,11 +128,11 @@ impl Controller {
 
 impl Dispatcher<'_> {
     fn start(&mut self, key: Key, cause: Cause) {
-        let record = self.controller.cache.index().get(&key).cloned();
+        let index = self.controller.cache.index();
         if let Some(running) = self.running.get_mut(&key) {
             running.asked_again = running.asked_again.max(cause);
             // A deletion may need no call, and then must not wait for a broker that hangs.
-            if record.as_ref().is_none_or(Record::is_deleting) {
+            if index.get(&key).is_none_or(Record::is_deleting) {
                 running.interrupt.notify_one();
             }
             return;
@@ -143,7 +143,7 @@ impl Dispatcher<'_> {
             Entry::Vacant(_) => None,
         };
         self.waiting.remove(&key);
-        if state.is_none() && record.as_ref().is_none_or(Record::is_at_rest) {
+        if state.is_none() && index.is_at_rest(&key) {
             return;
         }
         let interrupt = Arc::new(Notify::new());

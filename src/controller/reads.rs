@@ -1,8 +1,5 @@
 //! Reading what a decision needs.
 
-use std::sync::Arc;
-
-use futures::{StreamExt, future::try_join_all, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{ResourceExt, api::ListParams};
 use serde_json::value::RawValue;
@@ -12,30 +9,25 @@ use super::Controller;
 use crate::{
     api::{Concept, Kind, StoredObject, kind::Tier, labels},
     k8s::{Client, Collection, Crds, Error, optional},
-    osb::{Body, Request, Verdict},
-    reconcile::{
-        Fact, Key, Listing, Need, catalog,
-        records::{Binding, Broker},
-    },
+    proof::CrdHistory,
+    reconcile::{Fact, Key, Need, records::Binding},
     syntax::names::Name,
 };
 
-/// The latest check of whether the catalog is being removed: when it began, and its result.
+/// The latest look at the CRDs: when it began, and its result.
 #[derive(Default)]
-pub struct RemovalCheck(Mutex<Option<(Instant, bool)>>);
+pub struct CrdCheck(Mutex<Option<(Instant, CrdHistory)>>);
 
-impl RemovalCheck {
+impl CrdCheck {
     /// Many deletions share one check, but never one that began before they asked.
-    async fn run(&self, client: &Client) -> Result<bool, Error> {
+    async fn run(&self, client: &Client) -> Result<CrdHistory, Error> {
         let asked = Instant::now();
         let mut latest = self.0.lock().await;
-        if let Some((_, is_removed)) = latest.filter(|(began, _)| *began > asked) {
-            return Ok(is_removed);
+        if let Some((_, history)) = latest.filter(|(began, _)| *began > asked) {
+            return Ok(history);
         }
         let began = Instant::now();
-        let crds = try_join_all(Kind::ALL.map(|kind| Crds::metadata(client, kind))).await?;
-        let is_removed = crds.iter().any(|crd| crd.as_ref().is_none_or(StoredObject::is_deleting));
-        Ok(latest.insert((began, is_removed)).1)
+        Ok(latest.insert((began, Crds::history(client).await?)).1)
     }
 }
 
@@ -61,15 +53,7 @@ impl Controller {
             Need::Login(broker) => Fact::Login(broker.key.clone(), self.read_login(broker).await),
             Need::Bindings => Fact::Bindings(self.list_bindings(subject).await?),
             Need::Instances(entries) => Fact::Instances(self.count_instances(entries).await?),
-            Need::CatalogRemoval => Fact::CatalogRemoval(self.removal.run(&self.client).await?),
-            Need::Listings { scope, plan_id } => {
-                let kind = Kind { concept: Concept::Broker, scope: *scope };
-                let brokers: Vec<_> =
-                    self.cache.index().brokers(kind, &subject.namespace).cloned().collect();
-                let searches: Vec<_> =
-                    brokers.iter().map(|broker| self.search_catalog(broker, plan_id)).collect();
-                Fact::Listings(stream::iter(searches).buffer_unordered(8).collect().await)
-            }
+            Need::CrdHistory => Fact::CrdHistory(self.crd_check.run(&self.client).await?),
         })
     }
 
@@ -117,21 +101,5 @@ impl Controller {
             self.client.list(instances.metadata_only(), |_| count += 1).await?;
         }
         Ok(count)
-    }
-
-    async fn search_catalog(&self, broker: &Arc<Broker>, plan_id: &str) -> Listing {
-        let Some(catalog) = self.fetch_catalog(broker).await else {
-            return Listing::Unknown(broker.key.clone());
-        };
-        catalog::listing(broker, &catalog.text, plan_id)
-    }
-
-    async fn fetch_catalog(&self, broker: &Broker) -> Option<Body> {
-        let login = self.read_login(broker).await.ok()?;
-        let line = self.brokers.line(broker);
-        let _place = line.places.acquire().await.ok()?;
-        self.may_call().await.ok().filter(|may_call| *may_call)?;
-        let outcome = self.call(&line, broker, login.as_ref(), &Request::catalog()).await;
-        (outcome.verdict == Verdict::Done).then_some(outcome.catalog)
     }
 }

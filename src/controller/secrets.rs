@@ -3,19 +3,18 @@
 use std::{collections::BTreeMap, iter, time::Duration};
 
 use anyhow::Context;
-use http::StatusCode;
 use k8s_openapi::{ByteString, api::core::v1 as core};
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
 use super::Controller;
 use crate::{
-    api::{Kind, StoredObject},
+    api::{BINDING_ID_ANNOTATION, Kind, StoredObject},
     k8s::{Collection, Error, optional},
     reconcile::{
         Key, Secret, SecretChange, SecretName,
-        records::{Record, controller_of},
+        records::{Binding, Record, controller_of},
     },
     syntax::{names::Name, path::Quoted},
 };
@@ -74,28 +73,44 @@ impl Controller {
         let own = async |uid: &str| {
             let is_own = |secret: &core::Secret| {
                 secret.metadata.uid.as_deref() == Some(uid)
-                    && controller_of(secret) == binding.metadata.uid.as_deref()
+                    && controller_of(secret).map(|owner| &owner.uid)
+                        == binding.metadata.uid.as_ref()
             };
             self.get_secret(name).await.map(|secret| secret.filter(is_own))
         };
+        // Makes it the binding's, and marks it with the binding's ID.
+        let claimed = |mut secret: core::Secret| {
+            let mut owner =
+                binding.controller_owner_ref(&Kind::BINDING).context("the binding has no UID")?;
+            owner.block_owner_deletion = Some(true);
+            let owners = secret.owner_references_mut();
+            owners.retain(|other| other.controller != Some(true) && other.uid != owner.uid);
+            owners.insert(0, owner);
+            secret
+                .annotations_mut()
+                .insert(BINDING_ID_ANNOTATION.into(), binding.external_id().to_string());
+            anyhow::Ok(secret)
+        };
         let call = match change {
             SecretChange::Create(data) => {
-                let mut owner = binding
-                    .controller_owner_ref(&Kind::BINDING)
-                    .context("the binding has no UID")?;
-                owner.block_owner_deletion = Some(true);
                 let mut secret = core::Secret {
                     data: wrapped(data),
                     type_: Some("Opaque".into()),
                     ..Default::default()
                 };
                 secret.metadata.name = Some(name.name.clone());
-                secret.metadata.owner_references = Some(vec![owner]);
-                secrets.create(&secret)
+                secrets.create(&claimed(secret)?)
             }
             SecretChange::Replace { uid, data } => {
                 let secret = own(uid).await?.context("it has changed meanwhile")?;
-                secrets.replace(&name.name, &core::Secret { data: wrapped(data), ..secret })
+                secrets
+                    .replace(&name.name, &claimed(core::Secret { data: wrapped(data), ..secret })?)
+            }
+            SecretChange::TakeBack { version } => {
+                let is_unchanged =
+                    |secret: &core::Secret| secret.resource_version().as_ref() == Some(version);
+                let secret = self.get_secret(name).await?.filter(is_unchanged);
+                secrets.replace(&name.name, &claimed(secret.context("it has changed meanwhile")?)?)
             }
             SecretChange::Delete { uid } => {
                 let Some(secret) = own(uid).await? else { return Ok(()) };
@@ -110,36 +125,37 @@ impl Controller {
         Ok(self.client.call::<IgnoredAny>(&call).await.map(drop)?)
     }
 
-    /// Goes round the ready bindings once in each resync interval, and has any whose Secret is gone
+    /// Goes round the ready bindings once in each resync interval, and has any that owns no Secret
     /// worked on. The first round is a quick one, since a restore may have just ended.
     pub(super) async fn look_for_lost_secrets(&self) {
         for round in iter::once(Duration::ZERO).chain(iter::repeat(self.resync_interval)) {
             let index = self.cache.index();
             let ready = index.of_kind(Kind::BINDING).filter_map(|(key, record)| match record {
-                Record::Binding(binding) => Some((key.clone(), binding.secret.clone()?)),
+                Record::Binding(binding) => {
+                    Some((key.clone(), binding.clone())).filter(|_| binding.secret.is_some())
+                }
                 _ => None,
             });
             let ready: Vec<_> = ready.collect();
             drop(index);
             let pause = (round / (ready.len() as u32 + 1)).max(SHORTEST_PAUSE);
             sleep(pause).await;
-            for (binding, secret) in ready {
-                tokio::join!(self.look_for_secret(binding, &secret), sleep(pause));
+            for (key, binding) in ready {
+                tokio::join!(self.look_for_secret(key, &binding), sleep(pause));
             }
         }
     }
 
-    async fn look_for_secret(&self, binding: Key, secret: &str) {
+    async fn look_for_secret(&self, key: Key, binding: &Binding) {
         // The queue for these is in order of arrival, so any other work goes first.
         let _permit = self.passes.acquire().await;
-        let call = collection(&binding.namespace).get_metadata(secret);
-        if self
-            .client
-            .call::<IgnoredAny>(&call)
-            .await
-            .is_err_and(|error| error.is(StatusCode::NOT_FOUND))
-        {
-            self.queue.force(binding);
+        let call =
+            collection(&key.namespace).get_metadata(binding.secret.as_deref().unwrap_or_default());
+        let is_own = |secret: StoredObject| {
+            controller_of(&secret).is_some_and(|owner| *owner.uid == *binding.service.uid)
+        };
+        if optional(self.client.call(&call).await).is_ok_and(|secret| !secret.is_some_and(is_own)) {
+            self.queue.force(key);
         }
     }
 }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tracing::{debug, warn};
 
@@ -16,7 +16,7 @@ use super::{Controller, cache::version_of};
 use crate::{
     api::{FINALIZER, StoredObject},
     k8s::{Call, Collection, Error, optional},
-    reconcile::{Done, Environment, Event, Key, Memory, Need, Pass, Reason, Step, Wait},
+    reconcile::{Done, Environment, Event, Key, Memory, Pass, Reason, Step, Wait},
 };
 
 /// The most steps in a pass, other than reads. More means that someone undoes our writes.
@@ -163,6 +163,7 @@ impl Controller {
                 cluster_id: &self.cluster_id.get(),
                 now: self.client.server_time(),
                 uptime: self.started.elapsed(),
+                leading_for: self.leading_since.get().map(Instant::elapsed).unwrap_or_default(),
                 jitter: rand::random(),
             });
             let done =
@@ -177,6 +178,9 @@ impl Controller {
             steps += usize::from(!matches!(decision.step, Step::Read(_)));
             for event in pass.advance(decision, done) {
                 self.events.record(key, &pass.object, event);
+            }
+            if pass.has_succeeded() {
+                self.cache.forget_creation(key);
             }
             if let Some(wait) = wait {
                 return Ok((wait, version_of(&pass.object)));
@@ -195,13 +199,7 @@ impl Controller {
         let collection = Collection::catalog(key.kind, &key.namespace);
         Ok(match step {
             Step::Continue | Step::Wait(_) => Done::Nothing,
-            Step::Read(need) => {
-                // This one calls brokers, and one that hangs must hold up no other object.
-                if matches!(need, Need::Listings { .. }) {
-                    *permits = Permits::default();
-                }
-                Done::Read(self.read(key, need).await?)
-            }
+            Step::Read(need) => Done::Read(self.read(key, need).await?),
             Step::WriteStatus(status) => {
                 let changed = StoredObject { status: status.clone(), ..object.clone() };
                 self.write(collection.replace_status(&key.name, &changed)).await?
@@ -229,12 +227,23 @@ impl Controller {
                     error.denial().map(|denial| Done::Denied(denial.into())).ok_or(error)
                 })?
             }
+            Step::AddFinalizer => {
+                let mut changed = object.clone();
+                changed.finalizers_mut().push(FINALIZER.into());
+                self.write(collection.replace(&key.name, &changed)).await?
+            }
             Step::RemoveFinalizer => {
                 let mut changed = object.clone();
                 changed.finalizers_mut().retain(|name| name != FINALIZER);
-                self.client.call::<IgnoredAny>(&collection.replace(&key.name, &changed)).await?;
+                let stored = self.write(collection.replace(&key.name, &changed)).await?;
                 // The reply to the write that ends a deletion can still show the finalizer.
-                Done::Stored(changed.into())
+                if object.is_deleting() { Done::Stored(changed.into()) } else { stored }
+            }
+            Step::HandOver(key, heir) => {
+                let call =
+                    Collection::catalog(key.kind, &key.namespace).replace_status(&key.name, heir);
+                self.client.call::<IgnoredAny>(&call).await?;
+                Done::HandedOver
             }
             Step::Delete => {
                 self.client

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{Client, Collection, Error, client::decode, list::List as Page};
-use crate::api::{
-    Kind, StoredObject,
-    meta::Resource,
-    shared::Condition,
-    wire::{List, Object},
+use crate::{
+    api::{
+        Kind, StoredObject,
+        meta::Resource,
+        shared::Condition,
+        wire::{List, Object},
+    },
+    proof::CrdHistory,
 };
 
 /// The few fields that are read. The whole type would decode every schema.
@@ -71,6 +75,19 @@ impl Crds {
         let pages = Self::collection().matching(named).metadata_only();
         client.list(pages, |crd| found = StoredObject::metadata_of(crd)).await?;
         Ok(found)
+    }
+
+    /// What has happened to the eight CRDs, as of now.
+    pub async fn history(client: &Client) -> Result<CrdHistory, Error> {
+        let crds = try_join_all(Kind::ALL.map(|kind| Self::metadata(client, kind))).await?;
+        let created =
+            crds.iter().flatten().filter_map(|crd| crd.metadata.creation_timestamp.as_ref());
+        Ok(CrdHistory {
+            is_being_removed: crds
+                .iter()
+                .any(|crd| crd.as_ref().is_none_or(StoredObject::is_deleting)),
+            last_created: created.map(|time| time.0.as_second()).max(),
+        })
     }
 
     /// Resource version 0 is answered from the API server's cache. Without it, older servers read

@@ -119,6 +119,14 @@ impl Pages {
 }
 
 impl Client {
+    /// A resource version that no write before now is later than.
+    pub async fn latest_version(&self, collection: &Collection) -> Result<String, Error> {
+        let mut pages = Pages { count: 1, ..collection.all().metadata_only() };
+        let page = pages.fetch(self).await?;
+        pages.accept(&page, |_| {})?;
+        Ok(pages.resource_version)
+    }
+
     /// Passes each object of a list to `each`, and returns the version to watch from.
     pub async fn list(
         &self,

@@ -22,7 +22,8 @@ const GRACE: Duration = Duration::from_secs(10);
 
 /// A change to an object.
 pub enum Event<'e> {
-    Applied(&'e RawValue),
+    Added(&'e RawValue),
+    Modified(&'e RawValue),
     Deleted { namespace: &'e str, name: &'e str },
 }
 
@@ -112,7 +113,8 @@ fn handle(
     }
     let Identity { namespace, name, resource_version } = decode::<Identified>(json)?.metadata;
     match r#type {
-        "ADDED" | "MODIFIED" => each(Event::Applied(object)),
+        "ADDED" => each(Event::Added(object)),
+        "MODIFIED" => each(Event::Modified(object)),
         "DELETED" => each(Event::Deleted { namespace: &namespace, name: &name }),
         _ => {}
     }

@@ -7,7 +7,10 @@ use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{Method, Request};
-use crate::syntax::json::Type;
+use crate::syntax::{
+    json::{Tree, Type},
+    without_bom,
+};
 
 const MAX_OPERATION: usize = 10_000;
 /// The size of the largest answer, other than a catalog.
@@ -67,10 +70,20 @@ pub struct Reply {
     pub dashboard_url: Option<String>,
     pub credentials: Option<Box<RawValue>>,
     pub instance_usable: Option<bool>,
+    pub plan_id: Option<String>,
     pub error: Option<String>,
     pub description: Option<String>,
     state: Option<String>,
     update_repeatable: Option<bool>,
+}
+
+impl Reply {
+    /// Whether it has credentials with any key.
+    pub fn has_credentials(&self) -> bool {
+        self.credentials
+            .as_deref()
+            .is_some_and(|json| Tree::new(json).root().entries().next().is_some())
+    }
 }
 
 /// An answer and its meaning.
@@ -81,6 +94,9 @@ pub struct Outcome {
     pub retry_after: Option<Duration>,
     /// Whether it is certain that the broker has changed nothing.
     pub had_no_effect: bool,
+    /// Whether the request may have reached the broker, and the broker itself has not answered. It
+    /// may then still act on it.
+    pub is_unanswered: bool,
     /// What happened, in our own words.
     pub summary: String,
     pub reply: Reply,
@@ -96,6 +112,7 @@ impl Outcome {
             code: None,
             retry_after: None,
             had_no_effect: false,
+            is_unanswered: true,
             summary,
             reply: Reply::default(),
             catalog: Body::default(),
@@ -104,6 +121,7 @@ impl Outcome {
         match response {
             Response::NotConnected(cause) => Self {
                 had_no_effect: true,
+                is_unanswered: false,
                 ..unanswered(Verdict::Retry, format!("cannot connect to the broker: {cause}"))
             },
             Response::Broken(cause) => {
@@ -124,6 +142,8 @@ impl Outcome {
                     code: Some(code),
                     retry_after,
                     had_no_effect: (400..500).contains(&code),
+                    // Any other server error may be a gateway's.
+                    is_unanswered: code > 500 || (code == 500 && reply.is_err()),
                     reply: reply.unwrap_or_default(),
                     catalog: body
                         .ok()
@@ -163,6 +183,13 @@ fn parse(method: Method, code: u16, body: &str) -> Result<Reply, String> {
     if method == Method::GetCatalog && (code == 200 || body.len() > MAX_REPLY) {
         return Ok(Reply::default());
     }
+    // Nothing in it is needed, but a proxy's sign-in page must not pass for a deletion.
+    if method.verb() == http::Method::DELETE && code == 200 {
+        let body = without_bom(body.as_bytes());
+        let is_valid =
+            body.trim_ascii().is_empty() || serde_json::from_slice::<&RawValue>(body).is_ok();
+        return is_valid.then(Reply::default).ok_or_else(|| "is neither empty nor JSON".into());
+    }
     let fields: HashMap<String, &RawValue> =
         serde_json::from_str(body).map_err(|_| "is no JSON object")?;
     for &name in fields_of(method).iter().filter(|_| code < 300) {
@@ -179,6 +206,7 @@ fn parse(method: Method, code: u16, body: &str) -> Result<Reply, String> {
         dashboard_url: field(&fields, "dashboard_url"),
         credentials: field(&fields, "credentials"),
         instance_usable: field(&fields, "instance_usable"),
+        plan_id: field(&fields, "plan_id"),
         error: field(&fields, "error"),
         description: field(&fields, "description"),
         state: field(&fields, "state"),
@@ -219,7 +247,8 @@ fn verdict(request: &Request, code: u16, reply: Option<&Reply>) -> Verdict {
             _ => Retry,
         },
         Method::DeprovisionInstance | Method::Unbind => match code {
-            200 | 410 => Done,
+            200 if is_well_formed => Done,
+            410 => Done,
             _ if is_accepted => Accepted,
             _ => Retry,
         },
@@ -271,6 +300,8 @@ mod tests {
             (200, r#"{"state":"in progress"}"#, [Done, Done, Done, InProgress]),
             (200, r#"{"state":{},"error":false}"#, [Done, Done, Done, Retry]),
             (200, "[]", [Retry, Retry, Done, Retry]),
+            (200, " \r\n", [Retry, Retry, Done, Retry]),
+            (200, "<html>Please sign in", [Retry; 4]),
             (201, "{}", [Done, Retry, Retry, Retry]),
             (201, r#"{"credentials":"x"}"#, [Doubtful, Retry, Retry, Retry]),
             (202, "{}", [Accepted, Accepted, Accepted, Retry]),

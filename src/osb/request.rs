@@ -5,6 +5,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use crate::proof::Proof;
+
 const PLATFORM: &str = "kubernetes";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -129,7 +131,7 @@ impl Target {
     }
 
     /// Deprovisions the instance, or removes the binding.
-    pub fn delete(&self) -> Request {
+    pub fn delete(&self, _: Proof) -> Request {
         self.change(self.pick(Method::DeprovisionInstance, Method::Unbind), &self.ids(), None)
     }
 
@@ -215,8 +217,11 @@ mod tests {
             accepts_incomplete: true,
             user: None,
         };
-        let request = target.delete();
-        assert_eq!(request.path, "/v2/service_instances/a%2F..%2Fb%23c/service_bindings/d%3Fe%3Bf");
-        assert_eq!(request.query, "service_id=s%26t%3D1&plan_id=p%20%2B&accepts_incomplete=true");
+        let request = target.poll(None);
+        assert_eq!(
+            request.path,
+            "/v2/service_instances/a%2F..%2Fb%23c/service_bindings/d%3Fe%3Bf/last_operation"
+        );
+        assert_eq!(request.query, "service_id=s%26t%3D1&plan_id=p%20%2B");
     }
 }

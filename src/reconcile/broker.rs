@@ -3,10 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Key, Reason, Step, Wait,
+    Environment, Key, Reason, Step, Wait,
     catalog::{self, Action, Change},
     draft::Draft,
-    memory::Purpose,
+    memory::{LONGEST_CHECK, Purpose},
+    pause,
     records::Broker,
     status::{FAILED, READY},
     step::Flow,
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     api::{Concept, broker::BrokerSpec, wire::OrEmpty},
     osb::{Login, Outcome, Request, Verdict},
+    proof::Hold,
     syntax::{digest, redact::redact},
 };
 
@@ -32,29 +34,41 @@ pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
         return apply(draft, &broker, &spec, &outcome, login);
     }
     draft.keep_pace()?;
-    let lost = lost_entries(draft);
-    let is_due = lost.is_some_and(|lost| lost != draft.memory.lost_entries);
-    draft.memory.lost_entries = lost.unwrap_or_default();
-    match time_to_relist(draft, &spec) {
-        pause if pause.is_zero() || is_due => match login {
-            Ok(login) => draft.call(Purpose::Fetch, &broker, login, Request::catalog()),
-            Err(why) => {
-                draft.report(Reason::ErrorGettingAuthCredentials, &why);
-                fail(draft, &why);
-                draft.memory.pace.await_check(draft.environment);
-                Ok(draft.save())
-            }
-        },
-        pause => Ok(Step::Wait(Wait::For(pause))),
+    let missing = missing_entries(draft);
+    let has_lost_entries = missing.is_some_and(|missing| missing != draft.memory.missing_entries);
+    draft.memory.missing_entries = missing.unwrap_or_default();
+    let wait = time_to_relist(draft, &spec);
+    if !wait.is_zero() && !has_lost_entries {
+        return Ok(Step::Wait(Wait::For(wait)));
+    }
+    // A relist that is paused starts its retry duration afresh.
+    if draft.object.pause().is_some() {
+        draft.status.operation_start_time = None;
+        draft.status.remove_condition(FAILED);
+    }
+    pause::check(draft, None)?;
+    match login {
+        Ok(login) => draft.call(Purpose::Fetch, &broker, login, Request::catalog()),
+        Err(why) => {
+            draft.report(Reason::ErrorGettingAuthCredentials, &why);
+            fail(draft, &why);
+            draft.memory.pace.await_check(draft.environment);
+            Ok(draft.save())
+        }
     }
 }
 
-/// A hash of the entries that are in use and have been deleted, if there are any. A relist may
-/// bring them back.
-fn lost_entries(draft: &Draft<'_>) -> Option<u64> {
-    let index = draft.environment.index;
-    let lost: Vec<_> = index.lost_entries(draft.key).collect();
-    (!lost.is_empty() || index.has_unknown_entries(draft.key)).then(|| digest(lost))
+/// A hash of the entries that are in use, do not exist, and may be this broker's. A relist may bring
+/// them back.
+fn missing_entries(draft: &Draft<'_>) -> Option<u64> {
+    let missing = [Concept::Class, Concept::Plan]
+        .map(|concept| draft.environment.index.missing(draft.key, concept));
+    let own = missing
+        .into_iter()
+        .flatten()
+        .filter(|(_, uses)| uses.broker.as_ref().is_none_or(|name| *name == draft.key.name));
+    let keys: Vec<_> = own.map(|(key, _)| key).collect();
+    (!keys.is_empty()).then(|| digest(keys))
 }
 
 fn time_to_relist(draft: &Draft<'_>, spec: &BrokerSpec<'_>) -> Duration {
@@ -108,12 +122,23 @@ fn apply(
         }
     };
     match &draft.facts.entry_problems {
+        // A broker that is starting, or has lost its database, answers so too.
+        None if sync.withdraws_all && !draft.memory.has_withdrawn_all => {
+            let Environment { uptime, settings, .. } = draft.environment;
+            draft.memory.has_withdrawn_all = true;
+            draft.memory.pace.not_before = uptime + settings.max_backoff.min(LONGEST_CHECK);
+            let message = "the catalog withdraws every class and plan, which is believed only if the \
+                           next fetch says the same";
+            draft.set_not_ready(Reason::ErrorFetchingCatalog, message);
+            return Ok(draft.save());
+        }
         None if !sync.changes.is_empty() => {
             draft.memory.outcome = Some(outcome.clone());
             return Ok(Step::ChangeEntries(sync.changes));
         }
         problems => sync.skipped.extend(problems.iter().flatten().cloned()),
     }
+    draft.memory.has_withdrawn_all = false;
     draft.status.operation_start_time = None;
     draft.status.remove_condition(FAILED);
     if sync.skipped.is_empty() {
@@ -146,20 +171,19 @@ fn delete(draft: &mut Draft<'_>, broker: &Broker) -> Flow<Step> {
     draft.keep_pace()?;
     let index = draft.environment.index;
     let of = |concept| index.entries_of(draft.key, concept);
-    let lost = index.lost_entries(draft.key).filter(|key| key.kind.concept == Concept::Class);
-    let mut classes: Vec<Key> =
-        of(Concept::Class).map(|(key, _)| key).chain(lost).cloned().collect();
-    // If all its classes went before we started, it may own any instance whose class is unknown.
-    draft.memory.has_known_classes |= !classes.is_empty();
-    if !draft.memory.has_known_classes && draft.status.last_catalog_retrieval_time.is_some() {
-        classes.extend(index.unknown(draft.key, Concept::Class).cloned());
-    }
+    let missing = index.missing(draft.key, Concept::Class);
+    let missing = missing.filter(|(_, uses)| uses.broker.as_ref() == Some(&draft.key.name));
+    let classes: Vec<Key> = of(Concept::Class)
+        .map(|(key, _)| key)
+        .chain(missing.map(|(key, _)| key))
+        .cloned()
+        .collect();
     let instances = match classes.iter().map(|class| index.uses(class)).sum() {
         0 => draft.facts.instances_of(classes)?,
         cached => cached,
     };
-    if instances > 0 {
-        teardown::check_catalog_stays(draft)?;
+    if instances > 0 && draft.facts.crd_history()?.holds(draft.object) {
+        return Ok(teardown::wait(draft, Hold::CrdRemoval));
     }
     // One that is being deleted already waits for somebody else's finalizer.
     let entries =

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kube::ResourceExt;
-
 use super::{
     Decision, Environment, Event, Key, Memory, Reason, Step, Wait,
     facts::Facts,
     memory::{Attempt, Purpose},
+    operation::Operation,
+    pause,
     records::Broker,
     status::{FAILED, READY, Status, Teardown},
     step::Flow,
@@ -24,6 +24,11 @@ use crate::{
 
 const MAX_MESSAGE: usize = 1024;
 
+fn shortened(mut message: String) -> String {
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    message
+}
+
 pub struct Draft<'a> {
     pub environment: Environment<'a>,
     pub key: &'a Key,
@@ -33,6 +38,8 @@ pub struct Draft<'a> {
     pub memory: Memory,
     stored: Status<'a>,
     events: Vec<Event>,
+    /// Others' words as the status shows them, each with what an event shows in their place.
+    quotes: Vec<(String, String)>,
     /// A failure that the broker has just repeated is an event even if the status stays the same.
     has_new_answer: bool,
 }
@@ -55,6 +62,7 @@ impl<'a> Draft<'a> {
             memory: memory.clone(),
             stored,
             events: Vec::new(),
+            quotes: Vec::new(),
             has_new_answer: false,
         }
     }
@@ -84,10 +92,6 @@ impl<'a> Draft<'a> {
         self.object.metadata.uid.as_deref().unwrap_or_default()
     }
 
-    pub fn annotation(&self, key: &str) -> Option<&'a str> {
-        self.object.annotations().get(key).map(String::as_str)
-    }
-
     /// The time in whole seconds, as Kubernetes writes it.
     pub fn now(&self) -> Time {
         Parsed(self.environment.now.truncate_to_second())
@@ -100,12 +104,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn set_teardown(&mut self, teardown: Teardown) {
-        let value = format!("{teardown:?}").into();
-        if self.is_instance() {
-            self.status.deprovision_status = value;
-        } else {
-            self.status.unbind_status = value;
-        }
+        self.status.set_teardown(self.key.kind.concept, teardown);
     }
 
     pub fn set_ready(&mut self, reason: Reason, message: impl Into<String>) {
@@ -128,8 +127,7 @@ impl<'a> Draft<'a> {
         reason: Reason,
         message: impl Into<String>,
     ) {
-        let mut message = message.into();
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+        let message = message.into();
         let stored = self.stored.condition(r#type);
         let since =
             stored.filter(|old| old.status == status).and_then(|old| old.last_transition_time);
@@ -138,7 +136,7 @@ impl<'a> Draft<'a> {
             status: status.into(),
             last_transition_time: since.or(Some(self.now())),
             reason: reason.name().into(),
-            message: message.clone().into(),
+            message: shortened(message.clone()).into(),
         };
         let is_news = stored != Some(&condition) || (self.has_new_answer && reason.is_warning());
         if is_news && reason.has_event() {
@@ -154,8 +152,20 @@ impl<'a> Draft<'a> {
     /// Adds an event.
     pub fn report(&mut self, reason: Reason, message: impl Into<String>) {
         if self.events.iter().all(|event| event.reason != reason) {
-            self.events.push(Event { reason, message: message.into() });
+            let hide = |message: String, (shown, hidden): &(String, String)| {
+                message.replace(shown, hidden)
+            };
+            let message = shortened(self.quotes.iter().fold(message.into(), hide));
+            self.events.push(Event { reason, message });
         }
+    }
+
+    /// Returns `in_status` for use in messages. Events show `in_events` in its place.
+    pub fn quote(&mut self, in_status: String, in_events: String) -> String {
+        if in_status != in_events {
+            self.quotes.push((in_status.clone(), in_events));
+        }
+        in_status
     }
 
     /// Stores the status if it has changed, and else just decides again.
@@ -212,7 +222,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Calls the broker, once the status says so.
+    /// Calls the broker once the status says so, unless that is paused.
     pub fn call(
         &mut self,
         purpose: Purpose,
@@ -220,9 +230,12 @@ impl<'a> Draft<'a> {
         login: Option<Login>,
         request: Request,
     ) -> Flow<Step> {
+        pause::check(self, Some(broker))?;
         self.save_first()?;
         let is_first = std::mem::take(&mut self.memory.has_raised_teardown);
-        self.memory.attempt = Some(Attempt { purpose, state: self.state(), is_first });
+        let creates = purpose != Purpose::EarlyDeletion
+            && self.operation_at_broker().is_some_and(Operation::creates);
+        self.memory.attempt = Some(Attempt { purpose, state: self.state(), is_first, creates });
         Ok(Step::Call { broker: broker.clone(), login, request: request.into() })
     }
 

@@ -1,18 +1,28 @@
-//! A class or plan that its broker no longer offers is deleted once no instance refers to it.
+//! A class or plan has the catalog's finalizer while an instance refers to it, since it says where the
+//! service is. One that its broker no longer offers is deleted after that.
 
 use super::{Step, Wait, draft::Draft, records::Record, step::Flow};
 use crate::api::{Concept, Kind, offering::OfferingStatus};
 
 pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
-    let status: OfferingStatus = draft.object.status.view();
-    if !*status.removed_from_broker_catalog || draft.is_deleting() {
-        return Ok(Step::Wait(Wait::Rest));
+    let has_finalizer = draft.object.has_finalizer();
+    if draft.environment.index.uses(draft.key) > 0 {
+        let is_due = !has_finalizer && !draft.is_deleting();
+        return Ok(if is_due { Step::AddFinalizer } else { Step::Wait(Wait::Rest) });
     }
+    let is_removed = *draft.object.status.view::<OfferingStatus>().removed_from_broker_catalog;
+    let is_to_go = if draft.is_deleting() { has_finalizer } else { is_removed };
     // The cache may say that it is in use, but only a live list that it is not.
-    let is_used = draft.environment.index.uses(draft.key) > 0
-        || may_be_resolved_to(draft)
-        || draft.facts.instances_of(vec![draft.key.clone()])? > 0;
-    Ok(if is_used { Step::Wait(Wait::Change) } else { Step::Delete })
+    if is_to_go
+        && (may_be_resolved_to(draft) || draft.facts.instances_of(vec![draft.key.clone()])? > 0)
+    {
+        return Ok(Step::Wait(Wait::Change));
+    }
+    Ok(match (has_finalizer, is_to_go) {
+        (true, _) => Step::RemoveFinalizer,
+        (false, true) => Step::Delete,
+        (false, false) => Step::Wait(Wait::Rest),
+    })
 }
 
 /// Whether an instance of this plan's class is between two plans. If its provision has failed, it has

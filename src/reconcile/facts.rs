@@ -2,17 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kube::ResourceExt;
 
 use super::{
-    Key, Route, Step,
+    Key, Step,
     records::{Binding, Broker, controller_of},
     step::Flow,
 };
 use crate::{
-    api::{Kind, Scope, StoredObject},
+    api::{BINDING_ID_ANNOTATION, Kind, StoredObject},
     osb::Login,
+    proof::CrdHistory,
 };
 
 /// The most data that one object may take from Secrets.
@@ -29,8 +30,12 @@ pub struct SecretName {
 #[derive(Clone, Default)]
 pub struct Secret {
     pub uid: String,
-    /// The UID in its controller reference.
-    pub controller: Option<String>,
+    pub version: String,
+    /// A Unix time.
+    pub created: Option<i64>,
+    pub controller: Option<OwnerReference>,
+    /// The ID of the binding that it is marked for.
+    pub binding_id: Option<String>,
     pub data: BTreeMap<String, Vec<u8>>,
 }
 
@@ -38,7 +43,10 @@ impl From<core::Secret> for Secret {
     fn from(secret: core::Secret) -> Self {
         Self {
             uid: secret.uid().unwrap_or_default(),
-            controller: controller_of(&secret).map(String::from),
+            version: secret.resource_version().unwrap_or_default(),
+            created: secret.creation_timestamp().map(|time| time.0.as_second()),
+            controller: controller_of(&secret).cloned(),
+            binding_id: secret.annotations().get(BINDING_ID_ANNOTATION).cloned(),
             data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
         }
     }
@@ -56,13 +64,7 @@ pub enum Need {
     Bindings,
     /// How many instances have a ref to one of these classes or plans.
     Instances(Vec<Key>),
-    /// Whether any of the catalog's CRDs is gone or being deleted.
-    CatalogRemoval,
-    /// The services that have this plan, in the catalogs of the scope's brokers.
-    Listings {
-        scope: Scope,
-        plan_id: String,
-    },
+    CrdHistory,
 }
 
 /// The answer to a [`Need`]. An error is a message for a condition.
@@ -73,16 +75,7 @@ pub enum Fact {
     Login(Key, Result<Option<Login>, String>),
     Bindings(Vec<(Key, Binding)>),
     Instances(usize),
-    CatalogRemoval(bool),
-    Listings(Vec<Listing>),
-}
-
-/// What one broker's catalog says of a plan.
-pub enum Listing {
-    Listed(Route),
-    NotListed,
-    /// This broker's catalog could not be fetched.
-    Unknown(Key),
+    CrdHistory(CrdHistory),
 }
 
 /// What has been read since the pass began, or since its last call.
@@ -95,8 +88,7 @@ pub(super) struct Facts {
     logins: BTreeMap<Key, Result<Option<Login>, String>>,
     bindings: Option<Vec<(Key, Binding)>>,
     instances: Option<usize>,
-    is_catalog_being_removed: Option<bool>,
-    listings: Option<Vec<Listing>>,
+    crd_history: Option<CrdHistory>,
     /// Why admission has denied a write of the spec.
     pub denial: Option<String>,
     /// What came of writing or deleting the binding's Secret.
@@ -126,13 +118,16 @@ impl Facts {
             Fact::Login(broker, login) => drop(self.logins.insert(broker, login)),
             Fact::Bindings(bindings) => self.bindings = Some(bindings),
             Fact::Instances(count) => self.instances = Some(count),
-            Fact::CatalogRemoval(is_so) => self.is_catalog_being_removed = Some(is_so),
-            Fact::Listings(routes) => self.listings = Some(routes),
+            Fact::CrdHistory(history) => self.crd_history = Some(history),
         }
     }
 
     pub fn forget_objects(&mut self, kind: Kind) {
         self.objects.retain(|key, _| key.kind != kind);
+    }
+
+    pub fn forget_secret(&mut self, name: &SecretName) {
+        self.secrets.remove(name);
     }
 
     pub fn object(&self, key: &Key) -> Flow<Option<&StoredObject>> {
@@ -164,11 +159,7 @@ impl Facts {
         known(self.instances, || Need::Instances(entries))
     }
 
-    pub fn is_catalog_being_removed(&self) -> Flow<bool> {
-        known(self.is_catalog_being_removed, || Need::CatalogRemoval)
-    }
-
-    pub fn listings(&self, scope: Scope, plan_id: &str) -> Flow<&[Listing]> {
-        known(self.listings.as_deref(), || Need::Listings { scope, plan_id: plan_id.into() })
+    pub fn crd_history(&self) -> Flow<CrdHistory> {
+        known(self.crd_history, || Need::CrdHistory)
     }
 }

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown};
+use super::{
+    Reason,
+    status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
+};
 use crate::api::{Concept, StoredObject, shared::Condition, wire::Time};
 
 /// Where an object stands.
@@ -46,6 +49,8 @@ impl Health {
         let is_settled = concept == Concept::Broker || status.is_settled(concept, generation);
         let (state, since) = if let Some(deleted) = &object.metadata.deletion_timestamp {
             (State::Deleting, Some(deleted.0.as_second()))
+        } else if status.has_reason(Reason::Paused) {
+            (State::Waiting, changed(READY))
         } else if status.operation().is_some() {
             (State::InProgress, seconds(status.operation_start_time))
         } else if is_settled && status.is_true(FAILED) {
@@ -73,7 +78,10 @@ impl Health {
 pub fn main_condition(object: &StoredObject) -> Option<Condition<'_>> {
     let status: Status = object.status.view();
     let bad = [FAILED, ORPHAN_MITIGATION].into_iter().find(|r#type| status.is_true(r#type));
-    match status.condition(bad.filter(|_| !object.is_deleting()).unwrap_or(READY)) {
+    match status.condition(
+        bad.filter(|_| !object.is_deleting() && !status.has_reason(Reason::Paused))
+            .unwrap_or(READY),
+    ) {
         // The controller has not seen the deletion, so this is about what went before.
         Some(condition) if object.is_deleting() && condition.status == "True" => None,
         condition => condition.cloned(),

@@ -8,22 +8,33 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{
     Key,
-    records::{Broker, Entry, Instance, Record, Refs},
+    records::{Broker, Entry, Instance, Record},
 };
-use crate::api::{Concept, Kind, kind::Style};
+use crate::{
+    api::{Concept, Kind, kind::Style},
+    proof::Creation,
+};
 
 /// The records, with the ways to find them.
 #[derive(Clone, Default)]
 pub struct Index {
     records: OrdMap<Key, Record>,
-    /// Classes and plans that have been deleted while instances refer to them.
-    lost: OrdMap<Key, Arc<Entry>>,
-    /// How many instances refer to each class and plan. It need not exist.
-    uses: OrdMap<Key, usize>,
+    /// The classes and plans that instances refer to. They need not exist.
+    uses: OrdMap<Key, Use>,
     /// The instances and bindings that have each `externalID`.
     holders: OrdSet<(Arc<str>, Key)>,
     /// Each instance's key with each of its bindings.
     bindings: OrdSet<(Key, Key)>,
+    /// The instances and bindings whose service has never been used.
+    creations: OrdMap<Key, Creation>,
+}
+
+/// The instances that refer to one class or plan.
+#[derive(Clone, Default)]
+pub struct Use {
+    pub count: usize,
+    /// The name of their broker, if any of them has it.
+    pub broker: Option<Arc<str>>,
 }
 
 /// The key before all others of a kind in a namespace.
@@ -62,29 +73,21 @@ impl Index {
         for record in old.iter().chain(&new) {
             self.find_affected(key, record, &mut affected);
         }
-        if let Some(Record::Instance(old)) = &old {
-            for entry in old
-                .refs
-                .iter()
-                .flat_map(|refs| refs.keys())
-                .filter(|&key| !self.uses.contains_key(key))
-            {
-                self.lost.remove(entry);
-            }
+        if new.as_ref().and_then(Record::service).is_none_or(|service| service.is_confirmed) {
+            self.forget_creation(key);
         }
-        affected.retain(|other| {
-            other != key && self.get(other).is_some_and(|other| !other.is_at_rest())
-        });
+        affected.retain(|other| other != key && !self.is_at_rest(other));
         affected
     }
 
     fn link(&mut self, key: &Key, record: &Record) {
         match record {
-            Record::Broker(_) => {}
-            Record::Entry(_) => drop(self.lost.remove(key)),
+            Record::Broker(_) | Record::Entry(_) => {}
             Record::Instance(instance) => {
                 for entry in instance.refs.iter().flat_map(|refs| refs.keys()) {
-                    *self.uses.entry(entry.clone()).or_default() += 1;
+                    let uses = self.uses.entry(entry.clone()).or_default();
+                    uses.count += 1;
+                    uses.broker = uses.broker.take().or_else(|| instance.broker.clone());
                 }
             }
             Record::Binding(binding) => {
@@ -92,20 +95,21 @@ impl Index {
             }
         }
         if let Some(service) = record.service().filter(|service| !service.external_id.is_empty()) {
+            // This object may come to use the service that another was created for.
+            for other in Vec::from_iter(self.holders(key.kind, &service.external_id).cloned()) {
+                self.forget_creation(&other);
+            }
             self.holders.insert((service.external_id.clone(), key.clone()));
         }
     }
 
     fn unlink(&mut self, key: &Key, record: &Record) {
         match record {
-            Record::Entry(entry) if self.uses.contains_key(key) => {
-                drop(self.lost.insert(key.clone(), entry.clone()))
-            }
             Record::Broker(_) | Record::Entry(_) => {}
             Record::Instance(instance) => {
                 for entry in instance.refs.iter().flat_map(|refs| refs.keys()) {
-                    if let Some(count @ 2..) = self.uses.remove(entry) {
-                        self.uses.insert(entry.clone(), count - 1);
+                    if let Some(Use { count: count @ 2.., broker }) = self.uses.remove(entry) {
+                        self.uses.insert(entry.clone(), Use { count: count - 1, broker });
                     }
                 }
             }
@@ -119,16 +123,15 @@ impl Index {
     }
 
     fn find_affected(&self, key: &Key, record: &Record, affected: &mut Vec<Key>) {
+        let is_gone = !self.records.contains_key(key);
         match record {
             Record::Broker(_) => {}
             Record::Entry(entry) => {
-                affected.extend(self.lost.contains_key(key).then(|| entry.broker.clone()))
+                affected.extend((is_gone && self.uses(key) > 0).then(|| entry.broker.clone()))
             }
             Record::Instance(instance) => {
                 affected.extend(self.bindings_of(key).cloned());
-                if let Some(refs) =
-                    instance.refs.as_ref().filter(|_| !self.records.contains_key(key))
-                {
+                if let Some(refs) = instance.refs.as_ref().filter(|_| is_gone) {
                     let brokers = self.brokers(
                         Kind { concept: Concept::Broker, ..refs.class.kind },
                         &key.namespace,
@@ -139,10 +142,9 @@ impl Index {
                             .map(|broker| broker.key.clone()),
                     );
                 }
-                let entries = instance.refs.iter().flat_map(|refs| refs.keys());
-                affected.extend(entries.filter(|entry| self.uses(entry) == 0).cloned());
+                affected.extend(instance.refs.iter().flat_map(|refs| refs.keys()).cloned());
             }
-            Record::Binding(binding) if !self.records.contains_key(key) => {
+            Record::Binding(binding) if is_gone || binding.service.is_being_restored => {
                 affected.push(binding.instance.clone())
             }
             Record::Binding(_) => {}
@@ -150,6 +152,48 @@ impl Index {
         if let Some(service) = record.service() {
             affected.extend(self.holders(key.kind, &service.external_id).cloned());
         }
+    }
+
+    /// Whether an object needs nothing until it changes, or is gone. A broker always has a relist due.
+    pub fn is_at_rest(&self, key: &Key) -> bool {
+        match self.get(key) {
+            Some(Record::Broker(_)) => false,
+            Some(Record::Entry(entry)) if self.uses(key) > 0 => {
+                entry.has_finalizer || entry.is_deleting
+            }
+            Some(Record::Entry(entry)) => {
+                !entry.has_finalizer && (!entry.is_removed || entry.is_deleting)
+            }
+            record => record.and_then(Record::service).is_none_or(|service| service.is_at_rest),
+        }
+    }
+
+    /// Notes the creation of an object whose record has just been stored.
+    pub fn note_creation(&mut self, key: &Key, creation: Creation) {
+        let service = self.get(key).and_then(Record::service);
+        if service.is_some_and(|service| self.holders(key.kind, &service.external_id).count() == 1)
+        {
+            self.creations.insert(key.clone(), creation);
+        }
+    }
+
+    /// Notes that an object's service may have been used.
+    pub fn forget_creation(&mut self, key: &Key) {
+        self.creations.remove(key);
+    }
+
+    /// Notes that changes to a kind may have been missed, or undone by a restore of etcd.
+    pub fn forget_creations(&mut self, kind: Kind) {
+        self.creations = self
+            .creations
+            .iter()
+            .filter(|(key, _)| key.kind != kind)
+            .map(|(key, creation)| (key.clone(), creation.clone()))
+            .collect();
+    }
+
+    pub(super) fn creation(&self, key: &Key) -> Option<&Creation> {
+        self.creations.get(key)
     }
 
     pub fn get(&self, key: &Key) -> Option<&Record> {
@@ -172,11 +216,6 @@ impl Index {
 
     pub fn entry(&self, key: &Key) -> Option<&Entry> {
         if let Some(Record::Entry(entry)) = self.get(key) { Some(entry) } else { None }
-    }
-
-    /// A class or plan, even if it has been deleted while in use.
-    pub fn last_seen(&self, key: &Key) -> Option<&Entry> {
-        self.entry(key).or(self.lost.get(key).map(|entry| &**entry))
     }
 
     pub fn instance(&self, key: &Key) -> Option<&Instance> {
@@ -233,44 +272,30 @@ impl Index {
 
     /// How many instances refer to a class or plan.
     pub fn uses(&self, entry: &Key) -> usize {
-        self.uses.get(entry).copied().unwrap_or_default()
+        self.uses.get(entry).map_or(0, |uses| uses.count)
     }
 
-    /// The broker's classes and plans that instances refer to, though they have been deleted.
-    pub fn lost_entries<'i>(&'i self, broker: &'i Key) -> impl Iterator<Item = &'i Key> {
-        self.lost.iter().filter(move |(_, entry)| entry.broker == *broker).map(|(key, _)| key)
-    }
-
-    /// The classes, or the plans, in a broker's scope that instances refer to and that were deleted
-    /// before we started.
-    pub fn unknown(&self, broker: &Key, concept: Concept) -> impl Iterator<Item = &Key> + use<'_> {
+    /// The classes, or the plans, in a broker's scope that instances refer to and that do not exist.
+    /// Their finalizer keeps that from happening, unless someone strips it.
+    pub fn missing(
+        &self,
+        broker: &Key,
+        concept: Concept,
+    ) -> impl Iterator<Item = (&Key, &Use)> + use<'_> {
         let used = within(&self.uses, Kind { concept, ..broker.kind }, &broker.namespace);
-        used.map(|(key, _)| key).filter(|key| self.last_seen(key).is_none())
+        used.filter(|(key, _)| self.entry(key).is_none())
     }
 
-    /// Whether an instance refers to one of the broker's entries, and to another that is unknown.
-    pub fn has_unknown_entries(&self, broker: &Key) -> bool {
-        let is_such = |refs: &Refs| {
-            refs.keys().any(|key| self.last_seen(key).is_none())
-                && refs
-                    .keys()
-                    .filter_map(|key| self.entry(key))
-                    .any(|entry| entry.broker == *broker)
-        };
-        self.unknown(broker, Concept::Class)
-            .chain(self.unknown(broker, Concept::Plan))
-            .next()
-            .is_some()
-            && self
-                .of_kind(Kind::INSTANCE)
-                .filter_map(|(key, _)| self.instance(key)?.refs.as_ref())
-                .any(is_such)
+    /// The name of the broker of the instances that refer to a class or plan.
+    pub fn broker_in_use(&self, entry: &Key) -> Option<&str> {
+        self.uses.get(entry)?.broker.as_deref()
     }
 
     /// The objects of a kind that have an `externalID`.
-    pub fn holders<'i>(&'i self, kind: Kind, id: &'i str) -> impl Iterator<Item = &'i Key> {
-        let holders = self.holders.range((Arc::from(id), first(kind, ""))..);
-        holders.take_while(move |(held, key)| **held == *id && key.kind == kind).map(|(_, key)| key)
+    pub fn holders(&self, kind: Kind, id: &str) -> impl Iterator<Item = &Key> + use<'_> {
+        let id = Arc::<str>::from(id);
+        let holders = self.holders.range((id.clone(), first(kind, ""))..);
+        holders.take_while(move |(held, key)| *held == id && key.kind == kind).map(|(_, key)| key)
     }
 
     pub fn bindings_of<'i>(&'i self, instance: &'i Key) -> impl Iterator<Item = &'i Key> {

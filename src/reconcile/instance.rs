@@ -5,9 +5,10 @@ use super::{
     draft::Draft,
     memory::Purpose,
     operation::Operation,
-    parameters,
+    parameters, quoting,
     records::{Entry, Refs},
     route::{self, Route, Subject},
+    shared_id,
     status::FAILED,
     step::Flow,
 };
@@ -19,7 +20,7 @@ use crate::{
         shared::Ref,
         wire::{OrEmpty, RawJson},
     },
-    syntax::{path::Quoted, redact::redact},
+    syntax::path::Quoted,
 };
 
 /// The next step for an instance that is not deleted, polled or mitigated.
@@ -27,17 +28,20 @@ pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
     if draft.status.is_settled(Concept::Instance, draft.generation()) {
         return Ok(Step::Wait(Wait::Rest));
     }
+    if may_be_undeleted(draft) {
+        return Ok(Step::Wait(Wait::Change));
+    }
     take_up_generation(draft);
     route::check_id(draft, draft.object)?;
     let spec: InstanceSpec = parameters::readable_spec(draft)?;
     let (class_key, plan_key) = resolve(draft, &spec)?;
     let class = route::existing(draft, &class_key)?;
     let plan = route::existing(draft, &plan_key)?;
-    let route = route::through(draft, class)?;
+    let route = route::through(draft, draft.object, class)?;
     check_is_offered(draft, class, plan, &route)?;
     let is_update = draft.status.is_provisioned();
     if !is_update {
-        route::check_id_is_free(draft)?;
+        shared_id::check_is_free(draft)?;
         merge_defaults(draft, &spec, [&class_key, &plan_key])?;
     }
     let mut subject = Subject::on_route(draft, draft.object, route);
@@ -71,9 +75,17 @@ pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
     draft.call(Purpose::Operation, &subject.route.broker, login, request)
 }
 
-/// A new generation is a new request, so an earlier failure no longer counts.
+/// Whether this new instance may have taken the name of one that an undelete is bringing back, as
+/// happens under a GitOps tool. The undelete replaces it, as long as no broker has heard of it.
+fn may_be_undeleted(draft: &Draft<'_>) -> bool {
+    let index = draft.environment.index;
+    let mut bindings = index.bindings_of(draft.key).filter_map(|key| index.get(key)?.service());
+    !draft.status.teardown().may_exist() && bindings.any(|binding| binding.is_being_restored)
+}
+
+/// A new generation of an instance is a new request, so an earlier failure no longer counts.
 pub fn take_up_generation(draft: &mut Draft<'_>) {
-    if *draft.status.observed_generation < draft.generation() {
+    if draft.is_instance() && *draft.status.observed_generation < draft.generation() {
         draft.status.observed_generation = OrEmpty(draft.generation());
         draft.status.remove_condition(FAILED);
     }
@@ -128,7 +140,7 @@ pub fn resolve(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<(Key, Key
 fn write_spec(draft: &mut Draft<'_>, spec: Fields) -> Step {
     let Some(denial) = &draft.facts.denial else { return Step::WriteSpec(spec) };
     // Another project's policy may quote the parameters. It has seen none from a Secret.
-    let message = redact(denial, parameters::values_in(spec.get("parameters")));
+    let message = quoting::quote(draft, denial, &[], &quoting::values_in(spec.get("parameters")));
     draft.await_check(Reason::DeniedByPolicy, message)
 }
 

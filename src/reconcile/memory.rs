@@ -1,14 +1,16 @@
 //! What the controller remembers of an object between passes.
 //!
-//! The status is the whole state. Losing this, as a restart does, can repeat a call, but never
-//! changes what an object comes to.
+//! Losing this, as a restart does, can repeat a call. It never loses a service or leaves one behind.
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::value::RawValue;
 
-use super::{Environment, Route};
-use crate::{api::wire::Time, osb::Outcome};
+use super::Environment;
+use crate::{
+    api::wire::Time,
+    osb::{Outcome, Verdict},
+};
 
 /// The longest pause between polls, and between looks at a Secret that an object waits for.
 pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
@@ -33,14 +35,16 @@ pub struct Memory {
     pub(super) is_bound: bool,
     /// The broker's credentials, until they are in the Secret.
     pub(super) credentials: Option<Arc<RawValue>>,
-    /// The broker and service that were found for an instance whose class is gone.
-    pub(super) found_route: Option<Route>,
-    /// The uptime before which brokers' catalogs are not searched again.
-    pub(super) next_search: Duration,
+    /// What a deleted binding's Secret held, for hiding it in the broker's words.
+    pub(super) secret_values: Option<Arc<[String]>>,
+    /// This process has looked at the object before.
+    pub(super) is_known: bool,
+    /// The uptime until which a create that had no answer can still reach the broker.
+    pub(super) late_create: Option<Duration>,
     /// A hash of the entries in use that were missing at a broker's last relist.
-    pub(super) lost_entries: u64,
-    /// A deleted broker has been seen with classes, so its instances can be told from others.
-    pub(super) has_known_classes: bool,
+    pub(super) missing_entries: u64,
+    /// The broker's last catalog withdrew everything.
+    pub(super) has_withdrawn_all: bool,
     /// The uptime before which a teardown that was given up is not reported again.
     pub(super) next_report: Duration,
 }
@@ -54,6 +58,17 @@ pub(super) struct Attempt {
     pub state: u64,
     /// Nothing can be at the broker but what this call has made.
     pub is_first: bool,
+    /// It is a provision or a bind, or a poll or fetch that follows one.
+    pub creates: bool,
+}
+
+impl Attempt {
+    /// Whether the answer says that the broker holds the instance or binding.
+    pub fn has_created(self, outcome: &Outcome) -> bool {
+        // A 200 to a create says that it was there before, even if the body cannot be read.
+        let was_there = self.purpose == Purpose::Operation && outcome.code == Some(200);
+        self.creates && (outcome.verdict == Verdict::Done || was_there)
+    }
 }
 
 /// Why a broker was called.

@@ -14,15 +14,21 @@ mod facts;
 pub mod health;
 pub mod index;
 mod instance;
+mod late_create;
 mod memory;
+mod mitigation;
 mod names;
 mod operation;
 mod outcomes;
 mod parameters;
+mod pause;
+mod quoting;
 mod reason;
 pub mod records;
 mod route;
+mod secret;
 mod service;
+mod shared_id;
 mod status;
 mod step;
 mod teardown;
@@ -35,11 +41,11 @@ use time::OffsetDateTime;
 
 use self::{draft::Draft, facts::Facts, index::Index};
 pub use self::{
-    facts::{Fact, Listing, Need, Secret, SecretName},
+    facts::{Fact, Need, Secret, SecretName},
     memory::Memory,
     reason::Reason,
     records::Key,
-    route::{NO_ID, Route},
+    route::NO_ID,
     step::{Decision, Done, Event, SecretChange, Step, Wait},
 };
 use crate::api::{Concept, StoredObject};
@@ -51,6 +57,8 @@ pub struct Settings {
     pub relist_interval: Duration,
     /// How long an operation is retried.
     pub deadline: Duration,
+    /// The time that one call may take.
+    pub request_timeout: Duration,
     /// The longest pause between retries.
     pub max_backoff: Duration,
     pub originating_identity: bool,
@@ -70,6 +78,8 @@ pub struct Environment<'e> {
     pub now: OffsetDateTime,
     /// A clock that never jumps, for pauses.
     pub uptime: Duration,
+    /// For how long this process has been the leader.
+    pub leading_for: Duration,
     /// A random number from 0 to 1.
     pub jitter: f64,
 }
@@ -81,13 +91,14 @@ pub struct Pass<'m> {
     pub object: StoredObject,
     facts: Facts,
     memory: &'m mut Memory,
+    has_succeeded: bool,
 }
 
 impl<'m> Pass<'m> {
     /// Starts a pass. What is remembered of an earlier object of that name is forgotten.
     pub fn new(key: Key, object: StoredObject, memory: &'m mut Memory) -> Self {
         memory.belong_to(object.uid().unwrap_or_default());
-        Self { key, object, facts: Facts::default(), memory }
+        Self { key, object, facts: Facts::default(), memory, has_succeeded: false }
     }
 
     /// The next step. Nothing changes until it has been carried out, so one that fails is decided
@@ -95,11 +106,19 @@ impl<'m> Pass<'m> {
     pub fn decide(&self, environment: Environment<'_>) -> Decision {
         let mut draft = Draft::new(environment, &self.key, &self.object, &self.facts, self.memory);
         let decided = match self.key.kind.concept {
+            _ if self.object.is_being_restored() && !teardown::is_abandoned(&draft) => {
+                Ok(Step::Wait(Wait::Rest))
+            }
             Concept::Broker => broker::decide(&mut draft),
             Concept::Class | Concept::Plan => entry::decide(&mut draft),
             Concept::Instance | Concept::Binding => service::decide(&mut draft),
         };
         let (Ok(step) | Err(step)) = decided;
+        let step = match (step, late_create::time_left(&draft)) {
+            // What is remembered of an object is dropped when it comes to rest.
+            (Step::Wait(Wait::Rest), Some(left)) => Step::Wait(Wait::For(left)),
+            (step, _) => step,
+        };
         draft.into_decision(step)
     }
 
@@ -113,21 +132,35 @@ impl<'m> Pass<'m> {
         *self.memory = decision.memory;
         match done {
             Done::Nothing | Done::Read(_) => {}
+            Done::HandedOver => self.facts.forget_objects(self.key.kind),
             Done::Stored(object) => {
                 self.object = *object;
                 // Another object with the same ID may have started at the same moment.
                 self.facts.forget_objects(self.key.kind);
             }
             Done::Answered(outcome) => {
+                self.has_succeeded |=
+                    self.memory.attempt.is_some_and(|attempt| attempt.has_created(&outcome));
                 self.memory.outcome = Some(Arc::from(outcome));
                 // A call can take a minute, in which anything may have changed.
                 self.facts = Facts::default();
             }
             Done::Denied(message) => self.facts.denial = Some(message),
+            Done::SecretChanged(Ok(()))
+                if let Step::ChangeSecret(name, SecretChange::TakeBack { .. }) = &decision.step =>
+            {
+                self.facts.forget_secret(name)
+            }
             Done::SecretChanged(result) => self.facts.secret_change = Some(result),
             Done::EntriesChanged(problems) => self.facts.entry_problems = Some(problems),
         }
         decision.events
+    }
+
+    /// Whether a broker has said in this pass that it holds the instance or binding. The caller must
+    /// then [forget its creation](Index::forget_creation) at once, whatever becomes of the answer.
+    pub fn has_succeeded(&self) -> bool {
+        self.has_succeeded
     }
 
     /// Whether something that a broker has said is not stored yet.

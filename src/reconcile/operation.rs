@@ -1,14 +1,13 @@
 //! The five operations, and how the status records one.
 
-use super::{
-    Reason,
-    draft::Draft,
-    status::{ORPHAN_MITIGATION, Teardown},
-};
+use super::{Reason, draft::Draft, status::Teardown};
 use crate::api::{
     instance::Properties,
     wire::{Object, OrEmpty},
 };
+
+/// The end of the message of a provision or bind that has failed, and is not cleaned up.
+pub const MAY_EXIST: &str = "; deleting this object removes whatever the broker holds for it";
 
 /// A value of `status.currentOperation`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,6 +120,7 @@ impl<'a> Draft<'a> {
     pub fn start(&mut self, operation: Operation, properties: Object<Properties<'a>>) {
         if self.status.operation() != Some(operation)
             || self.status.in_progress_properties != properties
+            || self.status.is_mitigating()
         {
             self.end();
             let first_start = self.memory.first_start.take().filter(|_| operation.creates());
@@ -140,10 +140,7 @@ impl<'a> Draft<'a> {
     /// Clears the operation, and any mitigation of it.
     pub fn end(&mut self) {
         self.stop_polling();
-        self.stop_mitigating();
-        self.status.current_operation = "".into();
-        self.status.operation_start_time = None;
-        self.status.in_progress_properties = Object::default();
+        self.status.clear_operation();
     }
 
     pub fn stop_polling(&mut self) {
@@ -153,14 +150,11 @@ impl<'a> Draft<'a> {
         self.memory.is_bound = false;
     }
 
-    pub fn stop_mitigating(&mut self) {
-        self.status.orphan_mitigation_in_progress = OrEmpty(false);
-        self.status.remove_condition(ORPHAN_MITIGATION);
-    }
-
     /// Ends the operation for good. Only a new generation of an instance starts another.
     pub fn end_in_failure(&mut self, reason: Reason, message: &str) {
-        self.set_failed(reason, message);
+        let is_create = self.status.operation().is_some_and(Operation::creates);
+        let hint = if is_create && self.status.teardown().may_exist() { MAY_EXIST } else { "" };
+        self.set_failed(reason, [message, hint].concat());
         self.end();
         self.reconcile_binding();
     }

@@ -7,17 +7,18 @@ use serde_json::value::RawValue;
 use super::{
     Reason,
     draft::Draft,
+    late_create,
     memory::{Attempt, Purpose},
+    mitigation,
     operation::Operation,
-    parameters, route,
-    status::{FAILED, ORPHAN_MITIGATION, READY, Teardown},
+    quoting, secret,
+    status::{FAILED, READY, Teardown},
     step::Flow,
     teardown,
 };
 use crate::{
     api::wire::OrEmpty,
-    osb::{Login, Outcome, Verdict},
-    syntax::redact::redact,
+    osb::{Outcome, Verdict},
 };
 
 /// How long a broker may answer every poll with 400 before the operation counts as failed.
@@ -61,9 +62,22 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
             operation
         }
     };
-    let answer = &Answer { operation, outcome, explanation: explain(draft, outcome)? };
+    let answer =
+        &Answer { operation, outcome, explanation: quoting::brokers_words(draft, outcome)? };
     match attempt.purpose {
+        _ if !draft.is_deleting()
+            && only_confirms_binding(attempt, answer)
+            && secret::is_written(draft)? =>
+        {
+            secret::finish_bind(draft)
+        }
         Purpose::Operation => {
+            if operation.creates() && outcome.is_unanswered {
+                late_create::expect(draft);
+            }
+            if operation.tears_down() && outcome.code == Some(410) {
+                teardown::report_gone(draft);
+            }
             if attempt.is_first && outcome.had_no_effect {
                 draft.set_teardown(Teardown::NotRequired);
             }
@@ -76,26 +90,16 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
     Ok(())
 }
 
-/// Brokers quote what they were sent. If we cannot learn what that was, their words are left out.
-fn explain(draft: &Draft<'_>, outcome: &Outcome) -> Flow<String> {
-    let explanation = outcome.explanation();
-    if explanation.is_empty() {
-        return Ok(explanation);
-    }
-    let Some(mut secrets) = parameters::values(draft)? else { return Ok(String::new()) };
-    if let Some(broker) = route::broker_of(draft) {
-        let Ok(login) = draft.facts.login(&broker)? else { return Ok(String::new()) };
-        secrets.extend(login.iter().flat_map(Login::secrets));
-    }
-    Ok(redact(&explanation, secrets))
-}
-
 fn to_call(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     match answer.outcome.verdict {
         Verdict::Done => done(draft, answer),
         Verdict::Accepted => accepted(draft, answer),
         Verdict::Refused => refused(draft, answer),
-        Verdict::Doubtful if !teardown::forbids_clean_up(draft) => doubtful(draft, answer),
+        Verdict::Doubtful if mitigation::is_allowed(draft) => doubtful(draft, answer),
+        // Some brokers say so of what they never made.
+        _ if draft.status.is_mitigating() && answer.outcome.code == Some(404) => {
+            done(draft, answer)
+        }
         _ if answer.operation.tears_down() => retry_teardown(draft, answer, answer.failure()),
         _ => retry(draft, answer),
     }
@@ -132,6 +136,10 @@ fn to_poll(draft: &mut Draft<'_>, answer: &Answer<'_>) {
         }
         // The early deletion may have ended it. The teardown follows in any case.
         (_, Some(404 | 410)) if operation.creates() && draft.is_deleting() => draft.stop_polling(),
+        // The broker has forgotten the update, which must not keep the teardown waiting.
+        (_, Some(400 | 404 | 410)) if operation == Operation::Update && draft.is_deleting() => {
+            draft.stop_polling()
+        }
         _ => {
             draft.set_not_ready(Reason::ErrorPollingLastOperation, poll_error());
             let uptime = draft.environment.uptime;
@@ -142,28 +150,56 @@ fn to_poll(draft: &mut Draft<'_>, answer: &Answer<'_>) {
                     return draft.end_in_failure(Reason::ErrorPollingLastOperation, &poll_error());
                 }
             }
-            go_on_polling(draft, answer);
+            // An error says nothing of the operation, so the deadline does not end that. A teardown
+            // does not end either: it is sent again.
+            if operation.tears_down() {
+                go_on_polling(draft, answer);
+            } else {
+                draft.memory.pace.await_poll(draft.environment, answer.outcome.retry_after);
+            }
         }
     }
 }
 
 /// A 410 proves nothing here: the broker may not have recorded the instance yet.
 fn to_early_deletion(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    if answer.outcome.verdict == Verdict::Accepted || answer.outcome.code == Some(200) {
+    if let (Verdict::Accepted, _) | (Verdict::Done, Some(200)) =
+        (answer.outcome.verdict, answer.outcome.code)
+    {
         draft.start(Operation::Deprovision, draft.status.in_progress_properties.clone());
         to_call(draft, answer);
     }
 }
 
 fn to_fetch(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    if answer.outcome.verdict == Verdict::Done {
-        return keep_credentials(draft, answer.outcome);
-    }
     let is_binding = draft.status.operation().is_some();
-    let reason = if is_binding { Reason::FetchingBindingFailed } else { Reason::SecretMissing };
-    let message = format!("cannot fetch the credentials: {}", answer.outcome.summary);
-    draft.set_not_ready(reason, answer.explained(message));
+    if answer.outcome.verdict != Verdict::Done {
+        let reason = if is_binding { Reason::FetchingBindingFailed } else { Reason::SecretMissing };
+        let message = format!("cannot fetch the credentials: {}", answer.outcome.summary);
+        draft.set_not_ready(reason, answer.explained(message));
+    } else if answer.outcome.reply.has_credentials() {
+        return keep_credentials(draft, answer.outcome);
+    } else {
+        let message = "the broker knows the binding, but does not hand its credentials over; restore \
+                       the Secret, or create another binding";
+        draft.set_not_ready(Reason::SecretMissing, message);
+    }
     draft.memory.pace.back_off(draft.environment, answer.outcome.retry_after);
+}
+
+/// Whether the answer says that the broker has the binding, but brings no credentials. Many brokers
+/// hand those over only once, and answer a repeated bind with 409.
+fn only_confirms_binding(attempt: Attempt, answer: &Answer<'_>) -> bool {
+    let Outcome { verdict, code, reply, .. } = answer.outcome;
+    answer.operation == Operation::Bind
+        && match (attempt.purpose, verdict) {
+            // A 201 is for a new binding, to which no earlier credentials belong.
+            (Purpose::Operation | Purpose::Fetch, Verdict::Done) => {
+                *code == Some(200) && !reply.has_credentials()
+            }
+            (Purpose::Operation, Verdict::Refused) => *code == Some(409),
+            _ => false,
+        }
 }
 
 fn keep_credentials(draft: &mut Draft<'_>, outcome: &Outcome) {
@@ -175,6 +211,7 @@ fn keep_credentials(draft: &mut Draft<'_>, outcome: &Outcome) {
 fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     match answer.operation {
         Operation::Bind => keep_credentials(draft, answer.outcome),
+        _ if draft.status.is_mitigating() => mitigation::finish(draft, answer.outcome.code),
         Operation::Deprovision | Operation::Unbind => teardown::finish(draft),
         Operation::Provision | Operation::Update => {
             if !draft.status.is_polling() {
@@ -279,32 +316,18 @@ fn doubtful(draft: &mut Draft<'_>, answer: &Answer<'_>) {
         let reason = Reason::ErrorReconciliationRetryTimeout;
         return fail_and_mitigate(draft, answer, reason, &timeout(answer));
     }
-    start_mitigation(draft, answer.failure_reason(), &answer.failure());
+    mitigation::start(draft, answer.failure_reason(), &answer.failure());
     let pause = answer.outcome.retry_after.unwrap_or_default();
     draft.memory.pace.not_before = draft.environment.uptime + pause;
 }
 
 fn fail_and_mitigate(draft: &mut Draft<'_>, answer: &Answer<'_>, reason: Reason, message: &str) {
-    if teardown::forbids_clean_up(draft) {
+    if mitigation::is_allowed(draft) {
+        mitigation::start(draft, answer.failure_reason(), message);
+        draft.set_failed(reason, message);
+    } else {
         draft.set_not_ready(answer.failure_reason(), message);
         draft.end_in_failure(reason, message);
-    } else {
-        start_mitigation(draft, answer.failure_reason(), message);
-        draft.set_failed(reason, message);
-    }
-}
-
-/// Notes that whatever a failed provision or bind has left at the broker is to be deleted.
-pub fn start_mitigation(draft: &mut Draft<'_>, cause: Reason, message: &str) {
-    draft.stop_polling();
-    draft.status.orphan_mitigation_in_progress = OrEmpty(true);
-    let reason = draft.pick(
-        Reason::StartingInstanceOrphanMitigation,
-        Reason::ServiceBindingNeedsOrphanMitigation,
-    );
-    draft.set_not_ready(reason, format!("cleaning up at the broker, since {message}"));
-    if draft.is_instance() {
-        draft.set_condition(ORPHAN_MITIGATION, "True", cause, message);
     }
 }
 

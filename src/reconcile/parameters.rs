@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Reason, draft::Draft, facts::MAX_SECRET_DATA, step::Flow};
+use super::{Reason, draft::Draft, facts::MAX_SECRET_DATA, status::Status, step::Flow};
 use crate::{
     api::{
+        StoredObject,
         instance::Properties,
         shared::ParametersFrom,
         wire::{List, Object, RawJson},
@@ -150,45 +151,29 @@ fn object(members: &BTreeMap<Cow<'_, str>, &str>) -> Box<RawValue> {
     RawValue::from_string(json + "}").unwrap_or_default()
 }
 
-/// Every string and number in the object's parameters, for hiding them in a broker's message.
-/// `None` if a Secret cannot be read, or has changed since it was sent.
-pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<String>>> {
-    let sources: Sources = draft.object.spec.get("parametersFrom").unwrap_or_default();
-    let Ok(mut objects) = read(draft, &sources)?.into_iter().collect::<Result<Vec<_>, _>>() else {
+/// What the status records of the last request.
+pub fn as_sent(object: &StoredObject) -> Properties<'_> {
+    let status: Status = object.status.view();
+    status.in_progress_properties.get().unwrap_or(&status.external_properties).clone()
+}
+
+/// The parameters that an object in this namespace takes from Secrets. `None` if one cannot be read,
+/// or has changed since it was sent.
+pub fn from_secrets<'a>(
+    draft: &Draft<'a>,
+    object: &StoredObject,
+) -> Flow<Option<Vec<&'a RawValue>>> {
+    let sources: Sources = object.spec.get("parametersFrom").unwrap_or_default();
+    let Ok(objects) = read(draft, &sources)?.into_iter().collect::<Result<Vec<_>, _>>() else {
         return Ok(None);
     };
-    let inline: RawJson = draft.object.spec.get("parameters").unwrap_or_default();
-    let status = &draft.status;
-    let sent = status.in_progress_properties.get().unwrap_or(&status.external_properties);
+    let inline: RawJson = object.spec.get("parameters").unwrap_or_default();
+    let sent = as_sent(object);
     let is_as_sent = |now: Parameters| {
         now.recorded_in(Properties::default()).parameter_checksum == sent.parameter_checksum
     };
     let had_secrets = sent.parameters.get().is_some_and(|json| json.get().contains("redacted"));
-    if had_secrets && !join(&inline, &objects).is_ok_and(is_as_sent) {
-        return Ok(None);
-    }
-    objects.extend(inline.get().into_iter().chain(sent.parameters.get()));
-    Ok(Some(values_in(objects)))
-}
-
-/// Every string and number in some JSON.
-pub fn values_in<'j>(objects: impl IntoIterator<Item = &'j RawValue>) -> Vec<String> {
-    let mut values = Vec::new();
-    for tree in objects.into_iter().map(Tree::new) {
-        let mut pending = vec![tree.root()];
-        while let Some(node) = pending.pop() {
-            match node.kind() {
-                Type::Object => pending.extend(node.entries().map(|(_, value)| value)),
-                Type::List => pending.extend(node.items()),
-                // A broker may quote the text, or the JSON that it was sent in.
-                Type::String => values
-                    .extend([go_json::text(node).into(), node.json().trim_matches('"').into()]),
-                Type::Number => values.push(node.json().into()),
-                Type::Null | Type::Boolean => {}
-            }
-        }
-    }
-    values
+    Ok((!had_secrets || join(&inline, &objects).is_ok_and(is_as_sent)).then_some(objects))
 }
 
 /// `upper` laid over `lower`. Objects merge at every depth, and any other value replaces.

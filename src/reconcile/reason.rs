@@ -73,9 +73,12 @@ pub enum Reason {
     CatalogBeingRemoved,
     InvalidOnDelete,
     DeletionPrevented,
+    ConfirmingDeletion,
+    Paused,
 
     // Only events have these.
     Abandoned,
+    GoneAtBroker,
     TeardownGivenUp,
     ErrorReconciling,
 }
@@ -108,6 +111,7 @@ impl Reason {
                 | ServiceBindingsDeletion
                 | Binding
                 | InjectedBindResult
+                | ConfirmingDeletion
                 | Unbinding
                 | UnboundSuccessfully
                 | OrphanMitigationSuccessful

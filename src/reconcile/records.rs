@@ -2,16 +2,18 @@
 
 use std::{fmt, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
 use super::{
     Reason, Secret, SecretName, binding, catalog,
     health::Health,
+    secret,
     status::{READY, Status},
 };
 use crate::{
     api::{
-        Concept, Kind, Scope, StoredObject,
+        BROKER_ANNOTATION, Concept, Kind, Scope, StoredObject,
         broker::BrokerSpec,
         instance::InstanceSpec,
         kind::Tier,
@@ -20,6 +22,9 @@ use crate::{
     osb::{Endpoint, Login, Trust},
     syntax::path::Quoted,
 };
+
+/// The bytes that are kept of the reason for a broker's pause. Messages show fewer.
+const MAX_PAUSE: usize = 400;
 
 /// The name of a catalog object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -77,16 +82,6 @@ impl Record {
         }
     }
 
-    /// Whether the object needs nothing until it changes. A broker always has its next relist due.
-    pub fn is_at_rest(&self) -> bool {
-        match self {
-            Self::Broker(_) => false,
-            Self::Entry(entry) => !entry.is_removed,
-            Self::Instance(instance) => instance.service.is_at_rest,
-            Self::Binding(binding) => binding.service.is_at_rest,
-        }
-    }
-
     /// Whether it is an instance or a binding that waits for its finalizers.
     pub fn is_deleting(&self) -> bool {
         self.service().is_some_and(|service| service.is_deleting)
@@ -117,6 +112,8 @@ pub struct Broker {
     pub endpoint: Endpoint,
     pub auth: Option<Auth>,
     pub is_deleting: bool,
+    /// Why it is paused, if it is.
+    pub pause: Option<Box<str>>,
     pub health: Health,
 }
 
@@ -152,6 +149,7 @@ impl Broker {
             endpoint: Endpoint { url: spec.url.to_string(), trust },
             auth,
             is_deleting: object.is_deleting(),
+            pause: object.pause().map(|why| why[..why.floor_char_boundary(MAX_PAUSE)].into()),
             health: Health::of(Concept::Broker, object),
         }
     }
@@ -189,6 +187,8 @@ pub struct Entry {
     pub controller: Option<Arc<str>>,
     pub is_removed: bool,
     pub is_deleting: bool,
+    pub has_finalizer: bool,
+    pub is_being_restored: bool,
     pub is_bindable: Option<bool>,
     pub is_binding_retrievable: bool,
     /// A hash of the fields that come from the broker's catalog.
@@ -205,9 +205,11 @@ impl Entry {
             broker: key.sibling(Concept::Broker, spec.broker(scope)),
             class: (key.kind.concept == Concept::Plan)
                 .then(|| (*spec.class_ref(scope).name).into()),
-            controller: controller_of(object).map(Into::into),
+            controller: controller_of(object).map(|owner| (*owner.uid).into()),
             is_removed: *object.status.view::<OfferingStatus>().removed_from_broker_catalog,
             is_deleting: object.is_deleting(),
+            has_finalizer: object.has_finalizer(),
+            is_being_restored: object.is_being_restored(),
             is_bindable: spec.bindable,
             is_binding_retrievable: *spec.binding_retrievable,
             content: catalog::content_of(key.kind, &spec),
@@ -215,10 +217,9 @@ impl Entry {
     }
 }
 
-/// The UID in an object's controller reference.
-pub fn controller_of(object: &impl ResourceExt) -> Option<&str> {
-    let owner = object.owner_references().iter().find(|owner| owner.controller == Some(true));
-    owner.map(|owner| &*owner.uid)
+/// An object's controller reference.
+pub fn controller_of(object: &impl ResourceExt) -> Option<&OwnerReference> {
+    object.owner_references().iter().find(|owner| owner.controller == Some(true))
 }
 
 /// What instances and bindings share.
@@ -229,8 +230,10 @@ pub struct Service {
     pub is_deleting: bool,
     /// Whether the broker may hold it.
     pub may_exist: bool,
-    /// Whether the broker has confirmed it, or is working on it.
-    pub is_acknowledged: bool,
+    /// Whether the broker has said that it made it.
+    pub is_confirmed: bool,
+    is_polling: bool,
+    pub is_being_restored: bool,
     pub is_at_rest: bool,
     pub health: Health,
 }
@@ -238,6 +241,11 @@ pub struct Service {
 impl Service {
     pub fn of(kind: Kind, object: &StoredObject) -> Self {
         Self::with_status(kind, object, &object.status.view())
+    }
+
+    /// Whether the broker has confirmed it, or is working on it.
+    pub fn is_acknowledged(&self) -> bool {
+        self.is_confirmed || self.is_polling
     }
 
     fn with_status(kind: Kind, object: &StoredObject, status: &Status<'_>) -> Self {
@@ -252,9 +260,9 @@ impl Service {
             external_id: (*object.external_id()).into(),
             is_deleting: object.is_deleting(),
             may_exist: status.teardown().may_exist(),
-            is_acknowledged: status.external_properties.is_set()
-                || status.is_provisioned()
-                || status.is_polling(),
+            is_confirmed: status.is_confirmed(),
+            is_polling: status.is_polling(),
+            is_being_restored: object.is_being_restored(),
             is_at_rest,
             health: Health::with_status(kind.concept, object, status),
         }
@@ -289,9 +297,12 @@ impl Refs {
 pub struct Instance {
     pub service: Service,
     pub refs: Option<Refs>,
-    /// Bindings wait for these two, so a change of either wakes them.
+    /// The name of its broker. Instances of earlier releases may not have it.
+    pub broker: Option<Arc<str>>,
+    /// Bindings wait for these three, so a change of any wakes them.
     is_usable: bool,
-    is_polling: bool,
+    is_broker_busy: bool,
+    is_paused: bool,
 }
 
 impl Instance {
@@ -300,8 +311,10 @@ impl Instance {
         Self {
             service: Service::with_status(Kind::INSTANCE, object, &status),
             refs: Refs::of(&key.namespace, &object.spec.view()),
+            broker: object.annotation(BROKER_ANNOTATION).map(Into::into),
             is_usable: status.is_usable(),
-            is_polling: status.is_polling(),
+            is_broker_busy: status.is_broker_busy(),
+            is_paused: object.pause().is_some(),
         }
     }
 }
@@ -317,7 +330,7 @@ pub struct Binding {
 
 impl Binding {
     pub fn of(object: &StoredObject) -> Self {
-        let SecretName { namespace, name } = binding::secret_name(object);
+        let SecretName { namespace, name } = secret::name(object);
         let status: Status = object.status.view();
         let is_ready = status.is_true(READY) && !object.is_deleting();
         Self {

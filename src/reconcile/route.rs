@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    Key, Listing, Reason, binding,
+    Key, Reason, binding,
     draft::Draft,
-    memory::LONGEST_CHECK,
-    operation::Operation,
-    records::{Broker, Entry, Refs, Service},
+    records::{Broker, Entry, Refs},
     status::Status,
     step::Flow,
-    teardown,
 };
 use crate::{
     api::{
-        Concept, Scope, StoredObject,
+        BROKER_ANNOTATION, Concept, Scope, StoredObject,
         instance::{InstanceSpec, Properties},
         shared::UserInfo,
         wire::Text,
@@ -28,8 +25,7 @@ pub const NO_ID: &str = "it has no usable externalID, since it was written while
     registered. If it has had a service, restore it from a backup; otherwise create it again";
 
 /// A service at a broker.
-#[derive(Clone)]
-pub struct Route {
+pub(super) struct Route {
     pub broker: Arc<Broker>,
     pub service_id: Arc<str>,
     pub is_binding_retrievable: bool,
@@ -62,10 +58,10 @@ pub(super) fn refs_of(instance: &StoredObject) -> Option<Refs> {
     Refs::of(namespace, &instance.spec.view::<InstanceSpec>())
 }
 
-/// The plan that an instance's ref names, as it was last seen.
+/// The plan that an instance's ref names.
 fn referenced_plan(draft: &Draft<'_>, instance: &StoredObject) -> Option<Properties<'static>> {
     let key = refs_of(instance)?.plan?;
-    Some(properties_of(draft.environment.index.last_seen(&key)?, key.kind.scope))
+    Some(properties_of(draft.environment.index.entry(&key)?, key.kind.scope))
 }
 
 /// The plan that the broker last confirmed or, if none is recorded, that of the ref.
@@ -77,9 +73,9 @@ fn plan_in_force(draft: &Draft<'_>, instance: &StoredObject) -> Option<String> {
     }
 }
 
-/// The properties of the running operation, else those last confirmed, else the ref's plan.
+/// The properties that the broker last confirmed, else those of the provision, else the ref's plan.
 pub(super) fn recorded_properties<'a>(draft: &Draft<'a>) -> Option<Properties<'a>> {
-    let recorded = [&draft.status.in_progress_properties, &draft.status.external_properties];
+    let recorded = [&draft.status.external_properties, &draft.status.in_progress_properties];
     let recorded = recorded.into_iter().find(|properties| !properties.plan_id().is_empty());
     recorded
         .map(|properties| (**properties).clone())
@@ -94,21 +90,35 @@ pub(super) fn broker_of(draft: &Draft<'_>) -> Option<Arc<Broker>> {
     } else {
         index.instance(&binding::instance_key(draft)).and_then(|instance| instance.refs.clone())
     };
-    let broker = refs.and_then(|refs| index.broker(&index.last_seen(&refs.class)?.broker));
-    broker.or(draft.memory.found_route.as_ref().map(|route| &route.broker)).cloned()
+    index.broker(&index.entry(&refs?.class)?.broker).cloned()
 }
 
-/// The route through a class, once its broker exists.
-pub(super) fn through(draft: &mut Draft<'_>, class: &Entry) -> Flow<Route> {
-    let Some(broker) = draft.environment.index.broker(&class.broker) else {
-        let message = format!("there is no {} {}", class.broker.kind, Quoted(&class.broker.name));
-        return Err(draft.await_change(Reason::ReferencesNonexistentBroker, message));
-    };
+/// The route of an instance's calls through its class. An error is a message.
+fn find(draft: &Draft<'_>, instance: &StoredObject, class: &Entry) -> Result<Route, String> {
+    let Key { kind, name, .. } = &class.broker;
+    // Another broker would answer a DELETE with 410, and the service would be left behind.
+    if let Some(own) = instance.annotation(BROKER_ANNOTATION).filter(|own| *own != &**name) {
+        let [own, other] = [own, name].map(Quoted);
+        return Err(format!(
+            "the instance is at {kind} {own}, but its class now belongs to {other}"
+        ));
+    }
+    let broker = draft.environment.index.broker(&class.broker);
     Ok(Route {
-        broker: broker.clone(),
+        broker: broker.ok_or_else(|| format!("there is no {kind} {}", Quoted(name)))?.clone(),
         service_id: class.external_id.clone(),
         is_binding_retrievable: class.is_binding_retrievable,
     })
+}
+
+/// The route of an instance's calls through its class, once its broker exists.
+pub(super) fn through(
+    draft: &mut Draft<'_>,
+    instance: &StoredObject,
+    class: &Entry,
+) -> Flow<Route> {
+    find(draft, instance, class)
+        .map_err(|message| draft.await_change(Reason::ReferencesNonexistentBroker, message))
 }
 
 /// The class or plan that a ref names, once it exists.
@@ -120,61 +130,6 @@ pub(super) fn existing<'a>(draft: &mut Draft<'a>, key: &Key) -> Flow<&'a Entry> 
         };
         draft.await_change(reason, format!("there is no {} {}", key.kind, Quoted(&key.name)))
     })
-}
-
-/// The route of a service that exists already. It needs neither class nor plan to be there still.
-fn of_existing_service(
-    draft: &mut Draft<'_>,
-    instance: &StoredObject,
-    plan_id: &str,
-) -> Flow<Route> {
-    let index = draft.environment.index;
-    let reason = Reason::ReferencesNonexistentServiceClass;
-    let Some(refs) = refs_of(instance) else {
-        return Err(draft.await_change(reason, "the instance has no class ref"));
-    };
-    if let Some(class) = index.last_seen(&refs.class) {
-        return through(draft, class);
-    }
-    if draft.memory.found_route.is_none() && draft.memory.next_search <= draft.environment.uptime {
-        draft.memory.found_route = search(draft, &refs, plan_id)?;
-        draft.memory.next_search = draft.environment.uptime + LONGEST_CHECK;
-        // This keeps the result, even if the call that follows has to wait.
-        return Err(draft.save());
-    }
-    let found = draft.memory.found_route.as_ref().and_then(|route| {
-        Some(Route { broker: index.broker(&route.broker.key)?.clone(), ..route.clone() })
-    });
-    found.ok_or_else(|| {
-        let message = format!(
-            "{} {} is gone, and it is unclear which broker has the service",
-            refs.class.kind,
-            Quoted(&refs.class.name)
-        );
-        draft.await_change(reason, message)
-    })
-}
-
-/// The only broker that lists the plan. Any other would answer a DELETE with 410, and the service
-/// would be left behind.
-fn search(draft: &Draft<'_>, refs: &Refs, plan_id: &str) -> Flow<Option<Route>> {
-    let index = draft.environment.index;
-    let owner = refs.plan.as_ref().and_then(|plan| index.last_seen(plan)).map(|plan| &plan.broker);
-    let may_own = |broker: &Key| owner.is_none_or(|owner| owner == broker);
-    let mut routes = Vec::new();
-    for listing in draft.facts.listings(refs.class.kind.scope, plan_id)? {
-        match listing {
-            Listing::Listed(route) if may_own(&route.broker.key) => routes.push(route),
-            // It has lost its classes, and so this one may be among them.
-            Listing::Unknown(broker)
-                if may_own(broker) && index.entries_of(broker, Concept::Class).next().is_none() =>
-            {
-                return Ok(None);
-            }
-            _ => {}
-        }
-    }
-    Ok(if let [only] = routes[..] { Some(only.clone()) } else { None })
 }
 
 pub(super) fn login(draft: &mut Draft<'_>, broker: &Arc<Broker>) -> Flow<Option<Login>> {
@@ -195,36 +150,10 @@ pub(super) fn check_id(draft: &mut Draft<'_>, object: &StoredObject) -> Flow<()>
     Err(draft.await_change(Reason::NotAdmitted, NO_ID))
 }
 
-/// Breaks off while another object stands for a service with this ID. Its deletion would destroy
-/// ours.
-pub(super) fn check_id_is_free(draft: &mut Draft<'_>) -> Flow<()> {
-    // Of two that have both started and both got nowhere, one must go first.
-    let own = Service::of(draft.key.kind, draft.object);
-    let gives_way = |other: &Service| {
-        own.may_exist
-            && !other.is_deleting
-            && !other.is_acknowledged
-            && (own.is_acknowledged || own.uid < other.uid)
-    };
-    if teardown::other_holders(draft)?.iter().all(gives_way) {
-        return Ok(());
-    }
-    // The other now relies on this object to delete the service.
-    draft.memory.has_raised_teardown = false;
-    let message = format!("another {} has the same externalID", draft.key.kind);
-    Err(draft.await_change(Reason::DuplicateExternalID, message))
-}
-
 impl<'a> Subject<'a> {
     /// For a poll or a deprovision of the instance itself.
     pub fn of_own_instance(draft: &mut Draft<'a>) -> Flow<Self> {
-        let is_updating =
-            draft.status.is_polling() && draft.status.operation() == Some(Operation::Update);
-        let plan_id = if is_updating {
-            plan_in_force(draft, draft.object)
-        } else {
-            recorded_properties(draft).map(|properties| properties.plan_id().into())
-        };
+        let plan_id = recorded_properties(draft).map(|properties| properties.plan_id().into());
         Self::of_existing(draft, draft.object, plan_id)
     }
 
@@ -232,6 +161,14 @@ impl<'a> Subject<'a> {
     pub fn of_binding(draft: &mut Draft<'a>, instance: &'a StoredObject) -> Flow<Self> {
         check_id(draft, draft.object)?;
         Self::of_existing(draft, instance, plan_in_force(draft, instance))
+    }
+
+    /// As [`Self::of_binding`], but `None` where that would wait.
+    pub fn if_reachable(draft: &Draft<'_>, instance: &'a StoredObject) -> Option<Self> {
+        let class = draft.environment.index.entry(&refs_of(instance)?.class)?;
+        let has_ids =
+            [draft.object, instance].iter().all(|one| Target::is_usable_id(&one.external_id()));
+        has_ids.then_some(Self::on_route(draft, instance, find(draft, instance, class).ok()?))
     }
 
     /// For an update of this instance, or for a bind to it.
@@ -249,7 +186,12 @@ impl<'a> Subject<'a> {
             let message = "the instance's plan is gone, and its status records none";
             return Err(draft.await_change(Reason::ReferencesNonexistentServicePlan, message));
         };
-        Ok(Self { route: of_existing_service(draft, instance, &plan_id)?, instance, plan_id })
+        let Some(refs) = refs_of(instance) else {
+            let message = "the instance has no class ref";
+            return Err(draft.await_change(Reason::ReferencesNonexistentServiceClass, message));
+        };
+        let class = existing(draft, &refs.class)?;
+        Ok(Self { route: through(draft, instance, class)?, instance, plan_id })
     }
 
     pub fn target(&self, draft: &Draft<'_>) -> Target {

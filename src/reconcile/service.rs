@@ -3,16 +3,14 @@
 use super::{
     Reason, Step, Wait, binding,
     draft::Draft,
-    instance,
+    instance, late_create,
     memory::Purpose,
-    operation::Operation,
-    outcomes, route,
+    mitigation, outcomes, pause, route,
     route::Subject,
-    status::{FAILED, ORPHAN_MITIGATION, Status, Teardown},
+    status::{FAILED, Status, Teardown},
     step::Flow,
     teardown,
 };
-use crate::api::{instance::Properties, wire::OrEmpty};
 
 pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
     if draft.is_deleting() && !draft.object.has_finalizer() {
@@ -23,18 +21,24 @@ pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
         draft.report(Reason::ErrorReconciling, "its status has a field of the wrong type");
         return Ok(Step::Wait(Wait::Change));
     }
+    late_create::inherit(draft);
     if let Some((attempt, outcome)) = draft.take_answer() {
         outcomes::apply(draft, attempt, &outcome)?;
         return Ok(draft.save());
     }
     complete_old_status(draft);
     draft.save_first()?;
+    if needs_the_broker(draft) {
+        check_pause(draft)?;
+    }
     draft.keep_pace()?;
 
     if draft.status.is_polling() {
         poll(draft)
-    } else if draft.is_deleting() || draft.status.is_mitigating() {
+    } else if draft.is_deleting() {
         teardown::decide(draft)
+    } else if draft.status.is_mitigating() {
+        mitigation::decide(draft)
     } else if draft.is_instance() {
         instance::decide(draft)
     } else {
@@ -54,45 +58,29 @@ fn complete_old_status(draft: &mut Draft<'_>) {
             draft.set_teardown(Teardown::Required);
         }
     }
-    if draft.status.is_mitigating() && draft.status.teardown() != Teardown::Failed {
-        complete_mitigation(draft);
-    }
     if draft.status.operation().is_none() && draft.status.is_polling() {
         draft.stop_polling();
     }
 }
 
-fn complete_mitigation(draft: &mut Draft<'_>) {
-    let is_reconciled = *draft.status.reconciled_generation >= draft.generation();
-    // Only a provision that is in doubt may be cleaned up.
-    if draft.is_instance() && (draft.status.is_provisioned() || is_reconciled) {
-        return draft.end();
+/// Whether the work that is due leads to a call.
+fn needs_the_broker(draft: &Draft<'_>) -> bool {
+    if draft.is_deleting() {
+        return !teardown::needs_no_call(draft);
     }
-    if draft.status.operation().is_none() {
-        let properties = if draft.is_instance() {
-            route::recorded_properties(draft)
-        } else {
-            Some(Properties::default())
-        };
-        let Some(properties) = properties else { return };
-        draft.status.in_progress_properties = properties.into();
-        draft.status.current_operation =
-            draft.pick(Operation::Provision, Operation::Bind).name().into();
-        if is_reconciled {
-            draft.status.reconciled_generation = OrEmpty(draft.generation() - 1);
-        }
+    !draft.status.is_settled(draft.key.kind.concept, draft.generation())
+        && draft.memory.credentials.is_none()
+}
+
+/// A pause holds all that leads up to a call, such as the deletion of a binding's Secret.
+fn check_pause(draft: &mut Draft<'_>) -> Flow<()> {
+    let broker = route::broker_of(draft);
+    // A failure of an earlier generation would be shown in place of the pause.
+    if draft.status.operation().is_none() && pause::cause(draft, broker.as_deref())?.is_some() {
+        instance::take_up_generation(draft);
     }
-    draft.status.operation_start_time = draft.status.operation_start_time.or(Some(draft.now()));
-    if draft.is_instance()
-        && draft.status.condition(ORPHAN_MITIGATION).is_none()
-        && !draft.status.is_polling()
-    {
-        outcomes::start_mitigation(
-            draft,
-            Reason::ProvisionCallFailed,
-            "an earlier provision failed",
-        );
-    }
+    pause::check(draft, broker.as_deref())?;
+    draft.save_first()
 }
 
 fn poll(draft: &mut Draft<'_>) -> Flow<Step> {
@@ -102,7 +90,7 @@ fn poll(draft: &mut Draft<'_>) -> Flow<Step> {
     let subject = if draft.is_instance() {
         Subject::of_own_instance(draft)?
     } else {
-        match teardown::instance_at_broker(draft)? {
+        match binding::instance_at_broker(draft)? {
             Some(instance) => Subject::of_binding(draft, instance)?,
             None => {
                 draft.stop_polling();
@@ -110,12 +98,10 @@ fn poll(draft: &mut Draft<'_>) -> Flow<Step> {
             }
         }
     };
-    let login = route::login(draft, &subject.route.broker)?;
-    if teardown::may_delete_early(draft)? {
-        draft.memory.has_tried_early_deletion = true;
-        let request = subject.target(draft).delete();
-        return draft.call(Purpose::EarlyDeletion, &subject.route.broker, login, request);
+    if let Some(proof) = teardown::early_deletion(draft)? {
+        return teardown::send(draft, Purpose::EarlyDeletion, &subject, proof);
     }
+    let login = route::login(draft, &subject.route.broker)?;
     let request = subject.target(draft).poll(draft.status.last_operation.as_deref());
     draft.call(Purpose::Poll, &subject.route.broker, login, request)
 }

@@ -10,7 +10,7 @@ use crate::{
         Concept, Fields,
         instance::Properties,
         shared::Condition,
-        wire::{Flag, Int, List, Object, RawJson, Text, Time, is_absent},
+        wire::{Flag, Int, List, Object, OrEmpty, RawJson, Text, Time, is_absent},
     },
     syntax::digest,
 };
@@ -100,6 +100,36 @@ impl<'a> Status<'a> {
         self.provision_status == "Provisioned"
     }
 
+    /// Whether the broker has said that it made the instance or binding.
+    pub fn is_confirmed(&self) -> bool {
+        self.is_provisioned() || self.external_properties.is_set()
+    }
+
+    /// When `Ready` last changed its status.
+    pub fn ready_changed(&self) -> Option<Time> {
+        self.condition(READY)?.last_transition_time
+    }
+
+    pub fn set_teardown(&mut self, concept: Concept, teardown: Teardown) {
+        let value = format!("{teardown:?}").into();
+        if concept == Concept::Instance {
+            self.deprovision_status = value;
+        } else {
+            self.unbind_status = value;
+        }
+    }
+
+    /// Clears the operation, and any mitigation of it.
+    pub fn clear_operation(&mut self) {
+        self.async_op_in_progress = OrEmpty(false);
+        self.last_operation = None;
+        self.orphan_mitigation_in_progress = OrEmpty(false);
+        self.remove_condition(ORPHAN_MITIGATION);
+        self.current_operation = "".into();
+        self.operation_start_time = None;
+        self.in_progress_properties = Object::default();
+    }
+
     /// The value of `deprovisionStatus` or `unbindStatus`. An unknown one counts as `Required`.
     pub fn teardown(&self) -> Teardown {
         match [&*self.deprovision_status, &*self.unbind_status].concat().as_str() {
@@ -122,6 +152,11 @@ impl<'a> Status<'a> {
             *self.observed_generation >= generation
                 && (is_reconciled || self.is_true(READY) || self.is_true(FAILED))
         }
+    }
+
+    /// Whether the broker works on it in the background, as far as the last poll could tell.
+    pub fn is_broker_busy(&self) -> bool {
+        self.is_polling() && !self.has_reason(Reason::ErrorPollingLastOperation)
     }
 
     /// Whether an instance can take a new binding, unless it is being deleted.

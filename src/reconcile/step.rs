@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{Fact, Key, Memory, Need, Reason, SecretName, catalog, records::Broker};
 use crate::{
-    api::Fields,
+    api::{Fields, StoredObject},
     osb::{Login, Outcome, Request},
 };
 
@@ -24,7 +24,10 @@ pub enum Step {
     WriteStatus(Fields),
     /// One at a time in a namespace, so that the webhook counts every earlier one against a quota.
     WriteSpec(Fields),
+    AddFinalizer,
     RemoveFinalizer,
+    /// Write the status of another object, which inherits this one's service.
+    HandOver(Key, Box<StoredObject>),
     /// Delete the object itself.
     Delete,
     Call {
@@ -41,12 +44,14 @@ pub enum Step {
     Wait(Wait),
 }
 
-/// A write to a binding's Secret.
+/// A write to a binding's Secret. One that leaves a Secret also marks it with the binding's ID.
 pub enum SecretChange {
     /// Create it, with the binding as its owner.
     Create(BTreeMap<String, Vec<u8>>),
     /// Replace its data, if it still has this UID.
     Replace { uid: String, data: BTreeMap<String, Vec<u8>> },
+    /// Make the binding its owner, if it still has this resource version.
+    TakeBack { version: String },
     /// Delete it, if it still has this UID.
     Delete { uid: String },
 }
@@ -66,7 +71,8 @@ pub enum Done {
     Nothing,
     Read(Fact),
     /// The object after a write.
-    Stored(Box<crate::api::StoredObject>),
+    Stored(Box<StoredObject>),
+    HandedOver,
     /// Admission has denied a write of the spec, in these words.
     Denied(String),
     Answered(Box<Outcome>),

@@ -1,22 +1,21 @@
-//! Deprovisioning, unbinding and orphan mitigation: every DELETE that a broker gets.
-//!
-//! A DELETE destroys a service. In doubt none is sent, and a condition says why.
+//! Deprovisioning and unbinding a deleted object. [`crate::proof`] says when the broker is told.
 
 use std::time::Duration;
 
 use super::{
     Reason, Step, Wait, binding,
     draft::Draft,
-    instance,
+    instance, late_create,
     memory::Purpose,
     operation::Operation,
-    records::Service,
     route::{self, Subject},
-    status::{FAILED, ORPHAN_MITIGATION, Status, Teardown},
+    secret, shared_id,
+    status::{FAILED, Status, Teardown},
     step::Flow,
 };
 use crate::{
-    api::{ADOPT_ANNOTATION, ON_DELETE_ANNOTATION, PROTECTION_LABEL, StoredObject, wire::Object},
+    api::{ON_DELETE_ANNOTATION, PROTECTION_LABEL, wire::Object},
+    proof::{CrdHistory, Evidence, Hold, OnDelete, Proof},
     syntax::path::Quoted,
 };
 
@@ -27,43 +26,40 @@ const LARGE_PARAMETERS: usize = 64 << 10;
 /// How often to repeat an event that asks for a decision. Kubernetes keeps events for an hour.
 const REMINDER: Duration = Duration::from_secs(30 * 60);
 
-/// The value of the annotation `on-delete`.
-#[derive(Clone, Copy, PartialEq)]
-enum OnDelete<'a> {
-    Unset,
-    Abandon,
-    Retry,
-    Unknown(&'a str),
-}
+impl Evidence for Draft<'_> {
+    type Unknown = Step;
 
-fn on_delete<'a>(draft: &Draft<'a>) -> OnDelete<'a> {
-    match draft.annotation(ON_DELETE_ANNOTATION) {
-        None | Some("") => OnDelete::Unset,
-        Some("abandon") => OnDelete::Abandon,
-        Some("retry") => OnDelete::Retry,
-        Some(other) => OnDelete::Unknown(other),
+    fn is_given_up(&self) -> bool {
+        self.status.teardown() == Teardown::Failed
     }
-}
 
-/// Whether a failure must not be cleaned up: the service was there before its object, or is
-/// protected from any DELETE.
-pub fn forbids_clean_up(draft: &Draft<'_>) -> bool {
-    draft.annotation(ADOPT_ANNOTATION) == Some("true") || draft.object.is_protected()
+    fn crd_history(&self) -> Flow<CrdHistory> {
+        self.facts.crd_history()
+    }
+
+    fn count_bindings(&self) -> Flow<usize> {
+        // The cache may say that there are some, but only a live list that there are none.
+        match self.environment.index.bindings_of(self.key).count() {
+            0 if self.is_instance() => Ok(self.facts.bindings()?.len()),
+            cached => Ok(cached),
+        }
+    }
+
+    fn is_id_shared(&self) -> Flow<bool> {
+        shared_id::is_shared(self)
+    }
 }
 
 /// Breaks off while a deleted object has the protection label. The webhook denies such a deletion,
 /// but that of a CRD does not ask it.
 pub fn check_protection(draft: &mut Draft<'_>) -> Flow<()> {
-    if !draft.is_deleting() || !draft.object.is_protected() {
-        return Ok(());
-    }
-    let message =
-        format!("it is protected from deletion; to go on, remove its label {PROTECTION_LABEL}");
-    Err(draft.await_change(Reason::DeletionPrevented, message))
+    if draft.object.is_protected() { Err(wait(draft, Hold::Protected)) } else { Ok(()) }
 }
 
 pub fn is_abandoned(draft: &Draft<'_>) -> bool {
-    draft.is_deleting() && on_delete(draft) == OnDelete::Abandon
+    draft.is_deleting()
+        && draft.object.has_finalizer()
+        && OnDelete::of(draft.object) == OnDelete::Abandon
 }
 
 /// Lets a deleted object go with no call, if its annotation asks for that.
@@ -77,93 +73,75 @@ pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
     Ok(())
 }
 
-/// The next step for an object that is deleted or needs mitigation, and is not being polled.
+/// Whether the broker has certainly made nothing, or has confirmed the deletion.
+pub fn needs_no_call(draft: &Draft<'_>) -> bool {
+    draft.memory.has_raised_teardown || !draft.status.teardown().may_exist()
+}
+
+/// The next step for an object that is deleted, and is not being polled.
 pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
-    check_protection(draft)?;
-    draft.memory.credentials = None;
-    if draft.memory.has_raised_teardown || !draft.status.teardown().may_exist() {
-        binding::delete_secret(draft)?;
-        return Ok(finish_without_call(draft));
+    if needs_no_call(draft) {
+        check_protection(draft)?;
+        return finish_without_call(draft);
     }
-    if !draft.is_deleting() && forbids_clean_up(draft) {
+    if draft.is_given_up() && OnDelete::of(draft.object) == OnDelete::Retry {
+        draft.set_teardown(Teardown::Required);
         draft.end();
+        draft.status.remove_condition(FAILED);
         return Ok(draft.save());
     }
-    check_permission(draft)?;
-    if draft.is_instance() && draft.is_deleting() {
-        instance::take_up_generation(draft);
-        wait_for_bindings(draft)?;
-    }
-    binding::delete_secret(draft)?;
-    if is_shared(draft)? {
-        let message = format!(
-            "another {} has the same externalID, so the broker is not told",
-            draft.key.kind
-        );
-        draft.report(Reason::DuplicateExternalID, message);
-        return Ok(finish_without_call(draft));
-    }
-    let subject = if draft.is_instance() {
-        // A change of plan after a failed provision has cleared the only trace of a plan.
-        if route::recorded_properties(draft).is_none() {
-            instance::resolve(draft, &draft.object.spec.view())?;
+    let proof = match Proof::asked_for(draft.object, draft)? {
+        Ok(proof) => proof,
+        Err(Hold::SharedId) => {
+            shared_id::hand_over(draft)?;
+            return finish_without_call(draft);
         }
-        Subject::of_own_instance(draft)?
-    } else {
-        let Some(instance) = instance_at_broker(draft)? else {
-            let message = "its instance is gone or not provisioned, so the broker is not told";
-            draft.report(Reason::ReferencesNonexistentInstance, message);
-            return Ok(finish_without_call(draft));
-        };
-        if instance.status.view::<Status>().is_polling() {
-            let message = "waiting until the instance's operation has ended";
-            return Ok(draft.await_change(Reason::ErrorAsyncOperationInProgress, message));
-        }
-        Subject::of_binding(draft, instance)?
+        Err(hold) => return Ok(wait(draft, hold)),
     };
-    let login = route::login(draft, &subject.route.broker)?;
-    if draft.is_deleting() {
-        start(draft);
-    }
-    let request = subject.target(draft).delete();
-    draft.call(Purpose::Operation, &subject.route.broker, login, request)
+    instance::take_up_generation(draft);
+    secret::delete(draft)?;
+    let Some(subject) = subject(draft)? else {
+        let message = "its instance is gone or not provisioned, so the broker is not told";
+        draft.report(Reason::ReferencesNonexistentInstance, message);
+        return Ok(Step::RemoveFinalizer);
+    };
+    send(draft, Purpose::Operation, &subject, proof)
 }
 
-/// Breaks off unless somebody has really asked for this deletion.
-fn check_permission(draft: &mut Draft<'_>) -> Flow<()> {
-    let policy = on_delete(draft);
-    if draft.status.teardown() == Teardown::Failed {
-        if policy != OnDelete::Retry {
-            return Err(report_give_up(draft));
+/// Says why a deletion waits.
+pub fn wait(draft: &mut Draft<'_>, hold: Hold<'_>) -> Step {
+    match hold {
+        Hold::NotAsked | Hold::SharedId => Step::Wait(Wait::Change),
+        Hold::Protected => {
+            let message = format!(
+                "it is protected from deletion; to go on, remove its label {PROTECTION_LABEL}"
+            );
+            draft.await_change(Reason::DeletionPrevented, message)
         }
-        draft.set_teardown(Teardown::Required);
-        if draft.is_deleting() {
-            draft.end();
-            draft.status.remove_condition(FAILED);
+        Hold::GivenUp => report_give_up(draft),
+        Hold::UnknownOnDelete(value) => {
+            let message = format!(
+                "the annotation {ON_DELETE_ANNOTATION} is {}; make it abandon, or remove it to have \
+                 the broker delete the service",
+                Quoted(value)
+            );
+            draft.await_change(Reason::InvalidOnDelete, message)
         }
-        return Err(draft.save());
+        Hold::CrdRemoval => {
+            let message = format!(
+                "this deletion may come from the removal of a CRD, so the broker is not told. Take \
+                 it back with restore --undelete or, if it was meant, annotate this object with \
+                 {ON_DELETE_ANNOTATION}=retry, which works once every CRD is installed. With \
+                 =abandon the object goes, and its service stays"
+            );
+            draft.await_check(Reason::CatalogBeingRemoved, message)
+        }
+        Hold::Bindings(count) => {
+            instance::take_up_generation(draft);
+            let (Ok(step) | Err(step)) = wait_for_bindings(draft, count);
+            step
+        }
     }
-    if let (OnDelete::Unknown(value), true) = (policy, draft.is_deleting()) {
-        let message = format!(
-            "the annotation {ON_DELETE_ANNOTATION} is {}; make it abandon, or remove it to have \
-             the broker delete the service",
-            Quoted(value)
-        );
-        return Err(draft.await_change(Reason::InvalidOnDelete, message));
-    }
-    check_catalog_stays(draft)
-}
-
-/// Breaks off while a CRD is being deleted. Its objects are then deleted though nobody has asked.
-pub fn check_catalog_stays(draft: &mut Draft<'_>) -> Flow<()> {
-    if draft.facts.is_catalog_being_removed()? {
-        let message = format!(
-            "one of the catalog's CRDs is being deleted, which deletes its objects, so the broker \
-             is not told; to let this object go, annotate it with {ON_DELETE_ANNOTATION}=abandon"
-        );
-        return Err(draft.await_check(Reason::CatalogBeingRemoved, message));
-    }
-    Ok(())
 }
 
 /// The Go controller gave up, perhaps years ago, and the service may have been in use since.
@@ -179,76 +157,72 @@ fn report_give_up(draft: &mut Draft<'_>) -> Step {
     Step::Wait(Wait::Change)
 }
 
-fn wait_for_bindings(draft: &mut Draft<'_>) -> Flow<()> {
-    let cascades = draft.environment.settings.cascading_deletion;
-    // The cache may say that there are some, but only a live list that there are none.
-    let mut count = draft.environment.index.bindings_of(draft.key).count();
-    if count == 0 || cascades {
-        count = draft.facts.bindings()?.len();
-    }
-    if count == 0 {
-        return Ok(());
-    }
-    if !cascades {
+fn wait_for_bindings(draft: &mut Draft<'_>, count: usize) -> Flow<Step> {
+    if !draft.environment.settings.cascading_deletion {
         let message =
             format!("the instance is deprovisioned once its bindings are deleted; it has {count}");
-        return Err(draft.await_change(Reason::DeprovisionBlockedByExistingCredentials, message));
+        return Ok(draft.await_change(Reason::DeprovisionBlockedByExistingCredentials, message));
     }
-    let waiting =
-        draft.await_change(Reason::ServiceBindingsDeletion, "deleting the instance's bindings");
-    let remaining = draft
-        .facts
-        .bindings()?
-        .iter()
-        .filter(|(_, binding)| !binding.service.is_deleting && !binding.is_protected);
+    let remaining = draft.facts.bindings()?.iter().filter(|(_, binding)| {
+        !binding.service.is_deleting && !binding.is_protected && !binding.service.is_being_restored
+    });
     let remaining: Vec<_> =
         remaining.map(|(key, binding)| (key.clone(), binding.service.uid.to_string())).collect();
-    Err(match waiting {
-        Step::Wait(_) if !remaining.is_empty() => Step::DeleteBindings(remaining),
-        step => step,
-    })
+    Ok(
+        match draft
+            .await_change(Reason::ServiceBindingsDeletion, "deleting the instance's bindings")
+        {
+            Step::Wait(_) if !remaining.is_empty() => Step::DeleteBindings(remaining),
+            step => step,
+        },
+    )
 }
 
-/// The other objects of the kind that have this one's ID and may stand for a service.
-pub fn other_holders(draft: &Draft<'_>) -> Flow<Vec<Service>> {
-    let id = draft.object.external_id();
-    let mut holders = Vec::new();
-    for other in
-        draft.environment.index.holders(draft.key.kind, &id).filter(|other| *other != draft.key)
-    {
-        let live =
-            draft.facts.object(other)?.filter(|live| !live.is_deleting() || live.has_finalizer());
-        holders.extend(live.map(|live| Service::of(other.kind, live)));
+/// What the DELETE is about. `None` for a binding whose instance the broker does not hold.
+pub fn subject<'a>(draft: &mut Draft<'a>) -> Flow<Option<Subject<'a>>> {
+    if draft.is_instance() {
+        // A change of plan after a failed provision has cleared the only trace of a plan.
+        if route::recorded_properties(draft).is_none() {
+            instance::resolve(draft, &draft.object.spec.view())?;
+        }
+        return Subject::of_own_instance(draft).map(Some);
     }
-    holders.retain(|holder| holder.may_exist && *holder.external_id == *id);
-    Ok(holders)
+    let Some(instance) = binding::instance_at_broker(draft)? else { return Ok(None) };
+    if instance.status.view::<Status>().is_broker_busy() {
+        let message = "waiting until the instance's operation has ended";
+        return Err(draft.await_change(Reason::ErrorAsyncOperationInProgress, message));
+    }
+    Subject::of_binding(draft, instance).map(Some)
 }
 
-/// Whether a DELETE would destroy what another object stands for.
-fn is_shared(draft: &Draft<'_>) -> Flow<bool> {
-    Ok(other_holders(draft)?.iter().any(|holder| !holder.is_deleting))
+/// The proof for asking the broker to cut a provision short, if that is due. It is asked once.
+pub fn early_deletion(draft: &Draft<'_>) -> Flow<Option<Proof>> {
+    if draft.operation_at_broker() != Some(Operation::Provision)
+        || draft.memory.has_tried_early_deletion
+    {
+        return Ok(None);
+    }
+    Ok(Proof::asked_for(draft.object, draft)?.ok())
 }
 
-/// A binding's instance, if the broker can hold a binding of it.
-pub fn instance_at_broker<'a>(draft: &Draft<'a>) -> Flow<Option<&'a StoredObject>> {
-    Ok(draft.facts.object(&binding::instance_key(draft))?.filter(|instance| {
-        let status: Status = instance.status.view();
-        status.is_provisioned() || status.external_properties.is_set()
-    }))
-}
-
-/// Whether to ask the broker to cut a provision short. It is asked once.
-pub fn may_delete_early(draft: &Draft<'_>) -> Flow<bool> {
-    Ok(draft.is_deleting()
-        && draft.operation_at_broker() == Some(Operation::Provision)
-        && !draft.object.is_protected()
-        && !draft.memory.has_tried_early_deletion
-        && draft.status.teardown() == Teardown::Required
-        && !matches!(on_delete(draft), OnDelete::Unknown(_))
-        && draft.environment.index.bindings_of(draft.key).next().is_none()
-        && draft.facts.bindings()?.is_empty()
-        && !draft.facts.is_catalog_being_removed()?
-        && !is_shared(draft)?)
+/// Sends a DELETE.
+pub fn send(
+    draft: &mut Draft<'_>,
+    purpose: Purpose,
+    subject: &Subject<'_>,
+    proof: Proof,
+) -> Flow<Step> {
+    let login = route::login(draft, &subject.route.broker)?;
+    if draft.is_deleting() && purpose == Purpose::Operation {
+        start(draft);
+    }
+    let request = subject.target(draft).delete(proof);
+    let call = draft.call(purpose, &subject.route.broker, login, request)?;
+    draft.memory.has_tried_early_deletion |= purpose == Purpose::EarlyDeletion;
+    if draft.is_deleting() && late_create::time_left(draft).is_none() {
+        draft.memory.late_create = None;
+    }
+    Ok(call)
 }
 
 fn start(draft: &mut Draft<'_>) {
@@ -260,47 +234,50 @@ fn start(draft: &mut Draft<'_>) {
         }
         properties = recorded.into();
     }
-    draft.stop_mitigating();
     draft.start(draft.pick(Operation::Deprovision, Operation::Unbind), properties);
 }
 
-/// Goes on as if the broker had confirmed the deletion.
-fn finish_without_call(draft: &mut Draft<'_>) -> Step {
-    if draft.is_deleting() {
-        return Step::RemoveFinalizer;
-    }
-    finish(draft);
-    draft.save()
+fn finish_without_call(draft: &mut Draft<'_>) -> Flow<Step> {
+    secret::delete(draft)?;
+    Ok(Step::RemoveFinalizer)
 }
 
-/// Records that the broker no longer holds the instance or binding.
+/// Warns that a service which the broker had made was gone before its DELETE.
+pub fn report_gone(draft: &mut Draft<'_>) {
+    if draft.status.is_confirmed() && !draft.status.has_reason(Reason::ConfirmingDeletion) {
+        let message = format!(
+            "the broker answered 410: it had made {}, and no longer knows it. If the broker's URL or \
+             data has changed, check that nothing is left behind",
+            Quoted(&draft.object.external_id())
+        );
+        draft.report(Reason::GoneAtBroker, message);
+    }
+}
+
+/// Records that the broker has answered a deletion's DELETE with a success.
 pub fn finish(draft: &mut Draft<'_>) {
-    let was_mitigating = draft.status.is_mitigating();
-    let first_start = draft.status.operation_start_time;
-    let cause =
-        draft.status.condition(ORPHAN_MITIGATION).map(|cause| format!(" ({})", &*cause.message));
+    let operation = draft.pick(Operation::Deprovision, Operation::Unbind);
+    draft.memory.pace.reset();
+    if let Some(until) = draft.memory.late_create {
+        draft.stop_polling();
+        draft.memory.pace.not_before = until;
+        let message = format!(
+            "an earlier request had no answer and may still reach the broker, so the {} is repeated \
+             once the request timeout has passed",
+            operation.word()
+        );
+        return draft.set_not_ready(Reason::ConfirmingDeletion, message);
+    }
+    clear_service(draft);
+    draft.set_teardown(Teardown::Succeeded);
+    draft.set_not_ready(operation.reasons().done, format!("the {} succeeded", operation.word()));
+}
+
+/// Ends the operation, and clears what the broker had confirmed.
+pub fn clear_service(draft: &mut Draft<'_>) {
     draft.end();
     draft.status.external_properties = Object::default();
-    draft.set_teardown(Teardown::Succeeded);
     if draft.is_instance() {
         draft.status.provision_status = "NotProvisioned".into();
-    }
-    if was_mitigating {
-        let message = format!(
-            "whatever the failed request left at the broker has been deleted{}",
-            cause.unwrap_or_default()
-        );
-        draft.set_not_ready(Reason::OrphanMitigationSuccessful, message);
-    } else {
-        let operation = draft.pick(Operation::Deprovision, Operation::Unbind);
-        draft
-            .set_not_ready(operation.reasons().done, format!("the {} succeeded", operation.word()));
-    }
-    if draft.is_deleting() || draft.status.is_true(FAILED) {
-        draft.reconcile_binding();
-        draft.memory.pace.reset();
-    } else {
-        draft.memory.first_start = first_start;
-        draft.memory.pace.back_off(draft.environment, None);
     }
 }

@@ -4,24 +4,19 @@ use serde_json::json;
 
 use crate::{
     broker::{Behaviour::*, Failure},
-    model::{MINUTE, Model, both},
-    user::secret_name,
+    model::{MINUTE, both},
+    user::GENERATED,
 };
 
 const READY: &str = "Ready=True/InjectedBindResult";
 const NOT_WRITTEN: &str = "Ready=False/ErrorInjectingBindResult";
-
-fn data(m: &Model) -> serde_json::Value {
-    let data = m.cluster.secrets[&secret_name("login")].data.iter();
-    data.map(|(key, value)| (key.clone(), String::from_utf8(value.clone()).unwrap())).collect()
-}
 
 #[test]
 fn it_follows_an_instance_whose_first_try_is_cleaned_up() {
     both(|mut m| {
         m.script([Says(500, json!({})), AtOnce])
             .create("binding", "")
-            .create("instance", "")
+            .create("instance", GENERATED)
             .settle();
         m.is("binding", READY)
             .expect("ProvisionInstance DeprovisionInstance ProvisionInstance Bind");
@@ -45,7 +40,7 @@ fn transforms_apply_in_order_and_numbers_keep_their_digits() {
             "ca": "pem", "empty": "", "id": "12345678901234567890", "none": "null",
             "pool": r#"{"hosts":["a","b"]}"#, "url": "a b/12345678901234567890/pem",
         });
-        assert_eq!(data(m.settle()), wanted);
+        assert_eq!(m.settle().credentials(), wanted);
     });
 }
 
@@ -69,7 +64,7 @@ fn no_call_is_made_for_a_secret_that_cannot_be_written() {
             .settle()
             .is("binding", NOT_WRITTEN);
         assert_eq!(
-            data(m.delete("binding").settle().is("binding", "gone").expect("")),
+            m.delete("binding").settle().is("binding", "gone").expect("").credentials(),
             json!({"mine": "1"})
         );
     });
@@ -107,10 +102,10 @@ fn a_doubtful_bind_is_cleaned_up_and_a_failed_one_stays_failed() {
     both(|mut m| {
         m.provisioned()
             .script([Fails { does_work: true, how: Failure::Timeout }, AtOnce])
-            .create("binding", "");
+            .create("binding", GENERATED);
         m.settle().is("binding", READY).expect("Bind Unbind Bind");
         m.script([Slowly { polls: 1, state: "failed" }, AtOnce])
-            .create("binding/other", "")
+            .create("binding/other", GENERATED)
             .settle();
         m.is("binding/other", "Ready=False/OrphanMitigationSuccessful Failed=True/BindCallFailed");
         m.restart().settle().expect("Bind PollBindingLastOperation Unbind");
@@ -158,20 +153,6 @@ fn a_refused_update_stops_binds_only_if_the_instance_is_unusable() {
             assert_eq!(m.sent()["plan_id"], if usable { "small" } else { "large" });
         });
     }
-}
-
-#[test]
-fn a_lost_secret_is_fetched_again_or_reported() {
-    both(|mut m| {
-        m.bound().cluster.secrets.clear();
-        assert_eq!(
-            data(m.look_at("binding").settle().is("binding", READY).expect("GetBinding"))["port"],
-            "5432"
-        );
-        m.patch("class", "spec: {bindingRetrievable: false}").cluster.secrets.clear();
-        m.look_at("binding").settle().is("binding", "Ready=False/SecretMissing");
-        m.secret("login", "by", "hand").settle().is("binding", READY).expect("");
-    });
 }
 
 #[test]

@@ -20,6 +20,8 @@ pub enum Behaviour {
     /// Answers this and does nothing.
     Says(u16, Value),
     Unreachable,
+    /// The call times out, and a create reaches the broker this much later.
+    Late(Duration),
     /// Does the work or not, and then fails.
     Fails {
         does_work: bool,
@@ -44,6 +46,12 @@ pub struct Broker {
     pub catalog: Value,
     /// The path of each instance and binding that exists.
     pub held: BTreeSet<String>,
+    /// Those into which an application has written. A deletion destroys that.
+    pub with_data: BTreeSet<String>,
+    /// Whether it answers 409 to any PUT of what it holds already.
+    pub refuses_repeats: bool,
+    /// The creates that are still on their way, and when each arrives.
+    late: Vec<(Duration, Request)>,
     /// Those of which it has said that their creation failed, or left that open.
     pub in_doubt: BTreeSet<String>,
     jobs: BTreeMap<String, Job>,
@@ -56,6 +64,10 @@ fn answer(code: u16, body: &Value) -> Response {
     Response::Answered { code, retry_after: None, body: Ok(body.to_string().into()) }
 }
 
+fn creates(method: Method) -> bool {
+    matches!(method, Method::ProvisionInstance | Method::Bind)
+}
+
 impl Broker {
     pub fn new() -> Self {
         let plan = |name| json!({"id": name, "name": name, "description": "d"});
@@ -66,6 +78,9 @@ impl Broker {
         Self {
             catalog: json!({"services": [service]}),
             held: BTreeSet::new(),
+            with_data: BTreeSet::new(),
+            refuses_repeats: false,
+            late: Vec::new(),
             in_doubt: BTreeSet::new(),
             jobs: BTreeMap::new(),
             script: [Behaviour::AtOnce].into(),
@@ -75,6 +90,7 @@ impl Broker {
 
     pub fn call(&mut self, request: &Request, uptime: Duration) -> Response {
         self.calls.push((uptime, request.clone()));
+        self.receive_late_creates(uptime);
         if request.method == Method::GetCatalog {
             return answer(200, &self.catalog);
         }
@@ -90,6 +106,11 @@ impl Broker {
             }
             Behaviour::Says(code, body) => answer(code, &body),
             Behaviour::Unreachable => Response::NotConnected("refused".into()),
+            Behaviour::Late(delay) => {
+                self.late
+                    .extend(creates(request.method).then(|| (uptime + delay, request.clone())));
+                Response::TimedOut
+            }
             Behaviour::Fails { does_work, how } => {
                 if does_work {
                     self.work(request, None);
@@ -103,10 +124,16 @@ impl Broker {
         };
         let is_unclear =
             matches!(response, Response::TimedOut | Response::Answered { code: 500.., .. });
-        if is_unclear && matches!(request.method, Method::ProvisionInstance | Method::Bind) {
+        if is_unclear && creates(request.method) {
             self.in_doubt.insert(request.path.clone());
         }
         response
+    }
+
+    pub fn receive_late_creates(&mut self, uptime: Duration) {
+        for (_, request) in Vec::from_iter(self.late.extract_if(.., |(at, _)| *at <= uptime)) {
+            self.work(&request, None);
+        }
     }
 
     fn work(&mut self, request: &Request, job: Option<Job>) -> Response {
@@ -124,8 +151,11 @@ impl Broker {
             Method::DeprovisionInstance | Method::Unbind if !self.held.contains(path) => {
                 answer(410, &json!({}))
             }
+            method if creates(method) && self.refuses_repeats && self.held.contains(path) => {
+                answer(409, &json!({}))
+            }
             method => {
-                if matches!(method, Method::ProvisionInstance | Method::Bind) {
+                if creates(method) {
                     self.held.insert(path.into());
                 }
                 let code = if job.is_some() { 202 } else { 200 };
@@ -153,6 +183,7 @@ impl Broker {
                 method: Method::DeprovisionInstance | Method::Unbind,
             } => {
                 self.held.remove(path);
+                self.with_data.remove(path);
             }
             Job { polls: 0, state: "failed", method: Method::ProvisionInstance | Method::Bind } => {
                 self.in_doubt.insert(path.into());

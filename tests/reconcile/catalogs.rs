@@ -119,11 +119,23 @@ fn restrictions_drop_plans_and_a_class_with_its_last() {
 }
 
 #[test]
-fn a_deleted_plan_that_is_in_use_comes_back() {
+fn a_plan_in_use_that_is_stripped_of_its_finalizer_and_deleted_comes_back() {
     both(|mut m| {
-        m.provisioned().delete("plan/large").settle().expect("");
-        assert!(m.delete("plan").settle().expect("GetCatalog").get("plan").is_object());
-        assert!(m.delete("plan").restart().settle().expect("GetCatalog").get("plan").is_object());
+        m.provisioned().delete("plan/large").settle().expect("").lose("plan");
+        assert!(m.settle().expect("GetCatalog").get("plan").is_object());
+        m.lose("plan");
+        assert!(m.restart().settle().expect("GetCatalog").get("plan").is_object());
+    });
+}
+
+#[test]
+fn a_catalog_that_is_empty_only_once_withdraws_nothing() {
+    both(|mut m| {
+        let whole = std::mem::replace(&mut m.broker.catalog, json!({"services": []}));
+        m.patch("broker", "spec: {relistRequests: 1}").run(MINUTE / 2).expect("GetCatalog");
+        m.says("broker", "withdraws every class").broker.catalog = whole;
+        assert!(m.get("plan").is_object() && !is_removed(&m, "plan"));
+        m.settle().is("broker", SYNCED).expect("GetCatalog");
     });
 }
 

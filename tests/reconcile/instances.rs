@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{
     broker::{Behaviour::*, Failure},
     model::{Fate, MINUTE, both},
+    user::GENERATED,
 };
 
 const READY: &str = "Ready=True/ProvisionedSuccessfully";
@@ -89,7 +90,7 @@ fn the_deadline_counts_from_the_first_of_several_doubtful_tries() {
         m.script(
             (0..200).flat_map(|_| [Fails { does_work: true, how: Failure::ServerError }, AtOnce]),
         );
-        m.create("instance", "").run(MINUTE * 65);
+        m.create("instance", GENERATED).run(MINUTE * 65);
         m.is("instance", &format!("Ready=False/OrphanMitigationSuccessful {TIMED_OUT}")).calls();
         assert!(m.run(MINUTE * 10).expect("").broker.held.is_empty());
     });
@@ -118,25 +119,6 @@ fn only_the_attempt_that_raised_the_teardown_lowers_it() {
             m.delete("instance").settle().is("instance", "gone").expect(calls);
         });
     }
-}
-
-#[test]
-fn an_adopted_service_is_never_cleaned_up() {
-    let adopt = "metadata: {annotations: {servicecatalog.k8s.io/adopt: 'true'}}";
-    both(|mut m| {
-        m.script([Says(500, json!({})), AtOnce]).create("instance", adopt).settle();
-        m.is("instance", READY).expect("ProvisionInstance+");
-        m.script([Slowly { polls: 1, state: "failed" }]).create("instance/other", adopt).settle();
-        m.is("instance/other", "Ready=False/ProvisionCallFailed Failed=True/ProvisionCallFailed");
-        m.expect("ProvisionInstance PollLastOperation");
-
-        m.cluster.rules.grants = vec!["create externalids/ /"];
-        assert!(
-            m.try_create("instance/third", adopt).unwrap_err().contains("metadata.annotations")
-        );
-        assert!(m.create("instance/third", "").try_patch("instance/third", adopt).is_err());
-        m.patch("instance", "metadata: {labels: {a: b}}");
-    });
 }
 
 #[test]
@@ -212,6 +194,9 @@ fn a_brokers_words_repeat_no_parameter_and_no_login() {
         m.settle().reported(
             "400: Nope: bad <redacted>, <redacted>, <redacted>, <redacted> and <redacted>",
         );
+        // An inline parameter stands beside the status anyway.
+        m.says("instance", "bad <redacted>, <redacted>, hush-2, <redacted> and <redacted>");
+        assert!(!m.events.concat().contains("hush"));
     });
 }
 
@@ -263,10 +248,9 @@ fn statuses_of_earlier_releases_are_completed() {
             .expect("");
 
         let bare = "provisionStatus: null, reconciledGeneration: 0, externalProperties: null, conditions: []";
-        m.broker.in_doubt = m.broker.held.clone();
         m.force("instance", &format!("status: {{orphanMitigationInProgress: true, {bare}}}"))
             .settle();
-        m.is("instance", READY).expect("DeprovisionInstance ProvisionInstance");
+        m.is("instance", READY).expect("ProvisionInstance");
     });
 }
 
@@ -309,7 +293,7 @@ fn parameters_whose_copy_cannot_be_stored_get_a_condition() {
 fn the_brokers_answer_is_still_shown_after_the_clean_up() {
     both(|mut m| {
         m.script([Says(500, json!({"description": "db down"})), AtOnce])
-            .create("instance", "")
+            .create("instance", GENERATED)
             .settle();
         let is_shown = |event: &String| {
             event.starts_with("OrphanMitigationSuccessful") && event.contains("db down")

@@ -7,7 +7,11 @@ mod catalogs;
 mod cluster;
 mod instances;
 mod model;
+mod pauses;
+mod proofs;
+mod secrets;
 mod simulation;
+mod steps;
 mod teardowns;
 mod user;
 #[allow(dead_code, reason = "the rules' own tests use the rest")]

@@ -1,28 +1,31 @@
 //! Carries the controller's steps out on the models, and wakes objects as the controller does. It
 //! has no resync, so a missed wake-up shows as an object that is stuck.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use service_catalog::{
-    api::{Concept, FINALIZER, Kind, Scope, StoredObject},
+    api::{FINALIZER, Kind, Scope, StoredObject},
     osb::{Method, Outcome},
+    proof::Creation,
     reconcile::{
-        Done, Environment, Fact, Key, Memory, Need, Pass, Secret, SecretChange, SecretName,
-        Settings, Step, Wait,
-        catalog::{self, Action, Change},
+        Done, Environment, Key, Memory, Pass, Settings, Step, Wait,
         index::Index,
-        records::{self, Binding, Record, Refs},
+        records::{self, Record},
     },
 };
-use time::OffsetDateTime;
 
 use crate::{
     broker::{Behaviour, Broker},
-    cluster::{Cluster, stored},
+    cluster::{self, Cluster, Snapshot, start_of_time, stored, to_value},
 };
 
 pub const MINUTE: Duration = Duration::from_secs(60);
+/// The time that a call to the broker may take.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Model {
     pub cluster: Cluster,
@@ -31,6 +34,12 @@ pub struct Model {
     pub uptime: Duration,
     /// Each as `Reason: message`.
     pub events: Vec<String>,
+    /// The paths at the broker of all that has ever been Ready.
+    pub ever_ready: BTreeSet<String>,
+    /// The paths of all for which a user's deletion has reached the broker.
+    pub deleted: BTreeSet<String>,
+    /// The uptime at the last restart.
+    started: Duration,
     index: Index,
     memories: BTreeMap<Key, Memory>,
     due: BTreeMap<Key, Duration>,
@@ -54,10 +63,6 @@ pub fn both(test: impl Fn(Model)) {
     Scope::BOTH.into_iter().map(Model::new).for_each(test);
 }
 
-fn to_value(object: &impl serde::Serialize) -> Value {
-    serde_json::from_str(&serde_json::to_string(object).unwrap()).unwrap()
-}
-
 impl Model {
     pub fn new(scope: Scope) -> Self {
         let mut model = Self {
@@ -66,6 +71,7 @@ impl Model {
             settings: Settings {
                 relist_interval: MINUTE * 24 * 60,
                 deadline: MINUTE * 60,
+                request_timeout: TIMEOUT,
                 max_backoff: MINUTE,
                 originating_identity: true,
                 plan_defaults: false,
@@ -75,6 +81,9 @@ impl Model {
             },
             uptime: Duration::ZERO,
             events: Vec::new(),
+            ever_ready: BTreeSet::new(),
+            deleted: BTreeSet::new(),
+            started: Duration::ZERO,
             index: Index::default(),
             memories: BTreeMap::new(),
             due: BTreeMap::new(),
@@ -87,30 +96,63 @@ impl Model {
     /// Delivers this many of the watches' changes.
     pub fn deliver(&mut self, count: usize) {
         let count = count.min(self.cluster.changes.len());
-        for (key, object) in Vec::from_iter(self.cluster.changes.drain(..count)) {
-            let record = object.map(|object| Record::of(&key, &stored(&object)));
-            let mut woken = Vec::from_iter(
-                record.as_ref().is_none_or(|record| !record.is_at_rest()).then(|| key.clone()),
-            );
+        for (key, change) in Vec::from_iter(self.cluster.changes.drain(..count)) {
+            let object = match &change {
+                cluster::Change::Created(object) | cluster::Change::Stored(object) => Some(object),
+                cluster::Change::Gone => None,
+            };
+            let object = object.map(stored);
+            let record = object.as_ref().map(|object| Record::of(&key, object));
+            let mut woken = Vec::new();
             if self.index.get(&key) != record.as_ref()
                 && ![Kind::INSTANCE, Kind::BINDING].contains(&key.kind)
             {
                 woken.append(&mut self.waiting);
             }
             woken.extend(self.index.update(&key, record));
+            if let cluster::Change::Created(_) = change
+                && let Some(creation) = object.as_ref().and_then(Creation::of)
+            {
+                self.index.note_creation(&key, creation);
+            }
+            woken.extend((object.is_none() || !self.index.is_at_rest(&key)).then_some(key));
             self.due.extend(woken.into_iter().map(|key| (key, self.uptime)));
         }
     }
 
     /// Loses all that is in memory, and lists again.
     pub fn restart(&mut self) -> &mut Self {
+        self.started = self.uptime;
         self.index = Index::default();
         self.memories.clear();
         self.due.clear();
-        let objects = self.cluster.objects.iter();
-        self.cluster.changes =
-            objects.map(|(key, object)| (key.clone(), Some(object.clone()))).collect();
+        self.list_again()
+    }
+
+    /// What a watch that has broken off is followed by.
+    fn list_again(&mut self) -> &mut Self {
+        Kind::ALL.into_iter().for_each(|kind| self.index.forget_creations(kind));
+        let cached = Kind::ALL.into_iter().flat_map(|kind| self.index.of_kind(kind));
+        let gone = cached.filter(|(key, _)| !self.cluster.objects.contains_key(key));
+        let gone = gone.map(|(key, _)| (key.clone(), cluster::Change::Gone));
+        let objects = self.cluster.objects.clone().into_iter();
+        let listed = objects.map(|(key, object)| (key, cluster::Change::Stored(object)));
+        self.cluster.changes = gone.chain(listed).collect();
         self.deliver(usize::MAX);
+        self
+    }
+
+    /// Puts etcd back to an earlier state, under a controller that goes on running.
+    pub fn roll_back(&mut self, to: Snapshot) -> &mut Self {
+        self.cluster.roll_back(to);
+        self.list_again()
+    }
+
+    /// Lets time pass with no work being done.
+    pub fn skip(&mut self, time: Duration) -> &mut Self {
+        self.uptime += time;
+        self.cluster.now = start_of_time() + self.uptime;
+        self.broker.receive_late_creates(self.uptime);
         self
     }
 
@@ -122,7 +164,7 @@ impl Model {
             return false;
         };
         self.due.remove(&key);
-        self.uptime = self.uptime.max(due);
+        self.skip(due.saturating_sub(self.uptime));
         let mut memory = self.memories.remove(&key).unwrap_or_default();
         let pause = match self.steps(&key, &mut memory, fate) {
             None => {
@@ -156,14 +198,20 @@ impl Model {
                 settings: &self.settings,
                 index: &self.index,
                 cluster_id: "cluster",
-                now: OffsetDateTime::from_unix_timestamp(1_800_000_000).unwrap() + self.uptime,
+                now: self.cluster.now,
                 uptime: self.uptime,
+                leading_for: self.uptime - self.started,
                 jitter: 0.0,
             });
             let step = &decision.step;
             let wait = if let Step::Wait(wait) = step { Some(*wait) } else { None };
-            let is_write =
-                matches!(step, Step::WriteStatus(_) | Step::WriteSpec(_) | Step::RemoveFinalizer);
+            let is_write = matches!(
+                step,
+                Step::WriteStatus(_)
+                    | Step::WriteSpec(_)
+                    | Step::AddFinalizer
+                    | Step::RemoveFinalizer
+            );
             let fate = if wait.is_some() { Fate::Succeeds } else { fate(self) };
             let version =
                 self.cluster.objects.get(key).map(|object| &object["metadata"]["resourceVersion"]);
@@ -183,6 +231,9 @@ impl Model {
             let events = pass.advance(decision, done).into_iter();
             self.events
                 .extend(events.map(|event| format!("{}: {}", event.reason.name(), event.message)));
+            if pass.has_succeeded() {
+                self.index.forget_creation(key);
+            }
             if wait.is_some() {
                 return wait;
             }
@@ -208,6 +259,17 @@ impl Model {
                     },
                 )
             }
+            Step::AddFinalizer => {
+                let mut changed = pass.object.clone();
+                changed.metadata.finalizers.get_or_insert_default().push(FINALIZER.into());
+                write(changed).unwrap()
+            }
+            Step::HandOver(key, heir) => {
+                let now = self.cluster.objects.get(key).map(stored)?;
+                (now.metadata.resource_version == heir.metadata.resource_version).then_some(())?;
+                self.cluster.write_status(key, to_value(&heir.status));
+                Done::HandedOver
+            }
             Step::RemoveFinalizer => {
                 let mut changed = pass.object.clone();
                 changed
@@ -218,9 +280,11 @@ impl Model {
                 write(changed).unwrap()
             }
             Step::WriteStatus(status) => {
-                Done::Stored(stored(&self.cluster.write_status(key, to_value(status))).into())
+                let object = self.cluster.write_status(key, to_value(status));
+                self.use_if_ready(&object);
+                Done::Stored(stored(&object).into())
             }
-            Step::Read(need) => Done::Read(self.read(key, need)),
+            Step::Read(need) => Done::Read(self.cluster.read(key, need)),
             Step::Delete => {
                 self.cluster.delete(key);
                 return None;
@@ -230,13 +294,13 @@ impl Model {
                 return None;
             }
             Step::ChangeSecret(name, change) => {
-                Done::SecretChanged(self.change_secret(&pass.object, name, change))
+                Done::SecretChanged(self.cluster.change_secret(&pass.object, name, change))
             }
             Step::ChangeEntries(changes) => {
                 let broker = records::Broker::of(key, &pass.object);
                 let problems = changes
                     .iter()
-                    .filter_map(|change| self.change_entry(&broker, change).err())
+                    .filter_map(|change| self.cluster.change_entry(&broker, change).err())
                     .collect();
                 self.deliver(usize::MAX);
                 Done::EntriesChanged(problems)
@@ -250,112 +314,33 @@ impl Model {
         })
     }
 
-    /// Holds in every test: a DELETE needs a deletion, or a creation that is in doubt.
-    fn check_deletion(&self, object: &StoredObject, path: &str) {
-        let status = to_value(&object.status);
-        let is_late = status.to_string().contains("ErrorReconciliationRetryTimeout");
-        let is_in_doubt = (self.broker.in_doubt.contains(path) || is_late)
-            && status["provisionStatus"] != "Provisioned"
-            && status["conditions"][0]["status"] != "True";
+    /// An application writes into a service as soon as it is Ready.
+    fn use_if_ready(&mut self, object: &Value) {
+        if let Some(id) = object["spec"]["externalID"].as_str()
+            && object["status"]["conditions"][0]["status"] == "True"
+        {
+            let paths = self.broker.held.iter().filter(|path| path.ends_with(&format!("/{id}")));
+            self.ever_ready.extend(paths.clone().cloned());
+            self.broker.with_data.extend(paths.cloned());
+        }
+    }
+
+    /// Holds in every test: a DELETE that no user has asked for hits nothing that was ever Ready.
+    fn check_deletion(&mut self, object: &StoredObject, path: &str) {
+        let uid = object.metadata.uid.as_ref().unwrap();
         assert!(!object.is_protected(), "a DELETE of the protected {path}");
-        assert!(object.is_deleting() || is_in_doubt, "a DELETE of {path} with {status}");
-    }
-
-    fn read(&self, subject: &Key, need: &Need) -> Fact {
-        let objects = &self.cluster.objects;
-        let of_kind = |kind| {
-            objects
-                .iter()
-                .filter(move |(key, _)| key.kind == kind)
-                .map(|(key, object)| (key, stored(object)))
-        };
-        match need {
-            Need::Object(key) => {
-                Fact::Object(key.clone(), objects.get(key).map(|object| stored(object).into()))
-            }
-            Need::Secret(name) => {
-                Fact::Secret(name.clone(), Ok(self.cluster.secrets.get(name).cloned()))
-            }
-            Need::Namespace => Fact::Namespace(Ok("team-uid".into())),
-            Need::Login(broker) => {
-                let auth = broker.auth.as_ref().unwrap();
-                Fact::Login(
-                    broker.key.clone(),
-                    auth.login(self.cluster.secrets.get(&auth.secret)).map(Some),
-                )
-            }
-            Need::Bindings => {
-                let bindings =
-                    of_kind(Kind::BINDING).map(|(key, object)| (key.clone(), Binding::of(&object)));
-                Fact::Bindings(
-                    bindings.filter(|(_, binding)| binding.instance == *subject).collect(),
-                )
-            }
-            Need::Instances(entries) => {
-                let refs = of_kind(Kind::INSTANCE)
-                    .filter_map(|(_, object)| Refs::of("team", &object.spec.view()));
-                Fact::Instances(
-                    refs.filter(|refs| refs.keys().any(|key| entries.contains(key))).count(),
-                )
-            }
-            Need::CatalogRemoval => Fact::CatalogRemoval(self.cluster.is_being_removed),
-            Need::Listings { scope, plan_id } => {
-                let brokers =
-                    self.index.brokers(Kind { concept: Concept::Broker, scope: *scope }, "team");
-                let catalog = self.broker.catalog.to_string();
-                Fact::Listings(
-                    brokers.map(|broker| catalog::listing(broker, &catalog, plan_id)).collect(),
-                )
-            }
+        if object.is_deleting() && !self.cluster.deleted_with_crd.contains(uid) {
+            self.deleted.insert(path.into());
+            return;
         }
-    }
-
-    /// Holds in every test: only the binding's own Secret changes.
-    fn change_secret(
-        &mut self,
-        binding: &StoredObject,
-        name: &SecretName,
-        change: &SecretChange,
-    ) -> Result<(), String> {
-        let secrets = &mut self.cluster.secrets;
-        let controller = binding.metadata.uid.clone();
-        match (change, secrets.get(name)) {
-            (SecretChange::Create(data), None) => {
-                let uid = format!("secret-{}", self.cluster.writes);
-                secrets.insert(name.clone(), Secret { uid, controller, data: data.clone() });
-            }
-            (SecretChange::Replace { uid, .. } | SecretChange::Delete { uid }, Some(secret))
-                if *uid == secret.uid =>
-            {
-                assert_eq!(secret.controller, controller, "a foreign Secret is changed");
-                let old = secrets.remove(name).unwrap();
-                if let SecretChange::Replace { data, .. } = change {
-                    secrets.insert(name.clone(), Secret { data: data.clone(), ..old });
-                }
-            }
-            (SecretChange::Delete { .. }, _) => {}
-            _ => return Err("the Secret has changed meanwhile".into()),
-        }
-        Ok(())
-    }
-
-    fn change_entry(&mut self, broker: &records::Broker, change: &Change) -> Result<(), String> {
-        let key = &change.key;
-        if let Action::Write { spec, .. } = &change.action {
-            let object = match self.cluster.objects.get(key) {
-                None => Some(catalog::created(key, spec, change.class.as_deref(), broker)),
-                Some(object) => catalog::updated(key, &stored(object), spec, broker)?,
-            };
-            object.map(|object| self.cluster.write(to_value(&object))).transpose()?;
-        }
-        match change.action {
-            Action::Delete => self.cluster.delete(key),
-            _ => {
-                let is_removed = matches!(change.action, Action::MarkRemoved);
-                self.cluster.write_status(key, json!({"removedFromBrokerCatalog": is_removed}));
-            }
-        }
-        Ok(())
+        let status = to_value(&object.status);
+        assert!(
+            !self.ever_ready.contains(path),
+            "an unasked DELETE of {path}, which was Ready: {}",
+            to_value(object)
+        );
+        let is_late = status.to_string().contains("ErrorReconciliationRetryTimeout");
+        assert!(self.broker.in_doubt.contains(path) || is_late, "a DELETE of {path} with {status}");
     }
 
     /// Has an object looked at, as the search for lost Secrets does.
@@ -370,8 +355,7 @@ impl Model {
         for _ in 0..10_000 {
             self.deliver(usize::MAX);
             if !self.pass(end - self.uptime, &mut |_| Fate::Succeeds) {
-                self.uptime = end;
-                return self;
+                return self.skip(end - self.uptime);
             }
         }
         panic!("the controller does not come to rest");

@@ -1,20 +1,20 @@
-//! Random users, brokers and faults, from fixed seeds.
+//! Random users, brokers and faults, from fixed seeds. Time can also go back.
 //!
-//! The model itself checks, at each step, that no DELETE is unasked for, that no foreign Secret
-//! changes, and that every write passes the webhook. This checks that everything settles, and that
-//! nothing is left behind.
+//! The model itself checks, at each step, that nothing which was ever Ready gets an unasked DELETE,
+//! that no foreign Secret changes, and that every write passes the webhook. This checks that
+//! everything settles, that no data is lost, and that nothing is left behind.
 
 use std::{collections::BTreeSet, env, panic, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
-use serde_json::json;
+use serde_json::{Value, json};
 use service_catalog::api::Scope;
 
 use crate::{
     broker::{Behaviour, Failure},
-    cluster::is_deleting,
-    model::{Fate, MINUTE, Model},
-    user::secret_name,
+    cluster::{Snapshot, is_deleting},
+    model::{Fate, MINUTE, Model, TIMEOUT},
+    user::{on_delete, paused, secret_name},
 };
 
 const INSTANCES: [&str; 2] = ["instance/a", "instance/b"];
@@ -27,7 +27,16 @@ struct Chaos {
     random: StdRng,
     /// The IDs of the objects that were let go on purpose.
     abandoned: BTreeSet<String>,
+    /// The IDs of the objects that have lost a part of their past. What the broker holds for them
+    /// may differ from what they say.
+    forgetful: BTreeSet<String>,
+    /// Earlier states of the cluster. Empty if time only goes forward in this run.
+    snapshots: Vec<Snapshot>,
     created: usize,
+}
+
+fn id_of(object: &Value) -> Option<String> {
+    object["spec"]["externalID"].as_str().map(String::from)
 }
 
 impl Chaos {
@@ -36,7 +45,7 @@ impl Chaos {
     }
 
     fn behaviour(&mut self) -> Behaviour {
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..13) {
             0..4 => Behaviour::AtOnce,
             4..7 => Behaviour::Slowly {
                 polls: self.random.random_range(1..4),
@@ -44,6 +53,7 @@ impl Chaos {
             },
             7 => Behaviour::Says(self.pick(&[400, 403, 404, 409, 429]), json!({})),
             8 => Behaviour::Unreachable,
+            9 => Behaviour::Late(TIMEOUT.mul_f64(self.random.random())),
             _ => Behaviour::Fails {
                 does_work: self.random.random(),
                 how: self.pick(&[Failure::ServerError, Failure::Timeout, Failure::HangUp]),
@@ -57,8 +67,8 @@ impl Chaos {
         let binding = self.pick(&BINDINGS);
         let either = self.pick(&[instance, binding]);
         self.created += 1;
-        let id = format!("externalID: id-{}-", self.created);
-        match self.random.random_range(0..16) {
+        let id = format!("externalID: {}", self.pick(&["''", &format!("id-{}-", self.created)]));
+        match self.random.random_range(0..17) {
             0..4 if model.get(instance).is_null() => {
                 model.create(instance, &format!("spec: {{{id}}}"));
             }
@@ -80,15 +90,55 @@ impl Chaos {
                 drop(model.try_patch(either, &format!("metadata: {{labels: {{{label}}}}}")));
             }
             14 if self.random.random_ratio(1, 3) => {
-                let abandon = "metadata: {annotations: {servicecatalog.k8s.io/on-delete: abandon}}";
-                let abandoned = model.try_patch(either, abandon).ok();
-                self.abandoned.extend(
-                    abandoned.map(|object| object["spec"]["externalID"].as_str().unwrap().into()),
-                );
+                let abandoned = model.try_patch(either, &on_delete("abandon")).ok();
+                self.abandoned.extend(abandoned.as_ref().and_then(id_of));
             }
             15 => drop(model.cluster.secrets.remove(&secret_name(self.pick(&["x", "y"])))),
+            16 => {
+                let what = self.pick(&[instance, binding, "broker"]);
+                drop(model.try_patch(what, &paused(self.pick(&["repairs", "null", "null"]))));
+            }
             _ => {}
         }
+    }
+
+    /// Does what happens to a cluster once in years.
+    fn upset(&mut self, model: &mut Model) {
+        let past = self.pick(&self.snapshots.clone());
+        match self.random.random_range(0..8) {
+            0..3 => self.snapshots.push(model.cluster.snapshot()),
+            3 => {
+                let objects = model.cluster.objects.values().chain(past.objects.values());
+                self.forgetful.extend(objects.filter_map(id_of));
+                model.roll_back(past);
+                if self.random.random() {
+                    model.restart();
+                }
+            }
+            4 | 5 => {
+                let what = self.pick(&[&INSTANCES[..], &BINDINGS].concat());
+                let export = past.objects.get(&model.cluster.key(what));
+                let lost = (!model.get(what).is_null()).then(|| model.lose(what));
+                self.forgetful.extend(lost.iter().chain(export).filter_map(id_of));
+                if let Some(export) = export.or(lost.as_ref()) {
+                    model.import(export, self.random.random());
+                }
+            }
+            6 => _ = model.skip(model.settings.deadline + MINUTE).restart(),
+            _ => {
+                model.skip(MINUTE).cluster.delete_crds();
+                if self.random.random() {
+                    model.settle();
+                }
+                model.skip(MINUTE).cluster.reinstall_crds();
+                model.restart();
+            }
+        }
+    }
+
+    /// Whether a path at the broker belongs to one of the objects that have lost a part of their past.
+    fn is_forgotten(&self, path: &str) -> bool {
+        self.forgetful.iter().any(|id| path.contains(id))
     }
 
     /// Anything can happen before a step, and to it.
@@ -112,6 +162,9 @@ fn calm_down(model: &mut Model) {
     for what in INSTANCES.into_iter().chain(BINDINGS) {
         drop(model.try_patch(what, &format!("metadata: {{labels: {{{UNPROTECT}}}}}")));
     }
+    for what in INSTANCES.into_iter().chain(BINDINGS).chain(["broker"]) {
+        drop(model.try_patch(what, &paused("null")));
+    }
     model.script([Behaviour::AtOnce]);
     for _ in 0..4 {
         model.broker.tick();
@@ -119,7 +172,19 @@ fn calm_down(model: &mut Model) {
     }
 }
 
-fn check_has_settled(model: &mut Model) {
+/// Says that the deletions which the removal of a CRD may have caused are meant after all.
+fn confirm_deletions(model: &mut Model) {
+    model.cluster.deleted_with_crd.clear();
+    for what in INSTANCES.into_iter().chain(BINDINGS) {
+        let object = model.get(what);
+        if is_deleting(object) && !object["metadata"]["annotations"].to_string().contains("abandon")
+        {
+            model.patch(what, &on_delete("retry"));
+        }
+    }
+}
+
+fn check_has_settled(model: &Model, chaos: &Chaos) {
     for what in INSTANCES.into_iter().chain(BINDINGS) {
         let object = model.get(what);
         let state = model.state(what);
@@ -135,6 +200,11 @@ fn check_has_settled(model: &mut Model) {
                 .iter()
                 .any(|binding| model.get(binding)["spec"]["instanceRef"]["name"] == name),
             _ if is_deleting(object) => false,
+            _ if chaos
+                .is_forgotten(&[object, instance].map(|one| one["spec"].to_string()).concat()) =>
+            {
+                true
+            }
             _ if state.contains("Failed=True") => object["status"]["currentOperation"].is_null(),
             "ProvisionedSuccessfully" | "InstanceUpdatedSuccessfully" => {
                 let status = &object["status"];
@@ -167,14 +237,24 @@ fn check_has_settled(model: &mut Model) {
 
 /// Returns the reasons of the events that there were.
 fn simulate(seed: u64) -> BTreeSet<String> {
-    let mut chaos =
-        Chaos { random: StdRng::seed_from_u64(seed), abandoned: BTreeSet::new(), created: 0 };
+    let mut chaos = Chaos {
+        random: StdRng::seed_from_u64(seed),
+        abandoned: BTreeSet::new(),
+        forgetful: BTreeSet::new(),
+        snapshots: Vec::new(),
+        created: 0,
+    };
     let mut model = Model::new(chaos.pick(&Scope::BOTH));
     model.settings.async_bindings = chaos.random.random();
     model.settings.cascading_deletion = chaos.random.random_ratio(1, 4);
     model.settings.deadline = chaos.pick(&[MINUTE * 60, MINUTE * 60, Duration::from_secs(20)]);
     model.secret("foreign", "mine", "hush");
+    model.broker.refuses_repeats = chaos.random.random_ratio(1, 4);
+    chaos.snapshots.extend(chaos.random.random_bool(0.5).then(|| model.cluster.snapshot()));
     for _ in 0..120 {
+        if !chaos.snapshots.is_empty() && chaos.random.random_ratio(1, 8) {
+            chaos.upset(&mut model);
+        }
         if !model.pass(MINUTE * 2, &mut |model| chaos.fate(model)) {
             chaos.act(&mut model);
             model.deliver(usize::MAX);
@@ -185,15 +265,21 @@ fn simulate(seed: u64) -> BTreeSet<String> {
         model.look_at(binding);
     }
     calm_down(&mut model);
-    check_has_settled(&mut model);
+    let mut used = model.ever_ready.difference(&model.deleted);
+    assert!(used.all(|path| model.broker.with_data.contains(path)), "data is lost");
+    confirm_deletions(&mut model);
+    calm_down(&mut model);
+    check_has_settled(&model, &chaos);
 
     for what in INSTANCES.into_iter().chain(BINDINGS).chain(["broker"]) {
         model.delete(what);
     }
     calm_down(&mut model);
     assert_eq!(Vec::from_iter(model.cluster.objects.values()), [&json!(null); 0]);
-    let is_abandoned = |path: &&String| chaos.abandoned.iter().any(|id| path.contains(id));
-    let left: Vec<_> = model.broker.held.iter().filter(|path| !is_abandoned(path)).collect();
+    let is_abandoned = |path: &str| chaos.abandoned.iter().any(|id| path.contains(id));
+    let held = model.broker.held.iter();
+    let left: Vec<_> =
+        held.filter(|path| !is_abandoned(path) && !chaos.is_forgotten(path)).collect();
     assert_eq!(left, [""; 0], "left at the broker: {:#?}", model.events);
     assert_eq!(Vec::from_iter(model.cluster.secrets.keys()), [&secret_name("foreign")]);
     assert!(!model.events.concat().contains("hush"));
@@ -204,10 +290,11 @@ fn simulate(seed: u64) -> BTreeSet<String> {
 #[test]
 fn nothing_is_lost_and_nothing_is_left_behind() {
     let seeds = env::var("SEEDS").map_or(150, |count| count.parse().unwrap());
-    let run = |seed| {
-        panic::catch_unwind(|| simulate(seed)).unwrap_or_else(|_| panic!("with the seed {seed}"))
-    };
-    let reasons: BTreeSet<_> = (0..seeds).flat_map(run).collect();
+    let run = |seed: u64| panic::catch_unwind(|| simulate(seed)).map_err(|_| seed);
+    let runs: Vec<_> = (0..seeds).map(run).collect();
+    let failed: Vec<_> = runs.iter().filter_map(|run| run.as_ref().err()).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
+    let reasons: BTreeSet<_> = runs.into_iter().flatten().flatten().collect();
     for reached in [
         "InstanceUpdatedSuccessfully",
         "UnboundSuccessfully",

@@ -4,13 +4,9 @@ use serde_json::json;
 
 use crate::{
     broker::{Behaviour::*, Failure},
-    model::{MINUTE, both},
-    user::secret_name,
+    model::{MINUTE, TIMEOUT, both},
+    user::{GENERATED, on_delete, secret_name},
 };
-
-fn on_delete(value: &str) -> String {
-    format!("metadata: {{annotations: {{servicecatalog.k8s.io/on-delete: {value}}}}}")
-}
 
 #[test]
 fn an_instance_waits_for_its_bindings_or_deletes_them() {
@@ -98,7 +94,9 @@ fn a_shared_id_is_deleted_only_with_its_last_holder() {
         m.is("instance/copy", "gone").expect("").reported("the broker is not told");
 
         m.create("instance/heir", "spec: {externalID: db}").settle().delete("instance").settle();
-        m.expect("DeprovisionInstance ProvisionInstance");
+        m.is("instance/heir", "Ready=True/ProvisionedSuccessfully").expect("ProvisionInstance");
+        assert!(!m.broker.with_data.is_empty());
+        assert!(m.delete("instance/heir").settle().broker.held.is_empty());
     });
 }
 
@@ -127,51 +125,94 @@ fn a_binding_goes_without_its_instance() {
 }
 
 #[test]
-fn a_teardown_needs_neither_class_nor_plan() {
-    for restarts in [false, true] {
+fn an_heir_that_the_broker_refuses_still_deletes_the_service() {
+    both(|mut m| {
+        m.provisioned().broker.refuses_repeats = true;
+        m.create("instance/heir", "spec: {externalID: db}").settle().delete("instance").settle();
+        m.says("instance/heir", "deleting this object removes").expect("ProvisionInstance");
+        assert!(m.delete("instance/heir").settle().broker.held.is_empty());
+    });
+}
+
+#[test]
+fn a_class_and_a_plan_in_use_outlast_their_deletion() {
+    both(|mut m| {
+        m.bound().delete("broker").delete("plan").delete("class").restart().settle();
+        assert!(m.get("class").is_object() && m.get("plan").is_object());
+        m.create("broker/rival", "").settle().is("broker/rival", "Ready=False/ErrorSyncingCatalog");
+        m.delete("broker/rival").settle().calls();
+        m.delete("binding").delete("instance").settle().expect("Unbind DeprovisionInstance");
+        assert!(m.cluster.objects.is_empty());
+    });
+}
+
+#[test]
+fn no_call_goes_to_another_broker_that_has_taken_the_class() {
+    both(|mut m| {
+        let hidden = "spec: {catalogRestrictions: {serviceClass: [name=x]}}";
+        m.provisioned().patch("broker", hidden).settle();
+        m.lose("plan");
+        m.lose("class");
+        m.create("broker/rival", "")
+            .settle()
+            .says("broker/rival", "instances of another broker use");
+        m.delete("broker/rival").settle().create("class", "spec: {<broker>Name: rival}");
+        m.create("plan", "spec: {<broker>Name: rival}").settle().calls();
+        m.delete("instance").settle().expect("").says("instance", r#"now belongs to "rival""#);
+    });
+}
+
+#[test]
+fn a_service_that_was_gone_before_its_deletion_is_reported() {
+    both(|mut m| {
+        m.provisioned().broker.held.clear();
+        m.delete("instance").settle().is("instance", "gone");
+        m.reported(r#"GoneAtBroker: the broker answered 410: it had made "db""#);
+    });
+}
+
+#[test]
+fn a_deletion_ends_the_polling_of_a_forgotten_update() {
+    for code in [400, 404, 410] {
         both(|mut m| {
-            m.bound().delete("broker").settle().delete("plan").delete("class").settle();
-            if restarts {
-                m.force(
-                    "broker",
-                    "metadata: {deletionTimestamp: null}, spec: \
-                    {catalogRestrictions: {serviceClass: [name=x]}}",
-                );
-                m.restart().settle().calls();
-            }
-            m.is("class", "gone").delete("binding").delete("instance").settle();
-            assert!(
-                m.broker
-                    .calls
-                    .iter()
-                    .all(|(_, call)| call.query.starts_with("service_id=pg&plan_id=small"))
-            );
-            m.is("instance", "gone").expect("Unbind DeprovisionInstance");
+            m.provisioned().script([Says(202, json!({})), Says(code, json!({}))]);
+            m.patch("instance", "spec: {updateRequests: 1}").settle().calls();
+            m.script([Says(code, json!({})), AtOnce]).delete("instance").settle();
+            m.is("instance", "gone").expect("PollLastOperation DeprovisionInstance");
         });
     }
 }
 
 #[test]
-fn a_deleted_broker_whose_classes_are_gone_outlasts_a_restart() {
-    both(|mut m| {
-        m.provisioned().script([Unreachable]).delete("broker").delete("instance").settle();
-        m.delete("plan")
-            .delete("class")
-            .restart()
-            .settle()
-            .is("broker", "Ready=False/DeletionBlockedByInstances");
-        assert!(m.script([AtOnce]).settle().cluster.objects.is_empty() && m.broker.held.is_empty());
-    });
+fn a_deletion_is_confirmed_once_an_unanswered_create_can_no_longer_arrive() {
+    for dies in [false, true] {
+        both(|mut m| {
+            m.script([Late(TIMEOUT * 3 / 4), Unreachable]).create("instance", "");
+            if dies {
+                m.crash_after_call()
+            } else {
+                m.run(MINUTE / 120)
+            };
+            m.script([AtOnce]).delete("instance").run(TIMEOUT / 2);
+            m.is("instance", "Ready=False/ConfirmingDeletion");
+            m.expect("ProvisionInstance DeprovisionInstance");
+            m.settle().is("instance", "gone").expect("DeprovisionInstance");
+            assert!(m.broker.held.is_empty());
+        });
+    }
 }
 
 #[test]
-fn no_delete_goes_to_one_of_two_brokers_that_list_the_plan() {
-    both(|mut m| {
-        let hidden = "spec: {catalogRestrictions: {serviceClass: [name=x]}}";
-        m.provisioned().patch("broker", hidden).create("broker/other", hidden).settle().calls();
-        m.delete("plan").delete("class").delete("instance").restart().settle();
-        m.is("instance", "Ready=False/ReferencesNonexistentServiceClass").expect("");
-    });
+fn a_clean_up_that_may_have_overtaken_its_create_lowers_nothing() {
+    for code in [404, 410] {
+        both(|mut m| {
+            m.script([Late(TIMEOUT / 2), Says(code, json!({})), Says(400, json!({})), AtOnce]);
+            m.create("instance", GENERATED).settle();
+            m.expect("ProvisionInstance DeprovisionInstance ProvisionInstance");
+            assert_eq!(m.broker.held.len(), 1);
+            assert!(m.delete("instance").settle().broker.held.is_empty());
+        });
+    }
 }
 
 #[test]
@@ -229,7 +270,9 @@ fn what_is_protected_waits_for_its_label_to_go() {
 #[test]
 fn a_protected_instance_in_doubt_is_asked_for_again_and_not_cleaned_up() {
     both(|mut m| {
-        m.script([Says(500, json!({})), AtOnce]).create("instance", &protection("'true'")).settle();
+        m.script([Says(500, json!({})), AtOnce])
+            .create("instance", &format!("{}, {GENERATED}", protection("'true'")))
+            .settle();
         m.expect("ProvisionInstance+").is("instance", "Ready=True/ProvisionedSuccessfully");
     });
 }

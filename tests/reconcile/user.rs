@@ -2,16 +2,28 @@
 //!
 //! [`Cluster::key`]: crate::cluster::Cluster::key
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use service_catalog::{
     osb::Method,
     reconcile::{Secret, SecretName},
 };
 
-use crate::model::Model;
+use crate::model::{Fate, MINUTE, Model};
 
 pub fn secret_name(name: &str) -> SecretName {
     SecretName { namespace: "team".into(), name: name.into() }
+}
+
+/// An overlay that leaves the ID to the webhook.
+pub const GENERATED: &str = "spec: {externalID: ''}";
+
+pub fn on_delete(value: &str) -> String {
+    format!("metadata: {{annotations: {{servicecatalog.k8s.io/on-delete: {value}}}}}")
+}
+
+/// An overlay that sets the pause or, with `null`, removes it.
+pub fn paused(why: &str) -> String {
+    format!("metadata: {{annotations: {{servicecatalog.k8s.io/paused: {why}}}}}")
 }
 
 impl Model {
@@ -54,14 +66,55 @@ impl Model {
         self
     }
 
+    /// Takes an object away with no call to its broker, and returns it.
+    pub fn lose(&mut self, what: &str) -> Value {
+        let object = self.get(what).clone();
+        self.force(what, "metadata: {finalizers: null}").delete(what);
+        object
+    }
+
+    /// Creates an object from an export of it, as a backup tool does. Its status may follow.
+    pub fn import(&mut self, export: &Value, has_status: bool) -> &mut Self {
+        let mut manifest = export.clone();
+        let set_by_the_server = json!({"status": null, "metadata": {
+            "uid": null, "deletionTimestamp": null, "generation": null, "managedFields": null,
+        }});
+        json_patch::merge(&mut manifest, &set_by_the_server);
+        if let Ok(mut created) = self.cluster.write(manifest)
+            && has_status
+        {
+            created["spec"] = export["spec"].clone();
+            created["status"] = export["status"].clone();
+            created["metadata"]["generation"] = export["metadata"]["generation"].clone();
+            self.cluster.put(created);
+        }
+        self
+    }
+
     /// Stores a Secret that belongs to no binding.
     pub fn secret(&mut self, name: &str, key: &str, value: &str) -> &mut Self {
-        let secret = Secret {
-            uid: "foreign".into(),
-            controller: None,
-            data: [(key.into(), value.into())].into(),
-        };
+        let secret =
+            Secret { data: [(key.into(), value.into())].into(), ..self.cluster.new_secret() };
         self.cluster.secrets.insert(secret_name(name), secret);
+        self
+    }
+
+    /// The data in the Secret of the usual binding.
+    pub fn credentials(&self) -> Value {
+        let data = self.cluster.secrets[&secret_name("login")].data.iter();
+        data.map(|(key, value)| (key.clone(), String::from_utf8(value.clone()).unwrap())).collect()
+    }
+
+    /// Makes a pass that dies right after its first call, and starts the controller again.
+    pub fn crash_after_call(&mut self) -> &mut Self {
+        let calls = self.broker.calls.len();
+        while self.broker.calls.len() == calls {
+            self.deliver(usize::MAX);
+            let mut fate = |m: &mut Self| {
+                if m.broker.calls.len() > calls { Fate::CrashBefore } else { Fate::Succeeds }
+            };
+            assert!(self.pass(MINUTE, &mut fate), "there is no call");
+        }
         self
     }
 
@@ -92,6 +145,14 @@ impl Model {
     #[track_caller]
     pub fn is(&mut self, what: &str, state: &str) -> &mut Self {
         assert_eq!(self.state(what), state, "{}", self.get(what));
+        self
+    }
+
+    #[track_caller]
+    pub fn says(&mut self, what: &str, words: &str) -> &mut Self {
+        let conditions = self.get(what)["status"]["conditions"].as_array().unwrap();
+        let has_words = |one: &Value| one["message"].as_str().unwrap().contains(words);
+        assert!(conditions.iter().any(has_words), "{conditions:#?}");
         self
     }
 

@@ -1,6 +1,7 @@
 //! The annotations that say which plan an instance is on.
 
 use serde_json::{Value, json};
+use service_catalog::api::GENERATED_ID_ANNOTATION;
 
 use crate::world::{CONTROLLER, RESTORE, RESTORER, World, both};
 
@@ -88,5 +89,31 @@ fn filling_the_room_for_annotations_hides_nothing_and_blocks_no_restore() {
             facts(&w.write(padded(w.object("instance", RESTORE)), None).admitted()),
             "- - - - -"
         );
+    });
+}
+
+#[test]
+fn the_broker_stays_when_another_takes_the_class() {
+    both(|mut w| {
+        w.offer("", "");
+        let instance = w.patch(&w.resolved(""), "").admitted();
+        w.add(w.object("class", "spec: {<broker>Name: rival}"));
+        assert!(facts(&w.patch(&instance, FORGED).admitted()).starts_with("depot "));
+    });
+}
+
+#[test]
+fn only_an_id_that_the_webhook_generates_is_noted() {
+    both(|mut w| {
+        w.grants.push("*");
+        for what in ["instance", "binding"] {
+            let created = w.create(what, "").admitted();
+            let note = &created["metadata"]["annotations"][GENERATED_ID_ANNOTATION];
+            assert!(note.is_string() && *note == created["spec"]["externalID"]);
+            for overlay in ["spec: {externalID: chosen}", RESTORE] {
+                let created = w.create(what, overlay).admitted();
+                assert_eq!(created["metadata"]["annotations"].get(GENERATED_ID_ANNOTATION), None);
+            }
+        }
     });
 }

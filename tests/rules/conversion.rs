@@ -44,7 +44,7 @@ fn admission_removes_an_annotation_that_a_user_wrote() {
     let w = World::new(Scope::Cluster);
     let forged = format!("metadata: {{annotations: {{{ANNOTATION}: x}}}}");
     for written in [w.create("instance", &forged), w.patch(&w.stored("instance", ""), &forged)] {
-        assert_eq!(written.admitted()["metadata"]["annotations"], json!({}));
+        assert_eq!(written.admitted()["metadata"]["annotations"].get(ANNOTATION), None);
     }
     let converted = w.stored("instance", &forged);
     assert_eq!(w.patch(&converted, "").admitted(), converted);

@@ -13,7 +13,9 @@ fn user(instance: &Value) -> &str {
 #[test]
 fn a_manifest_can_be_applied_again() {
     both(|w| {
-        let old = w.resolved("spec: {updateRequests: 2, parametersFrom: []}");
+        let mut old = w.resolved("spec: {updateRequests: 2, parametersFrom: []}");
+        // The note on its ID matters only at its creation.
+        old["metadata"].as_object_mut().unwrap().remove("annotations");
         for overlay in [
             "",
             "spec: {<plan>ExternalName: null}",

@@ -40,6 +40,8 @@ pub struct World {
     /// `None` for caches that are not filled.
     pub cached: Option<Vec<Value>>,
     pub api_server_down: bool,
+    /// The random part of a generated ID.
+    pub random: [u8; 6],
     pub lookups: RefCell<Vec<Need>>,
 }
 
@@ -69,6 +71,7 @@ impl World {
             live: Vec::new(),
             cached: Some(Vec::new()),
             api_server_down: false,
+            random: [7; 6],
             lookups: RefCell::default(),
         }
     }
@@ -270,7 +273,7 @@ impl World {
         Index::kinds()
             .filter(|_| self.cached.is_some())
             .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
-        let entropy = Entropy { id: [7; 6], name: [0, 1, 2, 3, 255] };
+        let entropy = Entropy { id: self.random, name: [0, 1, 2, 3, 255] };
         let rules = |facts: &Facts<'_>| match endpoint {
             Endpoint::Catalog(route) => {
                 admission::review(Context { route, settings: &self.settings, facts, entropy }, body)

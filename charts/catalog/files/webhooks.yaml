@@ -189,6 +189,15 @@ validating:
   role: Write
   version: v1beta1
 - group: servicecatalog.k8s.io
+  name: validating.delete.servicebindings.servicecatalog.k8s.io
+  operations:
+  - DELETE
+  path: /validating-servicebindings
+  resources:
+  - servicebindings
+  role: Advice
+  version: v1beta1
+- group: servicecatalog.k8s.io
   name: validating.status.clusterservicbrokers.servicecatalog.k8s.io
   operations:
   - UPDATE

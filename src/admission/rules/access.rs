@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     admission::findings::{Findings, Reason},
-    api::{ADOPT_ANNOTATION, GROUP, Kind, PERMISSIONS_GROUP, RESTORE_ANNOTATION, VERSION},
+    api::{GROUP, Kind, PERMISSIONS_GROUP, RESTORE_ANNOTATION, VERSION},
     syntax::path::{Path, Quoted},
 };
 
@@ -107,15 +107,4 @@ pub fn restore(request: &Request<'_, '_>, out: &mut Findings) -> bool {
         out.deny(path(), Reason::Forbidden, message);
     }
     allowed == Some(true)
-}
-
-/// Denies an adoption by someone who may not restore. It turns off the clean-up at the broker.
-pub fn adopt(request: &Request<'_, '_>, out: &mut Findings) {
-    let path = || Path::from("metadata.annotations");
-    if require(may_restore(request), path, "check the permission to adopt", out) == Some(false) {
-        let message = format!(
-            "{ADOPT_ANNOTATION} is for those who may create restores.{PERMISSIONS_GROUP} cluster-wide"
-        );
-        out.deny(path(), Reason::Forbidden, message);
-    }
 }

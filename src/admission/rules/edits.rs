@@ -21,6 +21,9 @@ use crate::{
     syntax::json,
 };
 
+/// The bytes that all the annotations which mutators add can take.
+pub(super) const ROOM: usize = 1 << 10;
+
 /// The places that mutators write into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parent {

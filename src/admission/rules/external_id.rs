@@ -8,13 +8,13 @@ use uuid::Uuid;
 
 use super::{
     Request, access,
-    edits::{Edits, Parent},
+    edits::{Edits, Parent, ROOM},
     facts::{Source, Unknown},
     require,
 };
 use crate::{
     admission::findings::{Finding, Findings, Reason},
-    api::{PERMISSIONS_GROUP, meta::Metadata},
+    api::{GENERATED_ID_ANNOTATION, MAX_ANNOTATIONS, PERMISSIONS_GROUP, meta::Metadata},
     syntax::path::Quoted,
 };
 
@@ -33,11 +33,12 @@ pub fn on_create(
     out: &mut Findings,
 ) {
     if id.is_empty() {
-        return edits.set(
-            Parent::Spec,
-            "externalID",
-            &generate(request, metadata, request.entropy.id),
-        );
+        let id = generate(request, metadata, request.entropy.id);
+        // Only this tells the controller that no service can have had the ID before.
+        if !metadata.is_restore() && metadata.annotations.size + ROOM <= MAX_ANNOTATIONS {
+            edits.set(Parent::Annotations, GENERATED_ID_ANNOTATION, &id);
+        }
+        return edits.set(Parent::Spec, "externalID", &id);
     }
     // A restore has its own permission checked.
     if metadata.is_restore() || is_generated(request, metadata, id) {

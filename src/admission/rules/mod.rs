@@ -35,7 +35,9 @@ use self::{
 };
 use crate::{
     admission::findings::{Finding, Findings},
-    api::{DecodeError, DecodeErrorKind, Kind, meta::Resource, shared::UserInfo},
+    api::{
+        DecodeError, DecodeErrorKind, Kind, PAUSED_ANNOTATION, meta::Resource, shared::UserInfo,
+    },
     syntax::path::Path,
 };
 
@@ -156,9 +158,6 @@ pub fn validate<'a, S: Rules<'a>>(
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
 ) {
-    if new.metadata.is_adopted() && old.is_none_or(|old| !old.metadata.is_adopted()) {
-        access::adopt(request, out);
-    }
     if request.kind.has_finalizer() {
         protection::check_value(&new.metadata, old.map(|old| &*old.metadata), out);
         old.inspect(|old| protection::check_abandon(request, &new.metadata, &old.metadata, out));
@@ -171,6 +170,24 @@ pub fn validate<'a, S: Rules<'a>>(
         names::check(request, &new.metadata, out);
         S::validate(request, new, old, out);
     }
+}
+
+/// The warnings for a deletion.
+pub fn advise_on_deletion<'a, S: Rules<'a>>(
+    request: &Request<'_, 'a>,
+    old: Option<&Object<'a, S>>,
+    out: &mut Findings,
+) {
+    let waits = [Kind::INSTANCE, Kind::BINDING].contains(&request.kind);
+    if waits && old.is_some_and(|old| old.metadata.is_paused()) {
+        let message = format!(
+            "this object is paused, so its deletion reaches the broker only once the annotation \
+             {PAUSED_ANNOTATION} is removed"
+        );
+        out.warn(Path::default(), message);
+    }
+    // A request to delete a whole collection has the name only in the object.
+    S::advise_on_deletion(request, old.map_or(request.name, |old| &old.metadata.name), out);
 }
 
 /// The validating phase of a write to `/status`.

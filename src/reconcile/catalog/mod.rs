@@ -3,12 +3,12 @@
 mod entries;
 mod shape;
 
-use std::{collections::HashSet, sync::Arc};
+use std::collections::HashSet;
 
 pub use self::entries::{content_of, created, updated};
 use self::shape::{Listed, Plan, Service};
 use super::{
-    Key, Listing, Route,
+    Key,
     index::Index,
     names,
     records::{Broker, Entry},
@@ -61,29 +61,15 @@ pub(super) struct Sync {
     pub changes: Vec<Change>,
     /// The entries that cannot be used, each with its reason.
     pub skipped: Vec<String>,
-}
-
-/// What a broker's catalog says of a plan.
-pub fn listing(broker: &Arc<Broker>, catalog: &str, plan_id: &str) -> Listing {
-    let Ok(services) = shape::services(catalog) else {
-        return Listing::Unknown(broker.key.clone());
-    };
-    let has_plan = |service: &Service<'_>| {
-        service.plans().iter().any(|plan| plan.id.as_deref() == Some(plan_id))
-    };
-    let service = services.into_iter().filter_map(|listed| listed.entry).find(has_plan);
-    service.map_or(Listing::NotListed, |service| {
-        Listing::Listed(Route {
-            broker: broker.clone(),
-            service_id: (*service.id).into(),
-            is_binding_retrievable: *service.bindings_retrievable,
-        })
-    })
+    /// The catalog has none of the entries that were on offer.
+    pub withdraws_all: bool,
 }
 
 /// Only what the catalog has made is ever marked, and never what people have made.
 pub(super) fn is_to_be_marked(entry: &Entry, broker: &Broker) -> bool {
-    !entry.is_removed && entry.controller.as_deref() == Some(&broker.uid)
+    !entry.is_removed
+        && !entry.is_being_restored
+        && entry.controller.as_deref() == Some(&broker.uid)
 }
 
 /// Compares a catalog with the stored entries. An error says why it is no catalog.
@@ -159,8 +145,11 @@ impl Comparison<'_> {
             Some("has an ID of more than 63 bytes")
         } else if !self.ids.insert((key.kind.concept, id.to_owned())) {
             Some("is listed twice")
+        } else if let Some(stored) = self.index.entry(key) {
+            entries::conflict(stored, &self.broker.key, id)
         } else {
-            entries::conflict(self.index.entry(key)?, &self.broker.key, id)
+            let is_taken = self.index.broker_in_use(key)? != &*self.broker.key.name;
+            is_taken.then_some("has an ID that instances of another broker use")
         }
     }
 
@@ -232,9 +221,10 @@ impl Comparison<'_> {
     fn keep(&mut self, key: Key, spec: OfferingSpec<'_>, class: Option<&Key>) {
         let stored = self.index.entry(&key);
         let is_current = stored.is_some_and(|stored| {
-            !stored.is_removed
-                && stored.controller.is_some()
-                && stored.content == content_of(key.kind, &spec)
+            stored.is_being_restored
+                || (!stored.is_removed
+                    && stored.controller.is_some()
+                    && stored.content == content_of(key.kind, &spec))
         });
         if !is_current {
             let action = Action::Write { spec: Fields::of(&spec), exists: stored.is_some() };
@@ -247,13 +237,21 @@ impl Comparison<'_> {
     fn mark_the_rest(&mut self) {
         let stored = [Concept::Class, Concept::Plan]
             .map(|concept| self.index.entries_of(&self.broker.key, concept));
-        for (key, entry) in stored.into_iter().flatten() {
+        let mut keeps_any = false;
+        let mut withdraws_any = false;
+        for (key, entry) in
+            stored.into_iter().flatten().filter(|(_, entry)| is_to_be_marked(entry, self.broker))
+        {
             let class = entry.class.as_deref().map(String::from);
             let is_in_doubt = self.is_all_in_doubt
                 || class.as_ref().is_some_and(|class| self.classes_in_doubt.contains(class));
-            if is_to_be_marked(entry, self.broker) && !self.kept.contains(key) && !is_in_doubt {
+            if self.kept.contains(key) || is_in_doubt {
+                keeps_any = true;
+            } else {
+                withdraws_any = true;
                 self.sync.changes.push(Change { class, ..Change::new(key, Action::MarkRemoved) });
             }
         }
+        self.sync.withdraws_all = withdraws_any && !keeps_any;
     }
 }

@@ -28,7 +28,7 @@ pub struct Service<'a> {
     metadata: RawJson<'a>,
     bindable: Flag,
     plan_updateable: Flag,
-    pub bindings_retrievable: Flag,
+    bindings_retrievable: Flag,
     tags: List<Text<'a>>,
     requires: List<Text<'a>>,
     plans: List<&'a RawValue, MAX_ENTRIES>,

@@ -125,7 +125,7 @@ impl Cluster {
         let mut records = self.trust(kind, records);
         let apply = |event: Event<'_>| {
             match event {
-                Event::Applied(object) => records.insert(kind, object),
+                Event::Added(object) | Event::Modified(object) => records.insert(kind, object),
                 Event::Deleted { namespace, name } => records.remove(kind, namespace, name),
             }
             self.publish(kind, &records);

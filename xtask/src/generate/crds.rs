@@ -81,8 +81,8 @@ fn crd(kind: Kind) -> Value {
                 "listKind": format!("{kind}List"),
                 "plural": kind.plural(),
                 "singular": kind.name().to_lowercase(),
-                // `kubectl delete all --all -n x` must not reach beyond that namespace.
-                "categories": kind.scope.pick(json!(["svcat"]), json!(["all", "svcat"])),
+                // Not `all`: `kubectl delete all --all` must spare whatever holds data.
+                "categories": ["svcat"],
             },
             "versions": [version],
         },

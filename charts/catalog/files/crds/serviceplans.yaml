@@ -11,7 +11,6 @@ spec:
   group: servicecatalog.k8s.io
   names:
     categories:
-    - all
     - svcat
     kind: ServicePlan
     listKind: ServicePlanList

@@ -10,15 +10,17 @@ use crate::{
         findings::Findings,
         rules::{
             Request, access,
-            edits::{Edits, Parent},
+            edits::{Edits, Parent, ROOM},
             facts::Source,
             require,
         },
     },
-    api::{MAX_ANNOTATIONS, PROTECTION_LABEL, instance::Instance, kind::Tier, v2alpha1::SCOPES},
+    api::{
+        BROKER_ANNOTATION, MAX_ANNOTATIONS, PROTECTION_LABEL, instance::Instance, kind::Tier,
+        v2alpha1::SCOPES,
+    },
 };
 
-const BROKER: &str = "servicecatalog.k8s.io/broker";
 const CLASS: &str = "servicecatalog.k8s.io/class";
 const SCOPE: &str = "servicecatalog.k8s.io/scope";
 const PLAN: &str = "servicecatalog.k8s.io/plan";
@@ -26,9 +28,6 @@ const FREE: &str = "servicecatalog.k8s.io/free";
 /// The policy that set the protection label. It stays when the label is removed, so that the label
 /// is not set again.
 const PROTECTED_BY: &str = "servicecatalog.k8s.io/protected-by";
-
-/// Room for all of them.
-const ROOM: usize = 1 << 10;
 
 /// Sets the annotations and, if a policy asks for it, the protection label.
 pub fn derive<'a>(
@@ -65,8 +64,11 @@ pub fn derive<'a>(
         Some(policy.to_owned())
     });
     let plan = found.and_then(|found| found.plan);
+    // A class of the same name may come from another broker later, which does not have the service.
+    let broker = kept(BROKER_ANNOTATION, Tier::Class)
+        .or_else(|| found.map(|found| found.class.broker.to_string()));
     let facts = [
-        (BROKER, Tier::Class, found.map(|found| found.class.broker.to_string())),
+        (BROKER_ANNOTATION, Tier::Class, broker),
         (CLASS, Tier::Class, found.map(|found| found.class.external_name.to_string())),
         (SCOPE, Tier::Class, found.map(|found| SCOPES[found.scope as usize].to_owned())),
         (PLAN, Tier::Plan, plan.map(|plan| plan.external_name.to_string())),

@@ -138,16 +138,16 @@ fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
     }
 }
 
-/// Whether the controller keeps repeating a call that the broker refuses.
+/// Whether the controller keeps repeating a call that the broker refuses, or is paused before one.
 fn is_retrying(status: &InstanceStatus<'_>) -> bool {
-    const REFUSALS: [&str; 3] =
-        ["ProvisionCallFailed", "UpdateInstanceCallFailed", "ErrorWithParameters"];
+    const REASONS: [&str; 4] =
+        ["ProvisionCallFailed", "UpdateInstanceCallFailed", "ErrorWithParameters", "Paused"];
     matches!(&*status.current_operation, "Provision" | "Update")
         && !*status.async_op_in_progress
         && !*status.orphan_mitigation_in_progress
         && status.conditions.iter().any(|condition| {
             condition.r#type == "Ready"
                 && condition.status == "False"
-                && REFUSALS.contains(&&*condition.reason)
+                && REASONS.contains(&&*condition.reason)
         })
 }

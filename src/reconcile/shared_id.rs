@@ -1,0 +1,93 @@
+//! Several objects with one `externalID`. They stand for one service, which goes only with the last.
+
+use super::{
+    Key, Reason, Step,
+    draft::Draft,
+    records::Service,
+    status::{Status, Teardown},
+    step::Flow,
+};
+use crate::api::StoredObject;
+
+const DUPLICATE: Reason = Reason::DuplicateExternalID;
+
+/// Another object of the kind that has this one's ID.
+struct Holder<'a> {
+    key: &'a Key,
+    object: &'a StoredObject,
+    service: Service,
+}
+
+/// Leaves out those that are deleted and need nothing more of the broker.
+fn other_holders<'a>(draft: &Draft<'a>) -> Flow<Vec<Holder<'a>>> {
+    let id = draft.object.external_id();
+    let mut holders = Vec::new();
+    for key in draft.environment.index.holders(draft.key.kind, &id).filter(|key| *key != draft.key)
+    {
+        let Some(object) = draft.facts.object(key)? else { continue };
+        let service = Service::of(key.kind, object);
+        let is_done = service.is_deleting && !(object.has_finalizer() && service.may_exist);
+        if *service.external_id == *id && !is_done {
+            holders.push(Holder { key, object, service });
+        }
+    }
+    Ok(holders)
+}
+
+/// Whether a DELETE would destroy what another object stands for.
+pub fn is_shared(draft: &Draft<'_>) -> Flow<bool> {
+    Ok(!other_holders(draft)?.is_empty())
+}
+
+/// Breaks off before a provision or bind while another object has begun to use the ID.
+pub fn check_is_free(draft: &mut Draft<'_>) -> Flow<()> {
+    // If two have begun and the broker has acknowledged neither, one goes on and the other waits.
+    let own = Service::of(draft.key.kind, draft.object);
+    let gives_way = |other: &Service| {
+        own.may_exist
+            && !other.is_deleting
+            && !other.is_acknowledged()
+            && (own.is_acknowledged() || own.uid < other.uid)
+    };
+    if other_holders(draft)?
+        .iter()
+        .all(|other| !other.service.may_exist || gives_way(&other.service))
+    {
+        return Ok(());
+    }
+    // The other now relies on this object to delete the service.
+    draft.memory.has_raised_teardown = false;
+    let message = format!("another {} has the same externalID", draft.key.kind);
+    Err(draft.await_change(DUPLICATE, message))
+}
+
+/// Breaks off until another object will see to this deleted one's service.
+pub fn hand_over(draft: &mut Draft<'_>) -> Flow<()> {
+    let kind = draft.key.kind;
+    let holders = other_holders(draft)?;
+    let staying = holders.iter().filter(|other| !other.service.is_deleting);
+    match staying.max_by_key(|other| other.service.may_exist) {
+        Some(heir) if heir.service.may_exist => {}
+        Some(Holder { key, object, .. }) => {
+            let mut status: Status = object.status.view();
+            status.set_teardown(kind.concept, Teardown::Required);
+            let status = status.laid_over(&object.status, kind.concept);
+            let heir = StoredObject { status, ..(*object).clone() };
+            return Err(Step::HandOver((*key).clone(), heir.into()));
+        }
+        // All are deleted. One of them waits for the holds of the others, and then sends the DELETE.
+        None => {
+            let rank = |service: &Service| (service.is_confirmed, service.uid.clone());
+            let own = rank(&Service::of(kind, draft.object));
+            if holders.iter().all(|other| rank(&other.service) < own) {
+                let message = format!("waiting until another {kind} with its externalID has gone");
+                return Err(draft.await_change(DUPLICATE, message));
+            }
+        }
+    }
+    let message = format!(
+        "another {kind} has the same externalID and inherits it, so the broker is not told"
+    );
+    draft.report(DUPLICATE, message);
+    Ok(())
+}
