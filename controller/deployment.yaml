@@ -33,6 +33,7 @@ metadata:
     release: catalog
   annotations:
     servicecatalog.k8s.io/obeys-halt: "true"
+    servicecatalog.k8s.io/obeys-restoring: "true"
 spec:
   replicas: 1
   minReadySeconds: 1

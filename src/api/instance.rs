@@ -290,6 +290,19 @@ impl InstanceStatus<'_> {
 }
 
 impl Properties<'_> {
+    /// Records a plan of this scope.
+    pub fn set_plan(&mut self, scope: Scope, external_name: &str, external_id: &str) {
+        let (name, id) = scope.pick(
+            (
+                &mut self.cluster_service_plan_external_name,
+                &mut self.cluster_service_plan_external_id,
+            ),
+            (&mut self.service_plan_external_name, &mut self.service_plan_external_id),
+        );
+        *name = external_name.to_owned().into();
+        *id = external_id.to_owned().into();
+    }
+
     /// The plan's external ID, of whichever scope. Empty if there is none.
     pub fn plan_id(&self) -> &str {
         let ids = [&self.cluster_service_plan_external_id, &self.service_plan_external_id];

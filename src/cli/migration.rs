@@ -7,7 +7,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{cluster::ClusterFlags, object_name};
 use crate::tools::migration::{
-    Controller, backup, blocker, cleaner, restore, restore::OutsideOwners, series,
+    Controller, backup, blocker, cleaner, cluster_id, restore, restore::OutsideOwners, series,
 };
 
 #[derive(clap::Args)]
@@ -24,6 +24,12 @@ pub struct Migration {
     /// Deployment to stop and start, or "" if no controller runs; for a restore or a cut-over
     #[arg(long, value_name = "NAME", value_parser = name_or_none, required_if_eq("action", "restore"))]
     controller_manager_deployment: Option<String>,
+    /// ConfigMap that holds the ID by which brokers know the cluster [default: the controller's]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    cluster_id_configmap_name: Option<String>,
+    /// Its namespace [default: the controller's]
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    cluster_id_configmap_namespace: Option<String>,
 
     /// Cut over: block writes, stop the controller for good, and detach the bindings' Secrets
     #[arg(long, help_heading = "Backup", group = "moving", requires_all = CONTROLLER)]
@@ -111,6 +117,10 @@ impl Migration {
             namespace: self.service_catalog_namespace.unwrap_or_default(),
             name: self.controller_manager_deployment.unwrap_or_default(),
         };
+        let cluster_id = cluster_id::Given {
+            namespace: self.cluster_id_configmap_namespace,
+            name: self.cluster_id_configmap_name,
+        };
         self.cluster.run(async |api, report| match self.action {
             Action::Backup => {
                 ensure!(
@@ -120,15 +130,14 @@ impl Migration {
                         && !self.drill,
                     "--only, --only-namespace, --undelete and --drill are for a restore"
                 );
-                let namespace = controller.namespace.clone();
                 let moving = self.cut_over || self.apiserver_deployment.is_some();
                 let cut_over = moving.then_some(backup::CutOver {
-                    controller,
                     apiserver: self.apiserver_deployment,
                     delete_source: self.delete_source,
                 });
                 let own = if self.keep.is_some() { series::next(&folder)? } else { folder.clone() };
-                let options = backup::Options { folder: own, namespace, cut_over, dry_run };
+                let options =
+                    backup::Options { folder: own, controller, cluster_id, cut_over, dry_run };
                 backup::run(api, &options, interrupted(), report).await?;
                 self.keep
                     .filter(|_| !dry_run)
@@ -138,6 +147,7 @@ impl Migration {
                 let options = restore::Options {
                     folder,
                     controller,
+                    cluster_id,
                     replicas: self.controller_replicas,
                     outside_owners: self.outside_owners,
                     skip: self.skip,

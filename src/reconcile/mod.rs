@@ -21,6 +21,7 @@ mod names;
 mod operation;
 mod outcomes;
 mod parameters;
+pub mod past;
 mod pause;
 mod quoting;
 mod reason;

@@ -41,15 +41,7 @@ pub(super) struct Subject<'a> {
 /// Properties that name only a plan.
 pub(super) fn properties_of(plan: &Entry, scope: Scope) -> Properties<'static> {
     let mut properties = Properties::default();
-    let (name, id) = scope.pick(
-        (
-            &mut properties.cluster_service_plan_external_name,
-            &mut properties.cluster_service_plan_external_id,
-        ),
-        (&mut properties.service_plan_external_name, &mut properties.service_plan_external_id),
-    );
-    *name = plan.external_name.to_string().into();
-    *id = plan.external_id.to_string().into();
+    properties.set_plan(scope, &plan.external_name, &plan.external_id);
     properties
 }
 

@@ -1,11 +1,16 @@
-//! Taking back a deletion, or a clean-up, that must not reach the broker.
+//! Taking back a deletion that must not reach the broker.
+
+use kube::ResourceExt;
 
 use super::{
     Reason,
     operation::Operation,
-    status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
+    status::{FAILED, READY, Status, Teardown},
 };
-use crate::api::{Concept, StoredObject, wire::OrEmpty};
+use crate::{
+    api::{Concept, FINALIZER, ON_DELETE_ANNOTATION, StoredObject, wire::OrEmpty},
+    proof::OnDelete,
+};
 
 /// The finalizers that a deletion adds for the garbage collector.
 pub const COLLECTOR_FINALIZERS: [&str; 2] = ["orphan", "foregroundDeletion"];
@@ -25,6 +30,13 @@ pub fn may_have_reached_broker(object: &StoredObject) -> bool {
 pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObject {
     if object.metadata.deletion_timestamp.take().is_none() {
         return object;
+    }
+    // It confirmed this deletion, and no later one.
+    if OnDelete::of(&object) == OnDelete::Retry {
+        object.annotations_mut().remove(ON_DELETE_ANNOTATION);
+    }
+    if !object.has_finalizer() {
+        object.finalizers_mut().push(FINALIZER.into());
     }
     let metadata = &mut object.metadata;
     metadata.deletion_grace_period_seconds = None;
@@ -63,20 +75,4 @@ pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObje
 /// Whether the controller has found that the object is deleted only because a CRD is.
 pub fn goes_with_a_crd(object: &StoredObject) -> bool {
     object.status.view::<Status>().has_reason(Reason::CatalogBeingRemoved)
-}
-
-/// The object without the clean-up of a failed provision or bind. That is then simply tried again.
-pub fn without_clean_up(mut object: StoredObject) -> StoredObject {
-    if object.status.view::<Status>().is_mitigating() && !object.is_deleting() {
-        object.status = object.status.edited(|status: &mut Status| {
-            status.remove_condition(ORPHAN_MITIGATION);
-            status.orphan_mitigation_in_progress = OrEmpty(false);
-            status.async_op_in_progress = OrEmpty(false);
-            status.last_operation = None;
-            status.current_operation = "".into();
-            status.operation_start_time = None;
-            status.in_progress_properties = Default::default();
-        });
-    }
-    object
 }

@@ -4,18 +4,19 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, path::PathBuf, time::Du
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures::FutureExt;
+use http::StatusCode;
 use kube::ResourceExt;
 
 use super::{
     Controller,
     archive::{self, Archive, Entry, Origin, Writer, fingerprint},
-    blocker, cluster_id, object,
+    blocker, cluster_id, governance, object,
     object::Id,
     secrets,
     secrets::Outcome,
 };
 use crate::{
-    api::Kind,
+    api::{AnyKind, Kind},
     k8s::{Crds, RetryingClient, optional},
     tools::{progress, report::Report},
 };
@@ -26,8 +27,9 @@ const SETTLING: Duration = Duration::from_secs(2);
 /// What to back up, and how.
 pub struct Options {
     pub folder: PathBuf,
-    /// The catalog's namespace. Empty if it is not known.
-    pub namespace: String,
+    /// Its namespace and name are empty if they are not known.
+    pub controller: Controller,
+    pub cluster_id: cluster_id::Given,
     pub cut_over: Option<CutOver>,
     pub dry_run: bool,
 }
@@ -40,7 +42,6 @@ impl Options {
 
 /// A backup after which the source is not used again.
 pub struct CutOver {
-    pub controller: Controller,
     /// If this Deployment is not there, there is nothing to move.
     pub apiserver: Option<String>,
     pub delete_source: bool,
@@ -60,7 +61,8 @@ pub async fn run(
     interrupted: impl Future<Output = ()>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    if let Some(CutOver { controller, apiserver, .. }) = &options.cut_over {
+    let controller = &options.controller;
+    if let Some(CutOver { apiserver, .. }) = &options.cut_over {
         if let Some(name) = apiserver
             && !api.exists(controller.deployments().get(name)).await?
         {
@@ -104,7 +106,7 @@ async fn run_cut_over(
     interrupted: impl Future<Output = ()>,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let controller = &cut_over.controller;
+    let controller = &options.controller;
     let finished_id =
         if let Target::Finished(archive) = &target { Some(&*archive.id) } else { None };
     let mut is_sealed = controller.waits_for(api, finished_id).await?;
@@ -188,15 +190,22 @@ async fn snapshot(
             for kind in Kind::ALL.into_iter().rev() {
                 writer.copy(api, kind).await?;
             }
+            match governance::read(api).await {
+                Err(error) if error.is(StatusCode::FORBIDDEN) => {
+                    report.note(format!("The backup lacks the policies: {error}"))
+                }
+                read => writer.add(&read.context("cannot read the policies")?).await?,
+            }
             let nothing_has_changed = async |archive: &Archive| {
-                let Some(cut_over) = &options.cut_over else { return Ok(()) };
+                if options.cut_over.is_none() {
+                    return Ok(());
+                }
                 let compared = compare(api, archive, Deletions::Count).await;
                 compared.context("a write got past the blocker; run this again")?;
-                cut_over.controller.check_stopped(api).await
+                options.controller.check_stopped(api).await
             };
-            writer
-                .seal(options.origin(), describe_cluster(api, options).await, nothing_has_changed)
-                .await?
+            let cluster = describe_cluster(api, options, report).await;
+            writer.seal(options.origin(), cluster, nothing_has_changed).await?
         }
     };
     let folder = options.folder.display();
@@ -207,20 +216,32 @@ async fn snapshot(
             archive.entries.iter().filter(|entry| entry.id.kind == kind).count(),
         );
     }
+    if let Some(governance) = &archive.governance {
+        report.count(AnyKind::Policy.name(), "backed up", governance.policies.len());
+    }
     report.note(format!(
         "The backup in {folder} is complete and verified. It holds parameters, so keep it private."
     ));
     Ok(archive)
 }
 
-/// As far as the user may read it.
-async fn describe_cluster(api: &RetryingClient, options: &Options) -> archive::Cluster {
-    let mut has_deleted_crd = false;
-    for kind in Kind::ALL {
-        let crd = Crds::metadata(&api.client, kind).await;
-        has_deleted_crd |= crd.is_ok_and(|crd| crd.is_some_and(|crd| crd.is_deleting()));
-    }
-    archive::Cluster { id: cluster_id::read(api, &options.namespace).await, has_deleted_crd }
+/// As far as the user may read it, since a backup is worth having without this.
+async fn describe_cluster(
+    api: &RetryingClient,
+    options: &Options,
+    report: &mut Report,
+) -> archive::Cluster {
+    let mut crds = Crds::history(&api.client).await.unwrap_or_default();
+    // An aggregated API server has no CRDs.
+    crds.is_being_removed &= crds.last_created.is_some();
+    let read_id = async {
+        let place = cluster_id::Place::find(api, &options.cluster_id, &options.controller).await?;
+        place.read(api).await?.with_context(|| format!("it is not in {place}"))
+    };
+    let id = read_id.await.inspect_err(|why| {
+        report.note(format!("The backup lacks the ID by which brokers know the cluster: {why:#}."))
+    });
+    archive::Cluster { id: id.ok(), crds }
 }
 
 /// A finished backup is accepted only as the result of this very command.

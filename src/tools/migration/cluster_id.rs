@@ -1,30 +1,124 @@
 //! The ID by which brokers know a cluster. The controller keeps it in a ConfigMap.
+//!
+//! Anyone can make a ConfigMap of that name, so it is never searched for: its place is what the
+//! controller has been told.
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::ListParams;
-use serde_json::json;
+use std::fmt::{self, Display, Formatter};
 
-use crate::k8s::{Collection, RetryingClient};
+use anyhow::Context;
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment,
+    core::v1::ConfigMap,
+};
+use serde_json::{json, value::RawValue};
 
-pub const NAME: &str = "cluster-info";
+use super::Controller;
+use crate::{
+    admission::routes::Route,
+    k8s::{Collection, RetryingClient},
+};
+
 const KEY: &str = "id";
 
-/// The ID in a namespace or, with an empty one, the only ID in any. `None` also if it cannot be read,
-/// since a backup is worth having without it.
-pub async fn read(api: &RetryingClient, namespace: &str) -> Option<String> {
-    let maps = Collection::namespaced::<ConfigMap>(namespace);
-    let mut found: Vec<ConfigMap> = Vec::new();
-    if namespace.is_empty() {
-        let named = maps.matching(ListParams::default().fields(&format!("metadata.name={NAME}")));
-        api.list(named, |json| found.extend(serde_json::from_str(json.get()).ok())).await.ok()?;
-    } else {
-        found.extend(api.read(maps.get(NAME)).await.ok()?);
-    }
-    let mut ids = found.into_iter().filter_map(|map| map.data?.remove(KEY));
-    ids.next().filter(|_| ids.next().is_none())
+/// What the operator has said about the ConfigMap's place.
+#[derive(Clone, Default)]
+pub struct Given {
+    pub namespace: Option<String>,
+    pub name: Option<String>,
 }
 
-pub async fn write(api: &RetryingClient, namespace: &str, id: &str) -> anyhow::Result<()> {
-    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}, "data": {KEY: id}});
-    Ok(api.send(Collection::namespaced::<ConfigMap>(namespace).force_apply(NAME, &map)).await?)
+/// Where the ConfigMap is.
+pub struct Place {
+    namespace: String,
+    name: String,
+}
+
+impl Place {
+    /// What is not given comes from the controller's arguments or, if those cannot be read, is as the
+    /// chart has it.
+    pub async fn find(
+        api: &RetryingClient,
+        given: &Given,
+        controller: &Controller,
+    ) -> anyhow::Result<Self> {
+        let home = match (&*controller.namespace, &given.namespace) {
+            ("", Some(namespace)) => namespace.clone(),
+            ("", None) => webhooks_namespace(api).await.context(
+                "the catalog's namespace is not known; pass --service-catalog-namespace",
+            )?,
+            (namespace, _) => namespace.to_owned(),
+        };
+        let arguments = controller_arguments(api, &home, &controller.name).await;
+        let flag = |name, default| Some(value_of(arguments.as_ref()?, name).unwrap_or(default));
+        let namespace = flag("--cluster-id-configmap-namespace", "default").unwrap_or(&home);
+        let name = flag("--cluster-id-configmap-name", "cluster-info").unwrap_or("cluster-info");
+        Ok(Self {
+            namespace: given.namespace.clone().unwrap_or_else(|| namespace.into()),
+            name: given.name.clone().unwrap_or_else(|| name.into()),
+        })
+    }
+
+    /// The ID, if there is one.
+    pub async fn read(&self, api: &RetryingClient) -> anyhow::Result<Option<String>> {
+        let map = api.read::<ConfigMap>(self.config_maps().get(&self.name)).await;
+        let map = map.with_context(|| format!("cannot read {self}"))?;
+        Ok(map.and_then(|map| map.data?.remove(KEY)))
+    }
+
+    pub async fn write(&self, api: &RetryingClient, id: &str) -> anyhow::Result<()> {
+        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": self.name}, "data": {KEY: id}});
+        let written = api.send(self.config_maps().force_apply(&self.name, &map)).await;
+        written.with_context(|| format!("cannot write {self}"))
+    }
+
+    fn config_maps(&self) -> Collection {
+        Collection::namespaced::<ConfigMap>(&self.namespace)
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "ConfigMap {}/{}", self.namespace, self.name)
+    }
+}
+
+/// The namespace of the Service that the catalog's webhooks are registered with.
+async fn webhooks_namespace(api: &RetryingClient) -> Option<String> {
+    let mut found = None;
+    let pages = Collection::cluster::<ValidatingWebhookConfiguration>().all();
+    let listed = api.list(pages, |json| {
+        let configuration: ValidatingWebhookConfiguration =
+            serde_json::from_str(json.get()).unwrap_or_default();
+        let webhooks = configuration.webhooks.into_iter().flatten();
+        let mut services = webhooks.filter_map(|webhook| webhook.client_config.service);
+        let ours =
+            services.find(|service| Route::all().any(|route| Some(route.path()) == service.path));
+        found = found.take().or(ours.map(|service| service.namespace));
+    });
+    listed.await.ok().and(found)
+}
+
+/// The arguments of the controller in this Deployment or, with no name, in any of the namespace.
+async fn controller_arguments(
+    api: &RetryingClient,
+    namespace: &str,
+    name: &str,
+) -> Option<Vec<String>> {
+    let deployments = Collection::namespaced::<Deployment>(namespace);
+    let mut found: Vec<Deployment> = Vec::new();
+    if name.is_empty() {
+        let add = |json: &_| found.extend(serde_json::from_str(RawValue::get(json)).ok());
+        api.list(deployments.all(), add).await.ok()?;
+    } else {
+        found.extend(api.read(deployments.get(name)).await.ok()?);
+    }
+    let pods = found.into_iter().filter_map(|deployment| deployment.spec?.template.spec);
+    let mut arguments = pods.flat_map(|pod| pod.containers).filter_map(|container| container.args);
+    arguments.find(|arguments| arguments.first().is_some_and(|first| first == "controller-manager"))
+}
+
+/// The last value of a flag, given as `--flag=value` or as `--flag value`.
+fn value_of<'a>(arguments: &'a [String], flag: &str) -> Option<&'a str> {
+    let words: Vec<_> = arguments.iter().flat_map(|argument| argument.splitn(2, '=')).collect();
+    words.windows(2).rfind(|pair| pair[0] == flag).map(|pair| pair[1])
 }

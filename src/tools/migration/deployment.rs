@@ -22,6 +22,9 @@ const BACKUP: &str = "migration.servicecatalog.k8s.io/backup";
 /// On a Deployment that runs this project's controller, and not the Go one.
 const OBEYS_HALT: &str = "servicecatalog.k8s.io/obeys-halt";
 
+/// On a Deployment whose controller leaves half-restored objects alone.
+const OBEYS_RESTORING: &str = "servicecatalog.k8s.io/obeys-restoring";
+
 /// The controller-manager's Deployment. With no name there is none to scale.
 #[derive(Clone, Default)]
 pub struct Controller {
@@ -84,10 +87,17 @@ impl Controller {
 
     /// Whether it is known to obey the halt mark.
     pub async fn obeys_halt(&self, api: &RetryingClient) -> anyhow::Result<bool> {
-        Ok(self
-            .find(api)
-            .await?
-            .is_none_or(|deployment| deployment.annotations().contains_key(OBEYS_HALT)))
+        self.declares(api, OBEYS_HALT).await
+    }
+
+    /// Whether it may go on running beside half-restored objects.
+    pub async fn obeys_restoring(&self, api: &RetryingClient) -> anyhow::Result<bool> {
+        self.declares(api, OBEYS_RESTORING).await
+    }
+
+    async fn declares(&self, api: &RetryingClient, annotation: &str) -> anyhow::Result<bool> {
+        let deployment = self.find(api).await?;
+        Ok(deployment.is_none_or(|deployment| deployment.annotations().contains_key(annotation)))
     }
 
     /// Notes that it must not run until this backup is restored.

@@ -7,10 +7,9 @@ use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::Owne
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::archive::Origin;
 use crate::{
     api::{
-        API_VERSION, Kind, StoredObject,
+        API_VERSION, BINDING_ID_ANNOTATION, Kind, StoredObject,
         binding::{BindingSpec, BindingStatus},
     },
     k8s::{Collection, RetryingClient, retry},
@@ -42,22 +41,27 @@ pub async fn detach(api: &RetryingClient, binding: &StoredObject) -> anyhow::Res
 
 /// Makes the binding, under its new UID, the Secret's controlling owner again.
 ///
-/// Only a cut-over marks whose an ownerless Secret was. Otherwise the Secret is taken to be the
-/// binding's only if that was bound: the controller writes to no Secret but the binding's own.
+/// Our own [`detach`] says whose an ownerless Secret was. `may_have_lost_owner` allows for one that
+/// lost its owner in another way. It must then have the binding's ID or, with no ID, the binding must
+/// have been bound.
 pub async fn attach(
     api: &RetryingClient,
     binding: &StoredObject,
     new_uid: &str,
-    origin: Origin,
+    may_have_lost_owner: bool,
 ) -> anyhow::Result<Outcome> {
     let old_uid = binding.uid().unwrap_or_default();
-    let is_assumed_ours = origin != Origin::CutOver && was_bound(binding);
+    let id = binding.external_id();
     edit(api, binding, |secret| {
         let mut owners = secret.owner_references_mut().iter_mut();
         if let Some(own) = owners.find(|owner| owner.uid == old_uid || owner.uid == new_uid) {
             new_uid.clone_into(&mut own.uid);
             return true;
         }
+        let is_assumed_ours = may_have_lost_owner
+            && secret
+                .annotation(BINDING_ID_ANNOTATION)
+                .map_or(was_bound(binding), |mark| mark == &*id);
         let is_ours =
             secret.annotations_mut().remove(DETACHED).map_or(is_assumed_ours, |uid| uid == old_uid);
         let is_free = secret.owner_references().iter().all(|owner| owner.controller != Some(true));

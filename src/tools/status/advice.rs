@@ -17,6 +17,9 @@ pub fn next_step(
 ) -> Option<&'static str> {
     let reason = Reason::named(&condition.reason);
     Some(match (state, concept) {
+        _ if object.is_being_restored() => {
+            "a restore or an undelete has not finished it; run that again"
+        }
         (State::Ready, _) => return None,
         (State::Deleting, _) if !object.has_finalizer() => {
             "the catalog is done with it; see who owns its remaining finalizers"
@@ -55,7 +58,13 @@ fn for_reason(reason: Reason) -> &'static str {
         ErrorGettingAuthCredentials => "create or correct the broker's Secret",
         ErrorFindingNamespaceForInstance => "let the controller's account get namespaces",
         ErrorWithParameters => "correct its parameters, or the Secret that holds them",
-        DuplicateExternalID => "run service-catalog audit to find the other object, and delete one",
+        DuplicateExternalID => {
+            "run service-catalog audit to find the other object, and delete one; the other keeps the service"
+        }
+        Paused => {
+            "check its spec, then remove the annotation servicecatalog.k8s.io/paused that the message names"
+        }
+        ConfirmingDeletion => "wait; one more DELETE follows once the request timeout has passed",
         NotAdmitted => {
             "see \"Objects were written while the chart was uninstalled\" in docs/troubleshooting.md"
         }

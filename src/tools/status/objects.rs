@@ -25,6 +25,7 @@ pub struct Objects {
     pub brokers: Vec<Row>,
     /// Brokers first, since they hold up other objects, and then the oldest.
     pub stuck: Vec<Row>,
+    pub paused: Vec<Row>,
 }
 
 /// One object.
@@ -41,10 +42,14 @@ pub struct Row {
     pub message: String,
     /// What to do about it, unless it is ready.
     pub next: Option<&'static str>,
+    /// Why it is paused, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<String>,
 }
 
 impl Row {
     fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
+        let cut = |text: &str| text[..text.floor_char_boundary(MAX_MESSAGE)].to_owned();
         let condition = health::main_condition(object).unwrap_or_default();
         Self {
             kind: kind.name(),
@@ -53,7 +58,8 @@ impl Row {
             state: health.state,
             age_seconds: health.age(now),
             reason: condition.reason.to_string(),
-            message: condition.message[..condition.message.floor_char_boundary(MAX_MESSAGE)].into(),
+            message: cut(&condition.message),
+            paused: object.pause().map(cut),
             next: advice::next_step(kind.concept, object, health.state, &condition),
         }
     }
@@ -120,6 +126,7 @@ impl Objects {
             *counts.entry(health.state).or_default() += 1;
             let is_broker = kind.concept == Concept::Broker;
             let is_stuck = match health.state {
+                _ if object.is_being_restored() => true,
                 State::Ready => false,
                 State::Failed => true,
                 State::Waiting if is_broker => true,
@@ -130,6 +137,7 @@ impl Objects {
             let row = || Row::new(kind, &object, health, now);
             self.brokers.extend(is_broker.then(row));
             self.stuck.extend(is_stuck.then(row));
+            self.paused.extend(object.pause().map(|_| row()));
         })
         .await?;
         self.counts.insert(kind.name(), counts);

@@ -41,6 +41,9 @@ impl Display for Status {
         list(f, "Brokers", &objects.brokers, |f, row| {
             writeln!(f, "  {}  {:?}", name(row), row.state)
         })?;
+        list(f, "Paused", &objects.paused, |f, row| {
+            writeln!(f, "  {}  {}", name(row), shortened(row.paused.as_deref().unwrap_or_default()))
+        })?;
         list(f, "Needs a person", &objects.stuck, stuck)
     }
 }
@@ -66,18 +69,16 @@ fn name(row: &Row) -> String {
     printable(&format!("{}/{}{slash}{}", row.kind, row.namespace, row.name))
 }
 
+fn shortened(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(MAX_MESSAGE)];
+    printable(shown) + if shown.len() < text.len() { "..." } else { "" }
+}
+
 fn stuck(f: &mut Formatter<'_>, row: &Row) -> fmt::Result {
     let age = row.age_seconds.map(|seconds| format!(" for {}", age(seconds))).unwrap_or_default();
     writeln!(f, "  {}  {:?}{age}", name(row), row.state)?;
     if !row.reason.is_empty() {
-        let said = format!("{}: {}", row.reason, row.message);
-        let shown = &said[..said.floor_char_boundary(MAX_MESSAGE)];
-        writeln!(
-            f,
-            "    {}{}",
-            printable(shown),
-            if shown.len() < said.len() { "..." } else { "" }
-        )?;
+        writeln!(f, "    {}", shortened(&format!("{}: {}", row.reason, row.message)))?;
     }
     writeln!(f, "    Next: {}", row.next.unwrap_or_default())
 }

@@ -9,6 +9,7 @@ metadata:
   {{- if not $goImage }}
   annotations:
     servicecatalog.k8s.io/obeys-halt: "true"
+    servicecatalog.k8s.io/obeys-restoring: "true"
   {{- end }}
 spec:
   {{- /* In a migration only the restore may start it, once every object is verified. */}}

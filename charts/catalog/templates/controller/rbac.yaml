@@ -31,7 +31,7 @@
   verbs: [create]
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [cluster-info]
+  resourceNames: [{{ include "catalog.clusterIdConfigMap" . }}]
   verbs: [get, list, watch, update]
 {{- if .Values.backup.enabled }}
 - apiGroups: [batch]

@@ -68,3 +68,12 @@ spec: {{- include "catalog.jobSpec" . | nindent 2 }}
 - --service-catalog-namespace={{ .Release.Namespace }}
 - --controller-manager-deployment={{ include "catalog.controller" . }}
 {{- end -}}
+
+{{- /* What `controllerManager.extraArgs` says about the ConfigMap with the cluster's ID. */}}
+{{- define "catalog.clusterIdFlags" -}}
+{{- regexFindAll "--cluster-id-configmap-[a-z]+[= ][^ ]+" (join " " .Values.controllerManager.extraArgs) -1 | join "\n" | replace " " "=" -}}
+{{- end -}}
+
+{{- define "catalog.clusterIdConfigMap" -}}
+{{- regexFindAll "-name=.+" (include "catalog.clusterIdFlags" .) -1 | last | default "cluster-info" | trimPrefix "-name=" | toYaml -}}
+{{- end -}}

@@ -5,12 +5,18 @@
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   verbs: [list]
+- apiGroups: [policy.servicecatalog.k8s.io]
+  resources: [catalogpolicies]
+  verbs: [list]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list]
 {{- end }}
 
 {{- define "catalog.backup.ownRules" }}
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [cluster-info]
+  resourceNames: [{{ include "catalog.clusterIdConfigMap" . }}]
   verbs: [get]
 {{- end }}
 
@@ -20,6 +26,7 @@
 {{- fail "backup.enabled needs backup.volume, such as persistentVolumeClaim: {claimName: catalog-backups}" }}
 {{- end }}
 {{- $args := list "migration" "--action=backup" "--storage-path=/data" (printf "--keep=%d" (int $backup.keep)) (print "--service-catalog-namespace=" .Release.Namespace) }}
+{{- $args = concat $args (include "catalog.clusterIdFlags" . | splitList "\n" | compact) }}
 {{- $job := dict "root" . "component" "backups" "volume" $backup.volume "args" $args }}
 {{ include "catalog.jobAccount" (merge (dict "rules" (include "catalog.backup.rules" .) "ownRules" (include "catalog.backup.ownRules" .)) $job) }}
 ---

@@ -10,14 +10,16 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::{
-    Archive, Cluster, FORMAT, INDEX, Index, NOTHING_TO_MIGRATE, Origin, Seal, file_name, original,
+    Archive, Cluster, FORMAT, Governance, INDEX, Index, NOTHING_TO_MIGRATE, Origin, Seal,
+    file_name, original,
 };
 use crate::{
-    api::Kind,
+    api::{AnyKind, Kind},
     k8s::RetryingClient,
     syntax::hex,
     tools::{migration::object, progress},
@@ -65,18 +67,46 @@ impl Writer {
 
     /// Writes every live object of a kind.
     pub async fn copy(&mut self, api: &RetryingClient, kind: Kind) -> anyhow::Result<()> {
-        let name = file_name(kind);
         let bar = progress::bar(kind.plural(), None);
+        self.write_file(kind.into(), async |add| {
+            object::for_each(api, kind, |_, json| {
+                bar.inc(1);
+                add(json);
+            })
+            .await
+        })
+        .await
+    }
+
+    /// Writes the policies and the namespaces' labels.
+    pub async fn add(&mut self, governance: &Governance) -> anyhow::Result<()> {
+        let Governance { policies, namespaces } = governance;
+        for (kind, objects) in [(AnyKind::Policy, policies), (AnyKind::Namespace, namespaces)] {
+            self.write_file(kind, async |add| {
+                objects.iter().for_each(|object| add(&object.to_json()));
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Writes a kind's file, with a line for each object that `fill` adds.
+    async fn write_file(
+        &mut self,
+        kind: AnyKind,
+        fill: impl AsyncFnOnce(&mut dyn FnMut(&RawValue)) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let name = file_name(kind);
         let mut out = BufWriter::new(self.create(&name)?);
         let mut hash = Sha256::new();
         let mut objects = 0;
         let mut written = Ok(());
-        object::for_each(api, kind, |_, raw| {
+        fill(&mut |json| {
             // In JSON a line break can only be space between tokens.
-            let line = raw.get().replace(['\n', '\r'], " ") + "\n";
+            let line = json.get().replace(['\n', '\r'], " ") + "\n";
             hash.update(&line);
             objects += 1;
-            bar.inc(1);
             if written.is_ok() {
                 written = out.write_all(line.as_bytes());
             }
@@ -103,7 +133,8 @@ impl Writer {
             created,
             cut_over: origin == Origin::CutOver,
             cluster_id: cluster.id,
-            crd_deleted: cluster.has_deleted_crd,
+            crd_deleted: cluster.crds.is_being_removed,
+            crd_created: cluster.crds.last_created,
             files: std::mem::take(&mut self.files),
         };
         let archive = Archive::verify(&self.folder, &index)?;

@@ -1,10 +1,12 @@
-//! The phases of a restore's writes. Each begins only if the one before had no failure.
+//! The phases of a restore's writes. An object that fails holds up only those that depend on it.
+
+use std::collections::HashSet;
 
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    Uids, phase,
-    steps::Steps,
+    Uids, phase, selection,
+    steps::{Created, Steps},
     survey::{self, Plan},
 };
 use crate::{
@@ -13,7 +15,8 @@ use crate::{
     tools::{
         migration::{
             Controller,
-            archive::{Archive, Entry},
+            archive::{Archive, Entry, Origin},
+            object::Id,
             secrets::{self, Outcome},
         },
         report::Report,
@@ -21,44 +24,104 @@ use crate::{
 };
 
 /// Restores the pending objects, and returns those that were left out as too large. A tenant can
-/// make such an object, so it must not keep everybody else's from being restored.
+/// make such an object, so it must not keep everybody else's from being restored. `stopped` is the
+/// controller, if it must not run meanwhile.
 pub async fn run<'a>(
     api: &RetryingClient,
     archive: &Archive,
     Plan { pending, mut uids, .. }: Plan<'a>,
-    controller: &Controller,
+    stopped: Option<&Controller>,
     report: &mut Report,
 ) -> anyhow::Result<Vec<&'a Entry>> {
+    let check_stopped = async || match stopped {
+        Some(controller) => controller.check_stopped(api).await,
+        None => Ok(()),
+    };
     let steps = Steps { api };
     let mut created = Vec::new();
     let mut left_out = Vec::new();
     for kind in Kind::ALL {
-        controller.check_stopped(api).await?;
+        check_stopped().await?;
         let entries: Vec<_> =
             pending.iter().copied().filter(|entry| entry.id.kind == kind).collect();
         let create = async |entry| steps.create_if_it_fits(entry).await;
-        for (entry, uid) in phase(kind.plural(), &entries, report, create).await {
-            if uid.is_some() {
-                created.push(entry)
-            } else {
-                left_out.push(entry)
-            }
+        for (entry, outcome) in phase(kind.plural(), &entries, report, create).await {
+            let uid = match outcome {
+                Created::ByUs(uid) => {
+                    created.push(entry);
+                    Some(uid)
+                }
+                Created::ByAnother(uid) => {
+                    report.note(format!(
+                        "{}: it has been created again meanwhile, and is left as it is.",
+                        entry.id
+                    ));
+                    Some(uid)
+                }
+                Created::TooLarge => {
+                    left_out.push(entry);
+                    None
+                }
+            };
             uids.insert(entry.uid.clone(), uid);
         }
     }
-    ensure!(report.error_count() == 0, "some objects could not be created");
-
-    attach_secrets(api, archive, &uids, report).await;
-    ensure!(report.error_count() == 0, "some Secrets could not be attached");
+    let failed: Vec<_> =
+        pending.iter().copied().filter(|entry| !uids.contains_key(&entry.uid)).collect();
+    let mut created = without_dependents(created, &failed)?;
+    let attached = attach_secrets(api, archive, &pending, &uids, report).await;
+    created.retain(|entry| entry.id.kind != Kind::BINDING || attached.contains(&entry.id));
 
     // Last, because no binding can be created for an instance that is being deleted.
-    let deleting: Vec<_> = created.iter().copied().filter(|entry| entry.deleting).rev().collect();
-    phase("Resuming deletions", &deleting, report, async |entry| steps.delete(entry).await).await;
-    ensure!(report.error_count() == 0, "some deletions could not be resumed");
+    if report.error_count() == 0 {
+        let deleting: Vec<_> =
+            created.iter().copied().filter(|entry| entry.deleting).rev().collect();
+        phase("Resuming deletions", &deleting, report, async |entry| steps.delete(entry).await)
+            .await;
+    }
+    if report.error_count() > 0 {
+        created.retain(|entry| !entry.deleting);
+    }
 
-    controller.check_stopped(api).await?;
-    let finish = async |entry| steps.finish(entry, &uids).await;
-    for (entry, not_restored) in phase("Verifying", &created, report, finish).await {
+    check_stopped().await?;
+    finish(&steps, &created, &uids, report).await;
+    ensure!(report.error_count() == 0, "some objects could not be restored");
+    let live = survey::live_objects(api).await?;
+    // A running controller removes a class or a plan that its broker has withdrawn.
+    let is_lost = |entry: &Entry| {
+        entry.id.kind.has_finalizer()
+            && !entry.deleting
+            && live.get(&entry.id).is_none_or(|object| object.deleting)
+    };
+    match created.into_iter().find(|entry| is_lost(entry)) {
+        Some(entry) => bail!("{} was deleted during the restore", entry.id),
+        None => Ok(left_out),
+    }
+}
+
+/// Leaves out each entry that refers to a failed one, or is owned by one.
+fn without_dependents<'a>(
+    entries: Vec<&'a Entry>,
+    failed: &[&Entry],
+) -> anyhow::Result<Vec<&'a Entry>> {
+    if failed.is_empty() {
+        return Ok(entries);
+    }
+    let ids: HashSet<_> = failed.iter().map(|entry| &entry.id).collect();
+    let uids: HashSet<_> = failed.iter().map(|entry| &entry.uid).collect();
+    let mut kept = Vec::new();
+    for entry in entries {
+        let refers = selection::needs(&entry.id, &entry.read()?).iter().any(|id| ids.contains(id));
+        if !refers && entry.owners.iter().all(|owner| !uids.contains(&owner.uid)) {
+            kept.push(entry);
+        }
+    }
+    Ok(kept)
+}
+
+async fn finish(steps: &Steps<'_>, entries: &[&Entry], uids: &Uids, report: &mut Report) {
+    let finish = async |entry| steps.finish(entry, uids).await;
+    for (entry, not_restored) in phase("Verifying", entries, report, finish).await {
         report.count(
             entry.id.kind.name(),
             if entry.is_rescued && entry.is_undeleted { "undeleted" } else { "restored" },
@@ -71,26 +134,31 @@ pub async fn run<'a>(
             ));
         }
     }
-    ensure!(report.error_count() == 0, "some objects are not as the backup has them");
-    let live = survey::live_objects(api).await?;
-    let is_lost =
-        |entry: &Entry| !entry.deleting && live.get(&entry.id).is_none_or(|object| object.deleting);
-    match created.into_iter().find(|entry| is_lost(entry)) {
-        Some(entry) => bail!("{} was deleted during the restore", entry.id),
-        None => Ok(left_out),
-    }
 }
 
-async fn attach_secrets(api: &RetryingClient, archive: &Archive, uids: &Uids, report: &mut Report) {
+/// Returns the bindings for which nothing has failed.
+async fn attach_secrets<'a>(
+    api: &RetryingClient,
+    archive: &'a Archive,
+    pending: &[&Entry],
+    uids: &Uids,
+    report: &mut Report,
+) -> HashSet<&'a Id> {
     let bindings: Vec<_> =
         archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING).collect();
-    let attach = async |entry: &Entry| match uids.get(&entry.uid).and_then(Option::as_deref) {
-        Some(uid) => {
-            secrets::attach(api, &entry.load()?, uid, archive.origin).await.context("its Secret")
-        }
+    let lost: HashSet<_> =
+        pending.iter().filter(|entry| !entry.is_rescued).map(|entry| &entry.id).collect();
+    let attach = async |entry: &Entry| {
         // The binding was left out, and its Secret stays as it is.
-        None => Ok(Outcome::Absent),
+        let Some(Some(uid)) = uids.get(&entry.uid) else { return Ok(Outcome::Absent) };
+        let may_have_lost_owner = match archive.origin {
+            Origin::CutOver => false,
+            Origin::Running => lost.contains(&entry.id),
+            Origin::Original => true,
+        };
+        secrets::attach(api, &entry.read()?, uid, may_have_lost_owner).await.context("its Secret")
     };
+    let mut done = HashSet::new();
     for (entry, outcome) in phase("Attaching Secrets", &bindings, report, attach).await {
         report.count(
             Kind::BINDING.name(),
@@ -103,5 +171,7 @@ async fn attach_secrets(api: &RetryingClient, archive: &Archive, uids: &Uids, re
                 entry.id
             ));
         }
+        done.insert(&entry.id);
     }
+    done
 }

@@ -1,7 +1,8 @@
 //! Restoring a backup.
 //!
-//! An instance without its status looks new, and the controller would provision it again. So the
-//! controller is stopped before the first write, and started only after every object is verified.
+//! An instance without its status looks new, and the controller would provision it again. So each object
+//! has a mark from its create until it is verified, and our controller leaves a marked object alone. The
+//! Go controller does not, and is stopped. So is ours, while a whole catalog is restored.
 
 mod apply;
 mod brokers;
@@ -17,7 +18,10 @@ mod survey;
 mod translate;
 mod undelete;
 
-use std::{collections::HashMap, path::PathBuf};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+};
 
 use anyhow::{bail, ensure};
 
@@ -33,10 +37,6 @@ use crate::{
     tools::{progress, report::Report},
 };
 
-/// On an object from its create until it is verified: its UID in the backup. A restore changes
-/// no object that lacks this.
-const UNFINISHED: &str = "migration.servicecatalog.k8s.io/restoring";
-
 /// Each UID in the backup, and what it is in this cluster. `None` drops a reference to it.
 type Uids = HashMap<String, Option<String>>;
 
@@ -44,6 +44,7 @@ type Uids = HashMap<String, Option<String>>;
 pub struct Options {
     pub folder: PathBuf,
     pub controller: Controller,
+    pub cluster_id: cluster_id::Given,
     /// How many replicas to start it with, in place of those that it had.
     pub replicas: Option<i32>,
     pub outside_owners: OutsideOwners,
@@ -94,9 +95,8 @@ pub async fn run(
         controller.stop(api).await?;
     }
     selection::skip(&mut archive, &options.skip, report)?;
-    source::drop_doubtful_deletions(&mut archive, options)?;
     ensure!(
-        options.undelete || !is_awaited || !undelete::is_unfinished(api, &archive, options).await?,
+        options.undelete || !undelete::is_unfinished(api, &archive, options).await?,
         "an undelete from this backup is unfinished; run it again with --undelete"
     );
     let mut rescue = None;
@@ -108,6 +108,9 @@ pub async fn run(
                 !is_awaited || !survey::has_unfinished(api).await?,
                 "a restore of this backup is unfinished; run it again without --undelete"
             );
+            if !options.dry_run {
+                undelete::freeze::thaw(api, &archive, &HashSet::new()).await?;
+            }
             return if is_awaited { start(api, options, report).await } else { Ok(()) };
         }
         // It may have created a CRD.
@@ -117,7 +120,13 @@ pub async fn run(
         selection::narrow(&mut archive, asked_for)?;
     }
 
-    let restored = restore(api, &archive, options, &receipt, rescue, report).await;
+    source::drop_doubtful_work(&mut archive, options)?;
+
+    let is_stopping = !options.is_partial()
+        || is_awaited
+        || options.drill
+        || !controller.obeys_restoring(api).await?;
+    let restored = restore(api, &archive, options, &receipt, rescue, is_stopping, report).await;
     if restored.is_err() && receipt.is_written_meanwhile(api).await.unwrap_or(false) {
         // Whatever went wrong came from the other run's writes.
         *report = Report::default();
@@ -125,7 +134,11 @@ pub async fn run(
         return start(api, options, report).await;
     }
     restored?;
-    start(api, options, report).await
+    if is_stopping || options.replicas.is_some() {
+        start(api, options, report).await
+    } else {
+        Ok(())
+    }
 }
 
 /// The chart's Jobs also run when there is nothing to migrate. Any other folder is a mistake.
@@ -154,15 +167,17 @@ async fn restore(
     options: &Options,
     receipt: &Receipt,
     mut rescue: Option<Rescue>,
+    is_stopping: bool,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let controller = &options.controller;
-    let plan = preflight::run(api, archive, options, receipt, report).await?;
+    let plan = preflight::run(api, archive, options, receipt, is_stopping, report).await?;
     ensure!(
         report.error_count() == 0,
         "nothing was changed; fix the problems above, or leave objects out with --skip"
     );
     if options.dry_run {
+        plan.governance.describe("to restore", report);
         for entry in &plan.pending {
             report.count(entry.id.kind.name(), "to restore", 1);
             if entry.is_rescued && entry.is_undeleted {
@@ -181,37 +196,49 @@ async fn restore(
     if options.drill {
         halt::for_drill(api).await?;
     }
-    controller.stop(api).await?;
-    controller.hold_for(api, &archive.id).await?;
-    ensure_unfinished().await?;
+    let stopped = is_stopping.then_some(controller);
+    if is_stopping {
+        controller.stop(api).await?;
+        controller.hold_for(api, &archive.id).await?;
+        ensure_unfinished().await?;
+    }
     if let Some(rescue) = &mut rescue {
         let begun = async {
+            undelete::freeze::freeze(api, archive).await?;
             rescue.confirm(api, archive, report).await?;
             rescue.begin(api).await
         };
         if let Err(error) = begun.await {
             if !rescue.was_begun() {
+                undelete::freeze::thaw(api, archive, &HashSet::new()).await?;
                 start(api, options, report).await?;
             }
             return Err(error);
         }
     }
     let write = async {
-        if let Some(id) = &plan.cluster_id {
-            cluster_id::write(api, &controller.namespace, id).await?;
+        if let Some((place, id)) = &plan.cluster_id {
+            place.write(api, id).await?;
         }
+        plan.governance.restore(api, report).await;
+        ensure!(report.error_count() == 0, "the policies could not be restored");
+        plan.governance.describe("restored", report);
         let Some(rescue) = &rescue else {
-            return apply::run(api, archive, plan, controller, report).await;
+            return apply::run(api, archive, plan, stopped, report).await;
         };
         rescue.release(api, archive, report).await?;
-        let left_out = apply::run(api, archive, plan, controller, report).await?;
-        rescue.finish(api).await.map(|()| left_out)
+        let applied = apply::run(api, archive, plan, stopped, report).await;
+        rescue.finish(api, archive, applied.is_ok()).await.and(applied)
     };
     let left_out = write.await.inspect_err(|_| {
-        report.note(
-            "The controller stays stopped, since it would provision unfinished instances again. Fix \
-             the cause and run this again; it goes on where it stopped.",
-        );
+        let state = if is_stopping {
+            "The controller stays stopped, so that it meets no unfinished object"
+        } else {
+            "The controller leaves the unfinished objects alone, and serves all others"
+        };
+        report.note(format!(
+            "{state}. Fix the cause and run this again; it goes on where it stopped."
+        ));
     })?;
     for entry in left_out {
         let message = "it is too large for this cluster's etcd, and was left out; everything else is \

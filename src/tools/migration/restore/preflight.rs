@@ -23,7 +23,10 @@ use crate::{
         routes::{Phase, Route},
         rules::{Entropy, Settings, facts::Facts},
     },
-    api::{GROUP, Kind, Scope, StoredObject, VERSION, conversion::Version, kind::Tier, labels},
+    api::{
+        GROUP, PAUSED_ANNOTATION, Scope, StoredObject, VERSION, conversion::Version, kind::Tier,
+        labels,
+    },
     k8s::{Collection, Crds, RetryingClient},
     tools::{
         migration::{
@@ -41,6 +44,7 @@ pub async fn run<'a>(
     archive: &'a Archive,
     options: &Options,
     receipt: &Receipt,
+    is_stopping: bool,
     report: &mut Report,
 ) -> anyhow::Result<Plan<'a>> {
     ensure!(
@@ -58,6 +62,9 @@ pub async fn run<'a>(
     let live = survey::live_objects(api)
         .await
         .context("the catalog's CRDs are not installed, or cannot be read")?;
+    if is_stopping {
+        survey::report_unfinished(archive, &live, report);
+    }
     let mut plan = survey::plan(archive, &live, report);
     ensure!(receipt.has_crds() || plan.pending.is_empty(), "the catalog's CRDs are not installed");
 
@@ -66,7 +73,7 @@ pub async fn run<'a>(
         && !options.trust_backup
     {
         let is_new = |entry: &Entry| !live.contains_key(&entry.id) && !entry.is_rescued;
-        brokers::leave_out_gone_services(api, archive, &mut plan, is_new, options, report).await?;
+        brokers::compare(api, archive, &mut plan, is_new, options, report).await?;
     }
     for entry in plan.pending.iter().filter(|entry| entry.is_undeleted && !entry.is_rescued) {
         report.note(format!(
@@ -74,20 +81,50 @@ pub async fn run<'a>(
             entry.id
         ));
     }
+    note_pauses(&plan.pending, report);
     let absent = check_namespaces(api, &plan.pending, report).await?;
     permissions::check(api, archive, &plan.pending, options, report).await?;
     resolve_outside_owners(api, archive, &mut plan, options, report).await;
     surroundings::note_missing_secrets(api, &plan.pending, report).await?;
     surroundings::note_lost_credentials(api, &plan.pending, report).await;
-    let has_own_services = live.keys().any(|id| id.kind == Kind::INSTANCE);
-    plan.cluster_id =
-        surroundings::cluster_id_to_take(api, archive, has_own_services, options, report).await;
+    if !options.undelete {
+        let has_own_services = survey::has_own_services(archive, &live);
+        plan.cluster_id =
+            surroundings::cluster_id_to_take(api, archive, has_own_services, options, report)
+                .await?;
+    }
+    if !options.undelete && receipt.has_crds() {
+        let is_same = survey::is_same_catalog(archive, &live);
+        plan.governance =
+            surroundings::governance_to_restore(api, archive, is_same, options, report).await?;
+    }
     let is_new = |entry: &&Entry| {
         !live.contains_key(&entry.id) && !entry.is_rescued && !absent.contains(&*entry.id.namespace)
     };
     let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
     phase("Trying dry runs", &new, report, async |entry| dry_run(api, entry).await).await;
     Ok(plan)
+}
+
+fn note_pauses(pending: &[&Entry], report: &mut Report) {
+    let mut is_any_paused = false;
+    for entry in pending {
+        if let Some(doubt) = &*entry.doubt.borrow() {
+            report.count(entry.id.kind.name(), "paused", 1);
+            report.note(format!(
+                "{}: it comes back paused, since in the backup {}.",
+                entry.id,
+                doubt.explain()
+            ));
+            is_any_paused = true;
+        }
+    }
+    if is_any_paused {
+        report.note(format!(
+            "No broker is called for a paused object. Correct its spec, or delete it if it is to go. Then \
+             release it with: kubectl -n NAMESPACE annotate KIND NAME {PAUSED_ANNOTATION}-"
+        ));
+    }
 }
 
 /// Probes the webhook through the API server, so that this works from anywhere.

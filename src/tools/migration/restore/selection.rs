@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, ensure};
+use kube::ResourceExt;
 
 use crate::{
-    api::{Concept, StoredObject},
+    api::{AnyKind, Concept, StoredObject},
     reconcile::{Key, records::Record},
     tools::{
         migration::{archive::Archive, object::Id},
@@ -54,6 +55,16 @@ fn position(archive: &Archive, flag: &str, name: &str) -> anyhow::Result<usize> 
 /// Leaves the named objects out.
 pub fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> anyhow::Result<()> {
     for name in names {
+        let kind = AnyKind::Policy.name();
+        let is_named = |policy: &mut StoredObject| {
+            format!("{kind}/{}", policy.name_any()).eq_ignore_ascii_case(name)
+        };
+        if let Some(governance) = &mut archive.governance
+            && governance.policies.extract_if(.., is_named).count() > 0
+        {
+            report.count(kind, "skipped", 1);
+            continue;
+        }
         let entry = archive.entries.remove(position(archive, "--skip", name)?);
         report.count(entry.id.kind.name(), "skipped", 1);
     }
@@ -72,7 +83,7 @@ pub fn narrow(archive: &mut Archive, mut kept: HashSet<Id>) -> anyhow::Result<()
         let needed = needs(&id, &entry.load()?).into_iter().chain(owners);
         pending.extend(needed.filter(|needed| kept.insert(needed.clone())));
     }
-    archive.entries.retain(|entry| kept.contains(&entry.id));
+    archive.unselected.extend(archive.entries.extract_if(.., |entry| !kept.contains(&entry.id)));
     Ok(())
 }
 

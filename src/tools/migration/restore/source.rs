@@ -7,7 +7,7 @@ use super::{Options, survey};
 use crate::{
     api::Kind,
     k8s::RetryingClient,
-    reconcile::undelete,
+    reconcile::{past::Doubt, undelete},
     tools::migration::{
         archive::{Archive, Origin},
         halt,
@@ -43,17 +43,18 @@ pub async fn check(
     Ok(())
 }
 
-/// Keeps the backup from sending a DELETE that nobody wants any more, or ever did.
-pub fn drop_doubtful_deletions(archive: &mut Archive, options: &Options) -> anyhow::Result<()> {
-    for entry in archive.entries.iter_mut().filter(|entry| entry.id.kind.has_finalizer()) {
-        entry.is_stale = archive.origin == Origin::Running || options.is_partial();
-        if entry.deleting && !options.undelete {
-            let saved = entry.load()?;
-            // Whoever asks for an object by name wants it back.
-            let is_unwanted = options.is_partial()
-                || archive.cluster.has_deleted_crd
-                || undelete::goes_with_a_crd(&saved);
-            if is_unwanted && !undelete::may_have_reached_broker(&saved) {
+/// Keeps the backup from sending a call that nobody wants any more, or ever did.
+pub fn drop_doubtful_work(archive: &mut Archive, options: &Options) -> anyhow::Result<()> {
+    let is_past = archive.origin == Origin::Running || options.is_partial();
+    for entry in archive.entries.iter_mut().filter(|entry| !entry.is_rescued) {
+        if is_past && [Kind::INSTANCE, Kind::BINDING].contains(&entry.id.kind) {
+            entry.doubt.replace(Doubt::of(entry.id.kind, &entry.read()?));
+            entry.deleting = false;
+        } else if entry.deleting {
+            let saved = entry.read()?;
+            let goes_with_a_crd =
+                archive.cluster.crds.holds(&saved) || undelete::goes_with_a_crd(&saved);
+            if is_past || (goes_with_a_crd && !undelete::may_have_reached_broker(&saved)) {
                 entry.undelete();
             }
         }

@@ -5,9 +5,12 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{UNFINISHED, Uids, translate};
+use super::{Uids, translate, undelete::overtaken};
 use crate::{
-    api::{Fields, PROTECTION_LABEL, RESTORE_ANNOTATION, StoredObject},
+    api::{
+        Fields, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION, RESTORING_ANNOTATION,
+        StoredObject,
+    },
     k8s::{self, RetryingClient, retry},
     tools::migration::archive::Entry,
 };
@@ -16,16 +19,49 @@ pub struct Steps<'s> {
     pub api: &'s RetryingClient,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("someone else has created it meanwhile")]
+struct NameIsTaken;
+
 fn is_too_large(error: &anyhow::Error) -> bool {
     error.downcast_ref::<k8s::Error>().is_some_and(k8s::Error::is_object_too_large)
 }
 
+fn is_invalid(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<k8s::Error>()
+        .is_some_and(|error| error.is(http::StatusCode::UNPROCESSABLE_ENTITY))
+}
+
+/// What has come of a create.
+pub enum Created {
+    /// The object is there with this UID, and has yet to be finished.
+    ByUs(String),
+    /// Somebody else has created it, with this UID, for the same service.
+    ByAnother(String),
+    /// Nothing is left of it.
+    TooLarge,
+}
+
 impl Steps<'_> {
-    /// Creates the object and returns its new UID or, if it is too large, leaves nothing of it.
-    pub async fn create_if_it_fits(&self, entry: &Entry) -> anyhow::Result<Option<String>> {
-        match self.create(entry).await {
-            Err(error) if is_too_large(&error) => self.withdraw(entry).await.map(|()| None),
-            created => created.map(Some),
+    /// Creates the object, if it fits.
+    pub async fn create_if_it_fits(&self, entry: &Entry) -> anyhow::Result<Created> {
+        let mut tries = 0;
+        loop {
+            let error = match self.create(entry).await {
+                Ok(uid) => return Ok(Created::ByUs(uid)),
+                Err(error) if is_too_large(&error) => {
+                    return self.withdraw(entry).await.map(|()| Created::TooLarge);
+                }
+                Err(error) => error,
+            };
+            tries += 1;
+            if !entry.is_rescued || !error.is::<NameIsTaken>() || tries == overtaken::MAX_TRIES {
+                return Err(error);
+            }
+            if let Some(uid) = overtaken::settle(self.api, entry).await? {
+                return Ok(Created::ByAnother(uid));
+            }
         }
     }
 
@@ -73,7 +109,7 @@ impl Steps<'_> {
     pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
         let saved = entry.load()?;
         let uid = self.unfinished(entry).await?.uid();
-        // The controller is stopped, and the label is put back before it starts.
+        // The label is put back before the controller looks at the object.
         if saved.is_protected() {
             entry.id.unprotect(self.api).await?;
         }
@@ -124,7 +160,10 @@ impl Steps<'_> {
             if saved.is_protected() {
                 metadata["labels"][PROTECTION_LABEL] = "true".into();
             }
-            metadata["annotations"][UNFINISHED] = Value::Null;
+            if let Some(why) = saved.pause() {
+                metadata["annotations"][PAUSED_ANNOTATION] = why.into();
+            }
+            metadata["annotations"][RESTORING_ANNOTATION] = Value::Null;
             // The mutator removes this too, but is not called for an object that is being deleted.
             metadata["annotations"][RESTORE_ANNOTATION] = Value::Null;
             let call =
@@ -138,7 +177,8 @@ impl Steps<'_> {
         };
         let annotations = translate::late_annotations(saved);
         match unmark(json!({"ownerReferences": owners, "annotations": annotations})).await {
-            Err(error) if is_too_large(&error) => {
+            // The pause can take the annotations past their own limit.
+            Err(error) if is_too_large(&error) || (annotations.is_some() && is_invalid(&error)) => {
                 unmark(json!({})).await.map(|()| Some("annotations and owners"))
             }
             done => done.map(|()| None),
@@ -152,7 +192,7 @@ impl Steps<'_> {
         saved: &StoredObject,
         mut known: Option<StoredObject>,
     ) -> anyhow::Result<()> {
-        if !entry.has_status {
+        if saved.status.0.is_empty() {
             return Ok(());
         }
         let write = || {
@@ -183,8 +223,9 @@ impl Steps<'_> {
     /// The live object, which must be one that we created and have not finished.
     async fn find(&self, entry: &Entry) -> anyhow::Result<Option<StoredObject>> {
         let live = entry.id.get(self.api).await?;
-        let ours = |live: &StoredObject| live.annotations().get(UNFINISHED) == Some(&entry.uid);
-        ensure!(live.as_ref().is_none_or(ours), "someone else has created it meanwhile");
+        let ours =
+            |live: &StoredObject| live.annotations().get(RESTORING_ANNOTATION) == Some(&entry.uid);
+        ensure!(live.as_ref().is_none_or(ours), NameIsTaken);
         Ok(live)
     }
 }

@@ -1,9 +1,10 @@
-//! What restored objects need besides each other: Secrets, and the cluster's ID. The controller
-//! waits for a Secret that is missing, so none of this stops a restore.
+//! What restored objects need besides each other: Secrets, the cluster's ID and the policies.
+//! The controller waits for a Secret that is missing, so that stops no restore.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 
 use super::{Options, phase};
 use crate::{
@@ -17,8 +18,10 @@ use crate::{
     syntax::{names::Name, path::Quoted},
     tools::{
         migration::{
-            archive::{Archive, Entry},
-            cluster_id, secrets,
+            archive::{Archive, Entry, Governance, Origin},
+            cluster_id::Place,
+            governance::Missing,
+            secrets,
         },
         progress,
         report::Report,
@@ -88,7 +91,7 @@ pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], rep
         .copied()
         .filter(|entry| entry.id.kind == Kind::BINDING && !entry.deleting)
         .collect();
-    let is_lost = async |entry: &Entry| secrets::is_lost(api, &entry.load()?).await;
+    let is_lost = async |entry: &Entry| secrets::is_lost(api, &entry.read()?).await;
     for (entry, _) in phase("Finding credentials", &bindings, report, is_lost)
         .await
         .iter()
@@ -110,25 +113,52 @@ pub async fn cluster_id_to_take(
     has_own_services: bool,
     options: &Options,
     report: &mut Report,
-) -> Option<String> {
-    let namespace = &options.controller.namespace;
-    let place = format!("ConfigMap {namespace}/{}", cluster_id::NAME);
-    let own = cluster_id::read(api, namespace).await;
+) -> anyhow::Result<Option<(Place, String)>> {
+    let place = Place::find(api, &options.cluster_id, &options.controller).await?;
+    let own = place.read(api).await?;
     match archive.cluster.id.clone() {
-        None if own.is_none() => {
-            report.note(format!("Neither the backup nor {place} has the cluster's ID, so \
-                brokers will be told a new one."));
-        }
-        None => {}
+        None if has_own_services => {}
+        None => report.note(format!(
+            "The backup lacks the ID by which brokers know its cluster. They will be told the one in \
+             {place}, so copy that from the old cluster if you can."
+        )),
         saved if saved == own => {}
-        Some(saved) if has_own_services || options.is_partial() || options.drill => report.note(format!(
+        Some(saved) if has_own_services || options.drill => report.note(format!(
             "Brokers know the backup's cluster as {}, and {place} has another ID or none. It is left as it is.",
             Quoted(&saved)
         )),
         Some(saved) => {
             report.note(format!("{place} takes the backup's cluster ID, by which brokers know the services."));
-            return Some(saved);
+            return Ok(Some((place, saved)));
         }
     }
-    None
+    Ok(None)
+}
+
+/// The policies and labels to restore. A part that goes back into its own catalog brings no policy,
+/// since one that is missing there has been deleted on purpose.
+pub async fn governance_to_restore(
+    api: &RetryingClient,
+    archive: &Archive,
+    is_same_catalog: bool,
+    options: &Options,
+    report: &mut Report,
+) -> anyhow::Result<Missing> {
+    let brings_policies = !(options.is_partial() && is_same_catalog);
+    let Some(Governance { policies, namespaces }) = &archive.governance else {
+        if brings_policies && archive.origin != Origin::Original {
+            report
+                .note("The backup holds no CatalogPolicies. Apply yours before tenants can order.");
+        }
+        return Ok(Missing::default());
+    };
+    let restored: HashSet<_> = archive.entries.iter().map(|entry| &entry.id.namespace).collect();
+    let namespaces = namespaces
+        .iter()
+        .filter(|namespace| !options.is_partial() || restored.contains(&namespace.name_any()));
+    let wanted = Governance {
+        policies: if brings_policies { policies.clone() } else { Vec::new() },
+        namespaces: namespaces.cloned().collect(),
+    };
+    Missing::find(api, &wanted, report).await
 }

@@ -1,16 +1,18 @@
 //! Comparing a backup with what the cluster has.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kube::ResourceExt;
 
-use super::{UNFINISHED, Uids};
+use super::{Uids, undelete::freeze};
 use crate::{
-    api::Kind,
+    api::{Kind, RESTORING_ANNOTATION},
     k8s::RetryingClient,
     tools::{
         migration::{
             archive::{Archive, Entry},
+            cluster_id::Place,
+            governance::Missing,
             object::{self, Id},
         },
         report::Report,
@@ -22,8 +24,9 @@ pub struct Plan<'a> {
     /// The objects that are missing or unfinished.
     pub pending: Vec<&'a Entry>,
     pub uids: Uids,
-    /// The ID that the cluster is to take.
-    pub cluster_id: Option<String>,
+    /// The ID that the cluster is to take, and where it goes.
+    pub cluster_id: Option<(Place, String)>,
+    pub governance: Missing,
 }
 
 /// What is known of a live object.
@@ -44,7 +47,11 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Li
             let live = Live {
                 uid: object.uid().unwrap_or_default(),
                 identity: object::identity(kind, &object),
-                restoring: object.annotations().get(UNFINISHED).cloned(),
+                restoring: object
+                    .annotations()
+                    .get(RESTORING_ANNOTATION)
+                    .filter(|_| !freeze::is_frozen(&object))
+                    .cloned(),
                 has_status: !object.status.0.is_empty(),
                 has_finalizer: object.has_finalizer(),
                 deleting: object.is_deleting(),
@@ -58,10 +65,35 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Li
 
 /// Whether the backup was taken from this very catalog: some object has kept its UID.
 pub fn is_same_catalog(archive: &Archive, live: &HashMap<Id, Live>) -> bool {
-    archive
-        .entries
-        .iter()
-        .any(|entry| live.get(&entry.id).is_some_and(|live| live.uid == entry.uid))
+    archive.all().any(|entry| live.get(&entry.id).is_some_and(|live| live.uid == entry.uid))
+}
+
+/// Whether the cluster has an instance that is not a restored copy of one in the backup.
+pub fn has_own_services(archive: &Archive, live: &HashMap<Id, Live>) -> bool {
+    let is_copy = |entry: &&Entry| {
+        live.get(&entry.id)
+            .is_some_and(|live| live.identity == entry.identity && live.uid != entry.uid)
+    };
+    let copies = archive.all().filter(|entry| entry.id.kind == Kind::INSTANCE).filter(is_copy);
+    live.keys().filter(|id| id.kind == Kind::INSTANCE).count() > copies.count()
+}
+
+/// Reports each instance and binding that a restore of something else has left unfinished. They must
+/// not meet a controller that would take them for new.
+pub fn report_unfinished(archive: &Archive, live: &HashMap<Id, Live>, report: &mut Report) {
+    let own: HashSet<_> = archive.entries.iter().map(|entry| &entry.id).collect();
+    for (id, live) in live {
+        if live.restoring.is_some()
+            && [Kind::INSTANCE, Kind::BINDING].contains(&id.kind)
+            && !own.contains(id)
+        {
+            let message = format!(
+                "an earlier restore left it unfinished; set its status and remove the annotation \
+                 {RESTORING_ANNOTATION}, or remove its finalizer and delete it"
+            );
+            report.error(id, message);
+        }
+    }
 }
 
 /// Tells apart what is missing, unfinished, already there and in conflict.
@@ -71,23 +103,27 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Rep
     for entry in &archive.entries {
         not_in_backup.remove(&entry.id);
     }
-    for (id, _) in not_in_backup.iter().filter(|(_, live)| live.restoring.is_some()) {
-        let message = format!(
-            "an earlier restore left it unfinished; set its status and remove the annotation \
-             {UNFINISHED}, or remove its finalizer and delete it"
-        );
-        report.error(id, message);
-    }
     let by_identity: HashMap<_, _> =
         not_in_backup.into_iter().map(|(id, live)| ((id.kind, &live.identity), id)).collect();
 
-    let mut plan = Plan { pending: Vec::new(), uids: Uids::new(), cluster_id: None };
+    let mut plan = Plan {
+        pending: Vec::new(),
+        uids: Uids::new(),
+        cluster_id: None,
+        governance: Missing::default(),
+    };
     Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
     for entry in &archive.entries {
         report.count(entry.id.kind.name(), "in backup", 1);
         match live.get(&entry.id) {
             Some(live) if live.restoring.as_ref() == Some(&entry.uid) => plan.pending.push(entry),
-            Some(live) if entry.is_rescued && live.uid == entry.uid => plan.pending.push(entry),
+            // The deleted object, or one that has been created in its place meanwhile.
+            Some(live)
+                if entry.is_rescued
+                    && (live.uid == entry.uid || conflict(entry, live).is_some()) =>
+            {
+                plan.pending.push(entry)
+            }
             Some(live) if let Some(conflict) = conflict(entry, live) => {
                 report.error(&entry.id, format!("conflict: {conflict}"))
             }

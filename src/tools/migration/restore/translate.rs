@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use kube::{ResourceExt, api::ObjectMeta};
 
-use super::UNFINISHED;
 use crate::{
     api::{
-        Fields, GROUP, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION, StoredObject,
+        Fields, GROUP, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION, RESTORING_ANNOTATION,
+        StoredObject,
         instance::{InstanceSpec, SCOPES_AND_TIERS},
         kind::Tier,
         schema,
@@ -26,7 +26,7 @@ pub fn manifest(kind: Kind, saved: &StoredObject) -> StoredObject {
     let ObjectMeta { name, generate_name, namespace, labels, finalizers, .. } =
         saved.metadata.clone();
     let mut annotations = early_annotations(saved).cloned().unwrap_or_default();
-    annotations.insert(UNFINISHED.into(), saved.uid().unwrap_or_default());
+    annotations.insert(RESTORING_ANNOTATION.into(), saved.uid().unwrap_or_default());
     if [Kind::INSTANCE, Kind::BINDING].contains(&kind) {
         annotations.insert(RESTORE_ANNOTATION.into(), "true".into());
     }

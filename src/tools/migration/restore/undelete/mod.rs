@@ -3,6 +3,8 @@
 //! Kubernetes cannot take a deletion back. So each object is let go with no call to its broker, and is
 //! then restored from the backup, which must be up to date for it.
 
+pub mod freeze;
+pub mod overtaken;
 mod record;
 mod release;
 
@@ -17,7 +19,7 @@ use serde_json::{json, value::to_raw_value};
 use self::record::Record;
 use super::{Options, selection, translate};
 use crate::{
-    api::{FINALIZER, Kind, StoredObject},
+    api::{FINALIZER, Kind, RESTORING_ANNOTATION, StoredObject},
     k8s::{Crds, RetryingClient, retry},
     reconcile::undelete::{COLLECTOR_FINALIZERS, before_deletion, may_have_reached_broker},
     syntax::json,
@@ -64,7 +66,7 @@ impl Rescue {
         let mut rescue =
             Self { record, untouched: HashSet::new(), ending: Vec::new(), dependents: Vec::new() };
         let mut asked_for = options.only.find(archive)?;
-        for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
+        for kind in Kind::ALL {
             let crd = Crds::metadata(&api.client, kind).await?;
             let crd = crd.with_context(|| {
                 format!("CRD {} is gone; run helm upgrade first", kind.crd_name())
@@ -87,6 +89,16 @@ impl Rescue {
             }
         }
         asked_for.extend(needed.iter().cloned());
+        // A broker's deletion may have reached its classes and plans.
+        for entry in archive.entries.iter().filter(|entry| !entry.id.kind.has_finalizer()) {
+            if deleted.contains_key(&entry.id)
+                && selection::needs(&entry.id, &entry.read()?)
+                    .iter()
+                    .any(|id| asked_for.contains(id))
+            {
+                asked_for.insert(entry.id.clone());
+            }
+        }
         let is_required =
             |id: &Id| is_named(id) || needed.contains(id) || rescue.ending.contains(&id.kind);
         let saved: HashMap<_, _> =
@@ -163,7 +175,7 @@ impl Rescue {
         Ok(problems)
     }
 
-    /// Checks again, now that the controller is stopped. Nothing has been changed if this fails.
+    /// Checks again, now that the controller leaves the objects alone.
     pub async fn confirm(
         &self,
         api: &RetryingClient,
@@ -182,9 +194,27 @@ impl Rescue {
         self.record.was_stored()
     }
 
-    /// Gives the rescued objects their dependents back, and ends the rescue.
-    pub async fn finish(&self, api: &RetryingClient) -> anyhow::Result<()> {
-        for (dependent, reference, owner) in &self.dependents {
+    /// Gives the rescued objects their dependents back, and hands them to the controller. Unless
+    /// `is_complete`, the record stays for the next run.
+    pub async fn finish(
+        &self,
+        api: &RetryingClient,
+        archive: &Archive,
+        is_complete: bool,
+    ) -> anyhow::Result<()> {
+        let mut missing = HashSet::new();
+        for entry in archive.entries.iter().filter(|entry| entry.is_rescued && !is_complete) {
+            let is_back = |live: StoredObject| {
+                object::identity(entry.id.kind, &live) == entry.identity
+                    && !live.is_being_restored()
+            };
+            if !entry.id.get(api).await?.is_some_and(is_back) {
+                missing.insert(&entry.id);
+            }
+        }
+        for (dependent, reference, owner) in
+            self.dependents.iter().filter(|(.., owner)| !missing.contains(owner))
+        {
             let Some(uid) = owner.get(api).await?.and_then(|owner| owner.uid()) else { continue };
             retry::on_conflict(|| async {
                 let Some(live) = dependent.get(api).await? else { return anyhow::Ok(()) };
@@ -199,7 +229,8 @@ impl Rescue {
             .await
             .with_context(|| format!("cannot give {dependent} its owner back"))?;
         }
-        self.record.delete(api).await
+        freeze::thaw(api, archive, &missing).await?;
+        if is_complete { self.record.delete(api).await } else { Ok(()) }
     }
 }
 
@@ -212,10 +243,10 @@ pub async fn is_unfinished(
     Ok(Record::read(api, &options.controller.namespace, archive).await?.was_stored())
 }
 
-/// The UID of each broker, instance and binding that is being deleted.
+/// The UID of each object that is being deleted.
 async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Id, String>> {
     let mut deleted = BTreeMap::new();
-    for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
+    for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
             deleted.extend(
                 object
@@ -243,7 +274,10 @@ async fn obstacle(
             "it also waits for the finalizer {finalizer}; have that removed first"
         )));
     }
-    let [saved, live] = [entry.load()?, live].map(|object| before_deletion(kind.concept, object));
+    let [saved, live] = [entry.load()?, live].map(|mut object| {
+        object.annotations_mut().remove(RESTORING_ANNOTATION);
+        before_deletion(kind.concept, object)
+    });
     let essence = |object: &StoredObject| {
         let status = ["externalProperties", "currentOperation", "provisionStatus"]
             .map(|name| object.status.0.get(name));

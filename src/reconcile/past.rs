@@ -1,0 +1,109 @@
+//! An instance or a binding from a backup whose catalog went on running.
+//!
+//! Work that was under way then may have ended, been replaced or been taken back since. So it is not
+//! resumed: the object comes back paused, and a person decides.
+
+use kube::ResourceExt;
+use time::OffsetDateTime;
+
+use super::{
+    Reason, route,
+    status::{FAILED, READY, Status, Teardown},
+    undelete,
+};
+use crate::{
+    api::{
+        Concept, Kind, PAUSED_ANNOTATION, StoredObject,
+        shared::Condition,
+        wire::{OrEmpty, Parsed, Time},
+    },
+    syntax::path::Quoted,
+};
+
+/// Why an object cannot simply go on from where a backup has it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Doubt {
+    /// It was deleted, and the broker had not been told.
+    Deleted,
+    DeletedAtBroker,
+    /// A provision, an update, a bind or a clean-up was due or under way.
+    Busy,
+    /// The broker has the instance on this plan.
+    OtherPlan {
+        id: String,
+        name: String,
+    },
+}
+
+impl Doubt {
+    /// `None` if the object was at rest, or is of another kind.
+    pub fn of(kind: Kind, object: &StoredObject) -> Option<Self> {
+        let status: Status = object.status.view();
+        let generation = object.metadata.generation.unwrap_or_default();
+        match kind.concept {
+            Concept::Broker | Concept::Class | Concept::Plan => None,
+            _ if !object.is_deleting() => {
+                (!status.is_settled(kind.concept, generation)).then_some(Self::Busy)
+            }
+            _ if undelete::may_have_reached_broker(object) => Some(Self::DeletedAtBroker),
+            _ => Some(Self::Deleted),
+        }
+    }
+
+    /// The reason for the pause, in words that follow "restored from a backup in which".
+    pub fn explain(&self) -> String {
+        match self {
+            Self::Deleted => "it was deleted, and its broker had not been told".into(),
+            Self::DeletedAtBroker => "its broker may have been told to delete it".into(),
+            Self::Busy => "work on it was pending".into(),
+            Self::OtherPlan { name, .. } => {
+                format!("it has another plan than its broker names, which is {}", Quoted(name))
+            }
+        }
+    }
+
+    /// The object paused, with no deletion and no operation, so that its spec can be corrected.
+    pub fn pause(&self, concept: Concept, object: StoredObject) -> StoredObject {
+        let mut object = undelete::before_deletion(concept, object);
+        let why = format!("restored from a backup in which {}", self.explain());
+        object.annotations_mut().entry(PAUSED_ANNOTATION.into()).or_insert(why.clone());
+        let generation = object.metadata.generation.unwrap_or_default();
+        let mut status: Status = object.status.view();
+        if *self == Self::Deleted && status.is_settled(concept, generation) {
+            return object;
+        }
+        let refs = route::refs_of(&object);
+        // The create may have been sent since, unless it waited for a class or a plan.
+        if concept == Concept::Binding || refs.is_some() || status.condition(READY).is_none() {
+            status.set_teardown(concept, Teardown::Required);
+        }
+        if let (Self::OtherPlan { id, name }, Some(refs)) = (self, refs) {
+            let mut properties = status.external_properties.get().cloned().unwrap_or_default();
+            properties.set_plan(refs.class.kind.scope, name, id);
+            status.external_properties = properties.into();
+        }
+        status.clear_operation();
+        status.reconciled_generation = OrEmpty((*status.reconciled_generation).min(generation - 1));
+        if concept == Concept::Instance {
+            status.observed_generation = OrEmpty(generation);
+        }
+        let paused = Condition {
+            r#type: READY.into(),
+            status: "False".into(),
+            last_transition_time: status.ready_changed().or_else(|| created(&object)),
+            reason: Reason::Paused.name().into(),
+            message: why.into(),
+        };
+        status.remove_condition(FAILED);
+        status.remove_condition(READY);
+        status.conditions.0.push(paused);
+        status.last_condition_state = Reason::Paused.name().into();
+        object.status = status.laid_over(&object.status, concept);
+        object
+    }
+}
+
+fn created(object: &StoredObject) -> Option<Time> {
+    let seconds = object.metadata.creation_timestamp.as_ref()?.0.as_second();
+    OffsetDateTime::from_unix_timestamp(seconds).ok().map(Parsed)
+}

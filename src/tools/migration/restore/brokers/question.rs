@@ -1,0 +1,98 @@
+//! What there is to ask a broker about an object of a backup, with no I/O but reading the backup.
+
+use std::collections::HashMap;
+
+use crate::{
+    api::{
+        Concept, Kind,
+        instance::{InstanceSpec, InstanceStatus},
+    },
+    osb::Target,
+    reconcile::{
+        Key,
+        past::Doubt,
+        records::{Binding, Entry as Offering, Refs, Service},
+    },
+    tools::migration::{archive::Entry, object::Id},
+};
+
+/// Every object of a backup.
+pub type Entries<'a> = HashMap<&'a Id, &'a Entry>;
+
+/// One instance or binding to ask about.
+pub struct Question<'a> {
+    pub entry: &'a Entry,
+    pub broker: Id,
+    /// Its plan is the one in force.
+    pub target: Target,
+}
+
+impl<'a> Question<'a> {
+    /// `None` unless the backup has the object as confirmed, since a broker also answers 404 while it
+    /// creates one. Nothing is asked about an object that a person has paused.
+    pub fn about(entry: &'a Entry, entries: &Entries<'_>) -> anyhow::Result<Option<Self>> {
+        let Id { kind, namespace, .. } = &entry.id;
+        if ![Kind::INSTANCE, Kind::BINDING].contains(kind) {
+            return Ok(None);
+        }
+        let mut saved = entry.read()?;
+        let is_confirmed = Service::of(*kind, &saved).is_confirmed;
+        if !is_confirmed || saved.pause().is_some() || !Target::is_usable_id(&entry.identity) {
+            return Ok(None);
+        }
+        let binding_id = (*kind == Kind::BINDING).then(|| entry.identity.clone());
+        if binding_id.is_some() {
+            let Some(instance) = entries.get(&Id::from(&Binding::of(&saved).instance)) else {
+                return Ok(None);
+            };
+            saved = instance.read()?;
+        }
+        let instance_id = saved.external_id().to_string();
+        let refs = Refs::of(namespace, &saved.spec.view::<InstanceSpec>());
+        let Some(refs) =
+            refs.filter(|_| saved.pause().is_none() && Target::is_usable_id(&instance_id))
+        else {
+            return Ok(None);
+        };
+        let Some(class) = entries.get(&Id::from(&refs.class)) else { return Ok(None) };
+        let class = Offering::of(&refs.class, &class.read()?);
+        if binding_id.is_some() && !class.is_binding_retrievable {
+            return Ok(None);
+        }
+        let status: InstanceStatus = saved.status.view();
+        let target = Target {
+            instance_id,
+            binding_id,
+            service_id: class.external_id.to_string(),
+            plan_id: status.external_properties.plan_id().into(),
+            accepts_incomplete: false,
+            user: None,
+        };
+        Ok(Some(Self { entry, broker: Id::from(&class.broker), target }))
+    }
+
+    /// Has the instance restored paused, if the broker names another plan than the backup.
+    pub fn compare_plan(&self, id: &str, entries: &Entries<'_>) -> anyhow::Result<()> {
+        let saved = &self.target.plan_id;
+        let is_other =
+            self.target.binding_id.is_none() && !id.is_empty() && !saved.is_empty() && id != saved;
+        let mut doubt = self.entry.doubt.borrow_mut();
+        if is_other && matches!(*doubt, None | Some(Doubt::Busy)) {
+            let name = self.plan_name(id, entries)?.unwrap_or_else(|| id.into());
+            *doubt = Some(Doubt::OtherPlan { id: id.into(), name });
+        }
+        Ok(())
+    }
+
+    fn plan_name(&self, id: &str, entries: &Entries<'_>) -> anyhow::Result<Option<String>> {
+        let kind = Kind { concept: Concept::Plan, ..self.broker.kind };
+        let is_it = |plan: &&&Entry| {
+            plan.id.kind == kind
+                && plan.id.namespace == self.broker.namespace
+                && plan.identity == id
+        };
+        let Some(plan) = entries.values().find(is_it) else { return Ok(None) };
+        let plan = plan.read()?;
+        Ok(Some(Offering::of(&Key::of(kind, &plan), &plan).external_name.to_string()))
+    }
+}
