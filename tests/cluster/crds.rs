@@ -77,10 +77,7 @@ fn field_selectors_and_categories_work() {
             .unwrap()
     };
     assert_eq!(members("--categories=svcat").lines().count(), 8);
-    assert!(
-        members("--categories=all").lines().count() == 5
-            && !members("--categories=all").contains("cluster")
-    );
+    assert_eq!(members("--categories=all"), "");
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! The label that prevents deletion.
 
 use serde_json::Value;
-use service_catalog::{admission::routes::Endpoint, api::PROTECTION_LABEL};
+use service_catalog::{
+    admission::routes::{Endpoint, Phase},
+    api::PROTECTION_LABEL,
+};
 
 use crate::{
     policies::{LARGE, LARGE_REFS, as_controller, says, with_two_plans},
@@ -81,5 +84,18 @@ fn a_refused_abandon_leaves_the_finalizer_and_a_near_miss_is_warned_of() {
         ));
         w.field_manager = "kubectl-patch";
         w.patch(&protected, "metadata: {finalizers: null}").admitted();
+    });
+}
+
+#[test]
+fn the_deletion_of_a_paused_object_gets_a_warning() {
+    both(|w| {
+        for what in ["instance", "binding"] {
+            let delete =
+                |overlay| w.review(Phase::Validate, &Value::Null, Some(&w.stored(what, overlay)));
+            delete("").warns(&[]).admitted();
+            let paused = "metadata: {annotations: {servicecatalog.k8s.io/paused: audit}}";
+            delete(paused).warns(&["this object is paused"]).admitted();
+        }
     });
 }

@@ -122,3 +122,18 @@ fn value_of<'a>(arguments: &'a [String], flag: &str) -> Option<&'a str> {
     let words: Vec<_> = arguments.iter().flat_map(|argument| argument.splitn(2, '=')).collect();
     words.windows(2).rfind(|pair| pair[0] == flag).map(|pair| pair[1])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::value_of;
+
+    #[test]
+    fn the_last_value_of_a_flag_counts_in_either_spelling() {
+        for (line, wanted) in
+            [("--a=1 --a 2", Some("2")), ("--a 1 --a=x=y", Some("x=y")), ("--ab=1 --a", None)]
+        {
+            let arguments: Vec<_> = line.split(' ').map(String::from).collect();
+            assert_eq!(value_of(&arguments, "--a"), wanted, "{line}");
+        }
+    }
+}

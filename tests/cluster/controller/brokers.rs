@@ -83,7 +83,7 @@ fn a_bad_reply_gets_a_clear_condition_and_loses_nothing() {
     let replies: [(fn() -> Response, _); 5] = [
         (
             || reply(500, &json!({"description": format!("hush-1\n{}", "é".repeat(9000))})),
-            "500: <redacted> é",
+            "500: hush-1 é",
         ),
         (endless, "is larger than 1 MiB"),
         (slow, "did not arrive whole in time"),
@@ -98,6 +98,8 @@ fn a_bad_reply_gets_a_clear_condition_and_loses_nothing() {
         team.wait_for("ServiceInstance", "a", words);
     }
     team.wait_for_event("UpdateInstanceCallFailed", 5);
+    let events = team.plane.api.get("/api/v1/namespaces/bad-replies/events").unwrap();
+    assert!(!events.text.contains("hush"));
     broker.script(|_| Some(endless()));
     team.patch("ServiceBroker", "db", json!({"spec": {"relistRequests": 1}}));
     team.wait_for("ServiceBroker", "db", "is larger than 32 MiB");

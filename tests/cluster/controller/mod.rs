@@ -2,6 +2,7 @@
 
 mod brokers;
 mod deletions;
+mod past;
 mod policies;
 mod process;
 mod protection;
@@ -84,6 +85,23 @@ impl<'t> Team<'t> {
 
     fn delete(self, kind: &str, name: &str) {
         self.plane.api.delete(&self.path(kind, name)).unwrap().ok().unwrap();
+    }
+
+    /// Sets or removes one of the catalog's annotations.
+    fn annotate(self, kind: &str, name: &str, key: &str, value: Option<&str>) {
+        let key = format!("servicecatalog.k8s.io/{key}");
+        self.patch(kind, name, json!({"metadata": {"annotations": {key: value}}}));
+    }
+
+    /// Takes an object away with no call to its broker.
+    fn lose(self, kind: &str, name: &str) {
+        self.patch(kind, name, json!({"metadata": {"finalizers": null}}));
+        self.delete(kind, name);
+    }
+
+    /// Whether it is deleted, and still there.
+    fn is_deleted(self, kind: &str, name: &str) -> bool {
+        self.get(kind, name)["metadata"]["deletionTimestamp"].is_string()
     }
 
     fn secret(self, name: &str, data: Value) {

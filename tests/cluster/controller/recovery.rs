@@ -46,14 +46,6 @@ fn wait_until_halted(manager: &Manager) {
     .unwrap();
 }
 
-impl Team<'_> {
-    /// Takes an object away with no call to its broker.
-    fn lose(self, kind: &str, name: &str) {
-        self.patch(kind, name, json!({"metadata": {"finalizers": null}}));
-        self.delete(kind, name);
-    }
-}
-
 #[test]
 fn the_cronjob_keeps_the_latest_backups_and_a_job_restores_from_them() {
     let values = json!({

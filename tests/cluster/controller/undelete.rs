@@ -1,5 +1,7 @@
 //! Taking deletions back, with the real garbage collector at work.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
 use service_catalog::api::PROTECTION_LABEL;
 use xtask::harness::{
@@ -13,8 +15,9 @@ use super::{
     recovery::{back_up, restore},
 };
 use crate::{
-    fixture::{VALIDATING_CONFIGURATIONS, binary, expect},
+    fixture::{VALIDATING_CONFIGURATIONS, binary, expect, object, url},
     migration::{kill_at_every_stage, let_the_collector_run},
+    proxy::{Proxy, is_write, path_of},
 };
 
 fn start() -> (Catalog, Manager) {
@@ -121,7 +124,13 @@ fn a_catalog_whose_crds_were_deleted_is_rescued_with_its_secrets() {
     let secret = team.uid("Secret", "a");
     let folder = &plane.scratch.path("backup");
     back_up(plane, folder);
-    for plural in ["serviceinstances", "servicebindings", "servicebrokers", "serviceplans"] {
+    for plural in [
+        "serviceinstances",
+        "servicebindings",
+        "servicebrokers",
+        "serviceplans",
+        "clusterserviceplans",
+    ] {
         plane.api.delete(&format!("{CRDS}/{plural}.servicecatalog.k8s.io")).unwrap().ok().unwrap();
     }
     team.wait_for("ServiceInstance", "a", "DeletionPrevented");
@@ -130,7 +139,8 @@ fn a_catalog_whose_crds_were_deleted_is_rescued_with_its_secrets() {
 
     eventually("the CRD that has gone is back", || {
         plane.install(&tools::HELM, json!({}))?;
-        let crd = plane.api.get(&format!("{CRDS}/serviceplans.servicecatalog.k8s.io"))?.ok()?;
+        let crd =
+            plane.api.get(&format!("{CRDS}/clusterserviceplans.servicecatalog.k8s.io"))?.ok()?;
         anyhow::ensure!(crd["metadata"]["deletionTimestamp"].is_null());
         Ok(())
     })
@@ -214,9 +224,7 @@ fn a_plain_restore_resumes_neither_a_crds_deletion_nor_an_old_clean_up() {
     back_up(plane, &clean_up);
     delete_instances_crd(plane);
     eventually("both are deleted", || {
-        anyhow::ensure!(["a", "b"].iter().all(|name| {
-            team.get("ServiceInstance", name)["metadata"]["deletionTimestamp"].is_string()
-        }));
+        anyhow::ensure!(["a", "b"].iter().all(|name| team.is_deleted("ServiceInstance", name)));
         Ok(())
     })
     .unwrap();
@@ -239,11 +247,72 @@ fn a_plain_restore_resumes_neither_a_crds_deletion_nor_an_old_clean_up() {
     .unwrap();
 
     let said = expect(0, restore(plane, &folder, "--source-is-gone --skip ServiceInstance/team/b"));
-    assert!(said.contains("restored as it was before that"), "{said}");
+    assert!(said.contains("team/a: it comes back paused"), "{said}");
     expect(0, restore(plane, &clean_up, "--only ServiceInstance/team/b"));
     let _manager = Manager::start(plane, binary(), &["--leader-elect=false"]).unwrap();
     for name in ["b", "a"] {
+        team.annotate("ServiceInstance", name, "paused", None);
         team.wait_for("ServiceInstance", name, "ProvisionedSuccessfully");
     }
     assert_eq!((broker.calls("DELETE").len(), broker.held()), (0, 2));
+}
+
+#[test]
+fn an_undelete_that_is_overtaken_holds_up_nobody_else() {
+    let (Catalog { plane, .. }, _manager) = &start();
+    let [team, other] = ["team", "other"].map(|name| Team::new(plane, name));
+    let broker = team.family();
+    let _others = other.broker("db");
+    let spec = json!({"serviceClassName": "db", "servicePlanName": "db"});
+    // A GitOps tool, which creates the instance just before the undelete does.
+    let overtaking = |name: &'static str, is_provisioned: bool| {
+        let (api, spec, is_first) = (plane.api.clone(), spec.clone(), AtomicBool::new(true));
+        let instances = url("ServiceInstance", "team");
+        Proxy::start(plane, move |method, url, pass| {
+            if is_write(method, url)
+                && path_of(url) == instances
+                && is_first.swap(false, Ordering::SeqCst)
+            {
+                api.post(&instances, object("ServiceInstance", name, spec.clone()))
+                    .unwrap()
+                    .ok()
+                    .unwrap();
+                eventually("the new instance is provisioned", || {
+                    let status = api.get(&format!("{instances}/{name}"))?.json()["status"].take();
+                    anyhow::ensure!(!is_provisioned || status["provisionStatus"] == "Provisioned");
+                    Ok(())
+                })
+                .unwrap();
+            }
+            pass()
+        })
+    };
+    let id = |name| team.get("ServiceInstance", name)["spec"]["externalID"].take();
+
+    // Its binding keeps the new instance from being provisioned, so that is replaced.
+    let before = id("a");
+    team.delete("ServiceInstance", "a");
+    let folder = &plane.scratch.path("bound");
+    back_up(plane, folder);
+    let proxy = overtaking("a", false);
+    expect(0, proxy.route(restore(plane, folder, "--undelete")));
+    team.assert_is_rescued(&broker);
+    assert_eq!(id("a"), before);
+
+    let before = id("next");
+    team.annotate("ServiceInstance", "next", "on-delete", Some("hold"));
+    team.delete("ServiceInstance", "next");
+    let folder = &plane.scratch.path("alone");
+    back_up(plane, folder);
+    let proxy = overtaking("next", true);
+    let said = expect(1, proxy.route(restore(plane, folder, "--undelete")));
+    assert!(said.contains("created anew") && said.contains(before.as_str().unwrap()), "{said}");
+    other.bound("b", "db");
+    team.bound("c", "db");
+
+    team.delete("ServiceInstance", "next");
+    team.wait_until_gone("ServiceInstance", "next");
+    expect(0, restore(plane, folder, "--undelete"));
+    assert_eq!(id("next"), before);
+    assert_eq!((broker.calls("DELETE").len(), broker.held()), (1, 5));
 }

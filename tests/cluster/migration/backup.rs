@@ -1,7 +1,8 @@
-use std::{fs, os::unix::fs::PermissionsExt, process::Command};
+use std::{collections::BTreeMap, fs, os::unix::fs::PermissionsExt, process::Command};
 
-use serde_json::json;
-use xtask::harness::{Catalog, ControlPlane, Scratch, eventually};
+use serde_json::{Value, json};
+use service_catalog::api::PAUSED_ANNOTATION;
+use xtask::harness::{Catalog, ControlPlane, POLICIES, Scratch, eventually};
 
 use super::{
     NAMES, kill_at_every_stage, let_the_collector_run, replicas, restore, source, state, target,
@@ -89,14 +90,33 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
     );
     expect(0, restore_of_lost_source(&second.plane, &first));
     let_the_collector_run(&second.plane);
-    assert_eq!(state(&second.plane), state(plane));
+    let [mut restored, mut saved] = [&second.plane, plane].map(state);
+    let is_paused =
+        |object: &Value| object["metadata"]["annotations"][PAUSED_ANNOTATION].is_string();
+    let paused: BTreeMap<_, _> = restored.extract_if(.., |_, object| is_paused(object)).collect();
+    for (name, object) in &paused {
+        assert_eq!(object["spec"], saved.remove(name).unwrap()["spec"]);
+        assert_eq!(object["metadata"]["deletionTimestamp"], false);
+    }
+    assert!(
+        paused.contains_key("ServiceInstance/team-a/old-relay")
+            && restored.contains_key("ServiceInstance/team-a/orders-db")
+    );
+    assert_eq!(restored, saved);
     expect(0, backup(&second.plane, &again, ""));
     for kind in service_catalog::api::Kind::ALL {
         let [ours, theirs] = [&first, &again].map(|folder| {
             let lines = fs::read_to_string(format!("{folder}/{}.jsonl", kind.plural())).unwrap();
-            let objects =
-                lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+            let objects = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            let name = |o: &Value, key| o["metadata"][key].as_str().unwrap_or("").to_owned();
             objects
+                .filter(|o| {
+                    !paused.contains_key(&format!(
+                        "{kind}/{}/{}",
+                        name(o, "namespace"),
+                        name(o, "name")
+                    ))
+                })
                 .map(|o| {
                     json!([
                         o["metadata"]["name"],
@@ -141,7 +161,7 @@ fn the_first_format_is_read_and_any_damage_is_refused_by_name() {
         &|text| {
             Some(
                 text.replace("orders-cache", "orders-cachf")
-                    .replace("\"format\": 1", "\"format\": 2"),
+                    .replace("\"format\": 1", "\"format\": 3"),
             )
         },
     ];
@@ -161,6 +181,17 @@ fn the_first_format_is_read_and_any_damage_is_refused_by_name() {
 }
 
 #[test]
+fn the_second_format_is_read_with_its_policies() {
+    let Catalog { plane, pod: _pod } = &target();
+    let kept = xtask::repo("tests/data/backup-format-2").display().to_string();
+    let said = expect(0, restore_of_lost_source(plane, &kept));
+    assert!(said.contains("Namespace/default: it gets tier=dev"), "{said}");
+    let policy = plane.api.get(&format!("{POLICIES}/dev")).unwrap().ok().unwrap();
+    assert_eq!(policy["spec"]["allow"], json!([{"free": true}]));
+    assert_eq!(crate::fixture::inventory(plane).len(), 8);
+}
+
+#[test]
 fn a_cut_over_can_be_killed_anywhere_and_loses_no_secret() {
     let Catalog { plane, pod: _pod } = &source();
     let scratch = Scratch::new().unwrap();
@@ -169,7 +200,7 @@ fn a_cut_over_can_be_killed_anywhere_and_loses_no_secret() {
     let folder = folder(&scratch, "backup");
     let never_deprovisioned = || {
         for (name, object) in state(plane) {
-            let doomed = |object: &serde_json::Value| {
+            let doomed = |object: &Value| {
                 object["metadata"]["deletionTimestamp"] == true
                     && object["metadata"]["finalizers"].to_string().contains("service-catalog")
             };
@@ -324,6 +355,8 @@ fn a_busy_server_an_expired_list_or_a_huge_object_stops_nobody() {
     let mut annotated = instance("annotated");
     annotated["metadata"]["annotations"] = json!({"a": "x".repeat((256 << 10) - 1)});
     plane.api.post(&instances, &annotated).unwrap().ok().unwrap();
+    let at_rest = json!({"status": {"observedGeneration": 1, "reconciledGeneration": 1}});
+    plane.api.patch(&format!("{instances}/annotated/status"), at_rest).unwrap().ok().unwrap();
     // The largest that etcd takes.
     let create = |size: usize| {
         let mut huge = instance("huge");
