@@ -98,10 +98,15 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
         assert_eq!(object["spec"], saved.remove(name).unwrap()["spec"]);
         assert_eq!(object["metadata"]["deletionTimestamp"], false);
     }
-    assert!(
-        paused.contains_key("ServiceInstance/team-a/old-relay")
-            && restored.contains_key("ServiceInstance/team-a/orders-db")
-    );
+    let busy = [
+        "orders-db-reader",
+        "owned-by-a-binding",
+        "just-asked",
+        "leaving",
+        "resizing",
+        "warming-up",
+    ];
+    assert_eq!(Vec::from_iter(paused.values().map(|object| &object["metadata"]["name"])), busy);
     assert_eq!(restored, saved);
     expect(0, backup(&second.plane, &again, ""));
     for kind in service_catalog::api::Kind::ALL {

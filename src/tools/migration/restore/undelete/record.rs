@@ -8,13 +8,18 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use tokio::time::Instant;
 
+use super::release::COLLECTOR_IS_IDLE;
 use crate::{
     api::{Kind, StoredObject},
     k8s::{Collection, Crds, RetryingClient, optional},
     syntax::hex,
     tools::{
-        migration::{archive::Archive, object::Id},
+        migration::{
+            archive::Archive,
+            object::{self, Id},
+        },
         progress,
     },
 };
@@ -105,17 +110,28 @@ impl Record {
         Ok(())
     }
 
-    /// Creates each recorded CRD that has gone.
+    /// Creates each recorded CRD that has gone, or is about to go since its last object has been let go.
     pub async fn recreate_crds(&self, api: &RetryingClient) -> anyhow::Result<()> {
         let crds = Crds::collection();
-        for (name, manifest) in &self.crds {
-            if !api.exists(crds.get_metadata(name)).await? {
-                let manifest: Value = serde_json::from_str(manifest)?;
-                api.send(crds.force_apply(name, &manifest))
-                    .await
-                    .with_context(|| format!("cannot create CRD {name}"))?;
-            }
+        for kind in Kind::ALL {
+            let name = &kind.crd_name();
+            let Some(manifest) = self.crds.get(name) else { continue };
+            let manifest: Value = serde_json::from_str(manifest)?;
+            let start = Instant::now();
             let is_served = async || {
+                match Crds::metadata(&api.client, kind).await? {
+                    None => {
+                        let created = api.send(crds.force_apply(name, &manifest)).await;
+                        created.with_context(|| format!("cannot create CRD {name}"))?
+                    }
+                    Some(crd) if crd.is_deleting() && start.elapsed() < COLLECTOR_IS_IDLE => {
+                        let mut is_held = false;
+                        object::for_each(api, kind, |object, _| is_held |= object.has_finalizer())
+                            .await?;
+                        ensure!(is_held, "CRD {name} is still being deleted");
+                    }
+                    Some(_) => {}
+                }
                 ensure!(Crds::exists(&api.client, name).await?, "CRD {name} is not Established");
                 Ok(())
             };

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A garbage collector that has let no object go for this long is taken not to run.
-const COLLECTOR_IS_IDLE: Duration = Duration::from_secs(20);
+pub const COLLECTOR_IS_IDLE: Duration = Duration::from_secs(20);
 
 impl Rescue {
     /// Notes in the cluster what is about to be let go.
