@@ -19,7 +19,7 @@ const MAX_ITEMISED: usize = 100;
 
 /// The class of a denial, as in Kubernetes' own field errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Reason {
+pub enum Cause {
     Required,
     Invalid,
     Forbidden,
@@ -36,7 +36,7 @@ pub enum Reason {
     LookupFailed,
 }
 
-impl Reason {
+impl Cause {
     /// The reason in metrics and reports.
     pub fn name(self) -> &'static str {
         self.words().0
@@ -64,7 +64,7 @@ impl Reason {
     }
 }
 
-impl From<DecodeErrorKind> for Reason {
+impl From<DecodeErrorKind> for Cause {
     fn from(kind: DecodeErrorKind) -> Self {
         match kind {
             DecodeErrorKind::WrongType | DecodeErrorKind::NullItem => Self::WrongType,
@@ -74,7 +74,7 @@ impl From<DecodeErrorKind> for Reason {
     }
 }
 
-impl Display for Reason {
+impl Display for Cause {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(self.words().2)
     }
@@ -84,20 +84,20 @@ impl Display for Reason {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Finding {
     pub path: Path,
-    pub reason: Reason,
+    pub reason: Cause,
     /// Never holds a parameter's value or a URL.
     pub message: String,
 }
 
 impl Finding {
     /// A finding about the value at a path.
-    pub fn new(path: impl Into<Path>, reason: Reason, message: impl Into<String>) -> Self {
+    pub fn new(path: impl Into<Path>, reason: Cause, message: impl Into<String>) -> Self {
         Self { path: path.into(), reason, message: message.into() }
     }
 
     /// A temporary denial: the API server gave no answer to a lookup that `task` needs.
     pub fn lookup_failed(path: impl Into<Path>, task: &str, why: impl Display) -> Self {
-        Self::new(path, Reason::LookupFailed, format!("could not {task}, so try again: {why}"))
+        Self::new(path, Cause::LookupFailed, format!("could not {task}, so try again: {why}"))
     }
 }
 
@@ -170,7 +170,7 @@ impl Findings {
     }
 
     /// [`Self::push`], from its parts.
-    pub fn deny(&mut self, path: impl Into<Path>, reason: Reason, message: impl Into<String>) {
+    pub fn deny(&mut self, path: impl Into<Path>, reason: Cause, message: impl Into<String>) {
         self.push(Finding::new(path, reason, message));
     }
 
@@ -191,7 +191,7 @@ impl Findings {
     pub fn check_name(&mut self, rule: Name, name: &str, path: impl FnOnce() -> Path) -> bool {
         let good = rule.fits(name);
         if !good {
-            self.deny(path(), Reason::Invalid, format!("{}: {}", Quoted(name), rule.requirement()));
+            self.deny(path(), Cause::Invalid, format!("{}: {}", Quoted(name), rule.requirement()));
         }
         good
     }

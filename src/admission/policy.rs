@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
-use super::findings::{Findings, Reason};
+use super::findings::{Cause, Findings};
 use crate::{
     api::{
         Scope, decode,
@@ -23,7 +23,7 @@ use crate::{
 const MAX_MESSAGE: usize = 512;
 
 /// What a policy does about an instance that breaks it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Action {
     #[default]
     Deny,
@@ -103,7 +103,7 @@ impl Matcher {
             let scope = Scope::BOTH.into_iter().zip(SCOPES).find(|(_, known)| *known == name);
             if scope.is_none() {
                 let message = format!("{}: must be Cluster or Namespace", Quoted(name));
-                out.deny(path.key("scope"), Reason::NotSupported, message);
+                out.deny(path.key("scope"), Cause::NotSupported, message);
             }
             scope.map(|(scope, _)| scope)
         });
@@ -124,7 +124,7 @@ impl Policy {
             Ok(spec) => Self::of(&spec, out),
             Err(_) if out.denials.len() > before => Self::default(),
             Err(_) => {
-                out.deny("spec", Reason::WrongType, "cannot be read");
+                out.deny("spec", Cause::WrongType, "cannot be read");
                 Self::default()
             }
         };
@@ -147,7 +147,7 @@ impl Policy {
             other => {
                 out.deny(
                     "spec.action",
-                    Reason::NotSupported,
+                    Cause::NotSupported,
                     format!("{}: must be Deny or Warn", Quoted(other)),
                 );
                 Action::Deny
@@ -156,7 +156,7 @@ impl Policy {
         if spec.message.len() > MAX_MESSAGE {
             out.deny(
                 "spec.message",
-                Reason::TooLong,
+                Cause::TooLong,
                 format!("must be at most {MAX_MESSAGE} bytes"),
             );
         }
@@ -228,8 +228,8 @@ fn check_shape(spec: &RawValue, out: &mut Findings) {
     decode::walk(Tree::new(spec).root(), policy::spec_schema(), &mut |mismatch| {
         let known =
             mismatch.schema["properties"].as_object().into_iter().flat_map(|fields| fields.keys());
-        let hint = match (Reason::from(mismatch.kind), mismatch.path.0.last()) {
-            (Reason::UnknownField, Some(Step::Key(key))) => {
+        let hint = match (Cause::from(mismatch.kind), mismatch.path.0.last()) {
+            (Cause::UnknownField, Some(Step::Key(key))) => {
                 did_you_mean(key, known.map(String::as_str))
             }
             _ => String::new(),
@@ -242,10 +242,10 @@ fn check_shape(spec: &RawValue, out: &mut Findings) {
 fn read_quota(quota: &policy::Quota<'_>, index: usize, out: &mut Findings) -> (Matcher, usize) {
     let path = Path::spec("quotas").index(index);
     match quota.max {
-        None => out.deny(path.clone().key("max"), Reason::Required, "give the most instances"),
+        None => out.deny(path.clone().key("max"), Cause::Required, "give the most instances"),
         Some(max @ ..0) => out.deny(
             path.clone().key("max"),
-            Reason::Invalid,
+            Cause::Invalid,
             format!("{max}: must not be negative"),
         ),
         Some(_) => {}
@@ -284,14 +284,14 @@ fn read_expression(expression: &Expression<'_>, path: &Path, out: &mut Findings)
     match (&**operator, values.is_empty()) {
         ("In" | "NotIn", false) | ("Exists" | "DoesNotExist", true) => {}
         ("In" | "NotIn", true) => {
-            out.deny(field("values"), Reason::Required, "In and NotIn need values")
+            out.deny(field("values"), Cause::Required, "In and NotIn need values")
         }
         ("Exists" | "DoesNotExist", false) => {
-            out.deny(field("values"), Reason::Forbidden, "Exists and DoesNotExist take no values");
+            out.deny(field("values"), Cause::Forbidden, "Exists and DoesNotExist take no values");
         }
         (other, _) => {
             let message = format!("{}: must be In, NotIn, Exists or DoesNotExist", Quoted(other));
-            out.deny(field("operator"), Reason::NotSupported, message);
+            out.deny(field("operator"), Cause::NotSupported, message);
         }
     }
     Requirement {

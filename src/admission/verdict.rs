@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::{Header, Operation, policy::Action, routes::Endpoint};
 use crate::{
     admission::{
-        findings::{Findings, Reason},
+        findings::{Cause, Findings},
         rules::edits::Patch,
     },
     api::Kind,
@@ -99,7 +99,7 @@ impl Verdict {
                 // A failed lookup comes first, so that the operator's alert sees it beside any
                 // other reason.
                 let reason =
-                    reasons().find(|&reason| reason == Reason::LookupFailed).or(reasons().next())?;
+                    reasons().find(|&reason| reason == Cause::LookupFailed).or(reasons().next())?;
                 Some(reason.name())
             }
             Outcome::Refused(Refusal::TooLarge(_)) => Some("TooLarge"),
@@ -159,10 +159,10 @@ impl Verdict {
             (Outcome::Refused(Refusal::TooLarge(_)), _) => (413, "RequestEntityTooLarge"),
             (Outcome::Refused(Refusal::Busy), _) => (429, "TooManyRequests"),
             (Outcome::Refused(Refusal::Panic), _) => (500, "InternalError"),
-            (Outcome::Refused(_), _) | (_, Some(Reason::WrongType)) => (400, "BadRequest"),
+            (Outcome::Refused(_), _) | (_, Some(Cause::WrongType)) => (400, "BadRequest"),
             _ => (403, "Forbidden"),
         };
-        let causes = denials.iter().map(|finding| Cause {
+        let causes = denials.iter().map(|finding| StatusCause {
             reason: finding.reason.cause(),
             message: format!("{}: {}", finding.reason, finding.message),
             field: finding.path.to_string(),
@@ -234,11 +234,11 @@ struct Failure {
 
 #[derive(Serialize)]
 struct Details {
-    causes: Vec<Cause>,
+    causes: Vec<StatusCause>,
 }
 
 #[derive(Serialize)]
-struct Cause {
+struct StatusCause {
     reason: &'static str,
     message: String,
     field: String,

@@ -4,14 +4,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    instance::Properties,
     meta::Resource,
-    shared::{Condition, ParametersFrom, Ref, SecretRef, UserInfo},
-    wire::{Always, Bytes, Flag, Int, List, Object, RawJson, Text, Time, is_absent},
+    shared::{ParametersFrom, Ref, SecretRef, UserInfo},
+    status::Status,
+    wire::{Always, Bytes, List, Object, RawJson, Text, is_absent},
 };
 
 /// A binding.
-pub type Binding<'a> = Resource<'a, BindingSpec<'a>, BindingStatus<'a>>;
+pub type Binding<'a> = Resource<'a, BindingSpec<'a>, Status<'a>>;
 
 /// The credentials to order. The spec cannot change: create another binding instead.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
@@ -101,35 +101,4 @@ pub struct RemoveKey<'a> {
     /// The key to remove.
     #[serde(borrow)]
     pub key: Text<'a>,
-}
-
-/// What the controller knows of the credentials at the broker.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BindingStatus<'a> {
-    /// Whether the credentials are ready, or the binding has failed for good.
-    #[serde(borrow)]
-    pub conditions: List<Object<Condition<'a>>>,
-    /// The broker is working in the background, and the controller polls it.
-    pub async_op_in_progress: Flag,
-    /// The controller is deleting what a failed bind may have left at the broker.
-    pub orphan_mitigation_in_progress: Flag,
-    /// The broker's token for the operation that is being polled.
-    pub last_operation: Option<Text<'a>>,
-    /// `Bind` or `Unbind`, while one is under way.
-    pub current_operation: Text<'a>,
-    /// The last `metadata.generation` that the controller finished with.
-    pub reconciled_generation: Int,
-    /// When the current operation began.
-    pub operation_start_time: Option<Time>,
-    /// What the current operation asks of the broker.
-    pub in_progress_properties: Object<Properties<'a>>,
-    /// What the broker last confirmed.
-    pub external_properties: Object<Properties<'a>>,
-    /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
-    /// or `Failed`.
-    pub unbind_status: Text<'a>,
-    /// The last condition in one word, as `kubectl get` shows it.
-    pub last_condition_state: Text<'a>,
 }

@@ -5,12 +5,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     meta::Resource,
-    shared::{Condition, SecretRef},
-    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, Time, is_absent},
+    shared::SecretRef,
+    status::Status,
+    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, is_absent},
 };
 
 /// A broker of either scope.
-pub type Broker<'a> = Resource<'a, BrokerSpec<'a>, BrokerStatus<'a>>;
+pub type Broker<'a> = Resource<'a, BrokerSpec<'a>, Status<'a>>;
 
 /// Where the broker is, and which part of its catalog to offer.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
@@ -76,22 +77,4 @@ pub struct AuthMethod<'a> {
     /// The Secret that holds the credentials.
     #[serde(borrow)]
     pub secret_ref: Object<SecretRef<'a>>,
-}
-
-/// What the controller last saw of the broker.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BrokerStatus<'a> {
-    /// Whether the catalog could be fetched.
-    #[serde(borrow)]
-    pub conditions: List<Object<Condition<'a>>>,
-    /// The last `metadata.generation` that the controller finished with.
-    pub reconciled_generation: Int,
-    /// When the current run of attempts to fetch the catalog began.
-    pub operation_start_time: Option<Time>,
-    /// When the catalog was last fetched.
-    pub last_catalog_retrieval_time: Option<Time>,
-    /// The last condition in one word, as `kubectl get` shows it.
-    pub last_condition_state: Text<'a>,
 }

@@ -7,12 +7,13 @@ use super::{
     Scope,
     kind::{Style, Tier},
     meta::Resource,
-    shared::{Condition, ParametersFrom, Ref, UserInfo},
-    wire::{Flag, Int, List, Object, RawJson, Text, Time, is_absent},
+    shared::{ParametersFrom, Ref, UserInfo},
+    status::Status,
+    wire::{Int, List, Object, RawJson, Text, is_absent},
 };
 
 /// An instance.
-pub type Instance<'a> = Resource<'a, InstanceSpec<'a>, InstanceStatus<'a>>;
+pub type Instance<'a> = Resource<'a, InstanceSpec<'a>, Status<'a>>;
 
 /// The service to order. Select one class, and a plan in the same style: by external name,
 /// external ID or object name. The plan may be left out if the class has only one. The class
@@ -209,103 +210,3 @@ pub const SCOPES_AND_TIERS: [(Scope, Tier); 4] = [
     (Scope::Namespaced, Tier::Class),
     (Scope::Namespaced, Tier::Plan),
 ];
-
-/// What the controller knows of the service at the broker.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct InstanceStatus<'a> {
-    /// Whether the service is ready, has failed for good, or is being cleaned up.
-    #[serde(borrow)]
-    pub conditions: List<Object<Condition<'a>>>,
-    /// The broker is working in the background, and the controller polls it.
-    pub async_op_in_progress: Flag,
-    /// The controller is deleting what a failed provision may have left at the broker.
-    pub orphan_mitigation_in_progress: Flag,
-    /// The broker's token for the operation that is being polled.
-    pub last_operation: Option<Text<'a>>,
-    /// The address of the broker's web page for this service.
-    #[serde(rename = "dashboardURL")]
-    pub dashboard_url: Option<Text<'a>>,
-    /// `Provision`, `Update` or `Deprovision`, while one is under way.
-    pub current_operation: Text<'a>,
-    /// The last `metadata.generation` that the controller finished with.
-    pub reconciled_generation: Int,
-    /// The last `metadata.generation` that the controller started on.
-    pub observed_generation: Int,
-    /// When the current operation began.
-    pub operation_start_time: Option<Time>,
-    /// What the current operation asks of the broker.
-    pub in_progress_properties: Object<Properties<'a>>,
-    /// What the broker last confirmed.
-    pub external_properties: Object<Properties<'a>>,
-    /// `Provisioned` or `NotProvisioned`; empty at first.
-    pub provision_status: Text<'a>,
-    /// Whether deleting the instance must reach the broker: `NotRequired`, `Required`,
-    /// `Succeeded` or `Failed`.
-    pub deprovision_status: Text<'a>,
-    /// The defaults of the class and plan that were merged into `spec.parameters`.
-    pub default_provision_parameters: RawJson<'a>,
-    /// The last condition in one word, as `kubectl get` shows it.
-    pub last_condition_state: Text<'a>,
-    /// The selected class, as `kubectl get` shows it.
-    pub user_specified_class_name: Text<'a>,
-    /// The selected plan, as `kubectl get` shows it.
-    pub user_specified_plan_name: Text<'a>,
-}
-
-/// One request to a broker, about an instance or a binding.
-#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
-#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Properties<'a> {
-    /// The external name of the ClusterServicePlan.
-    #[serde(borrow)]
-    #[schemars(extend("x-only" = ["ServiceInstance"]))]
-    pub cluster_service_plan_external_name: Text<'a>,
-    /// The external ID of the ClusterServicePlan.
-    #[serde(rename = "clusterServicePlanExternalID")]
-    #[schemars(extend("x-only" = ["ServiceInstance"]))]
-    pub cluster_service_plan_external_id: Text<'a>,
-    /// The external name of the ServicePlan.
-    #[schemars(extend("x-only" = ["ServiceInstance"]))]
-    pub service_plan_external_name: Text<'a>,
-    /// The external ID of the ServicePlan.
-    #[serde(rename = "servicePlanExternalID")]
-    #[schemars(extend("x-only" = ["ServiceInstance"]))]
-    pub service_plan_external_id: Text<'a>,
-    /// The parameters. Values that came from Secrets read `<redacted>`.
-    pub parameters: RawJson<'a>,
-    /// The SHA-256 of the parameters, as 64 hexadecimal digits.
-    pub parameter_checksum: Text<'a>,
-    /// The user on whose behalf the request was made.
-    pub user_info: Object<UserInfo<'a>>,
-}
-
-impl InstanceStatus<'_> {
-    /// Whether the broker has provisioned the instance.
-    pub fn is_provisioned(&self) -> bool {
-        self.provision_status == "Provisioned"
-    }
-}
-
-impl Properties<'_> {
-    /// Records a plan of this scope.
-    pub fn set_plan(&mut self, scope: Scope, external_name: &str, external_id: &str) {
-        let (name, id) = scope.pick(
-            (
-                &mut self.cluster_service_plan_external_name,
-                &mut self.cluster_service_plan_external_id,
-            ),
-            (&mut self.service_plan_external_name, &mut self.service_plan_external_id),
-        );
-        *name = external_name.to_owned().into();
-        *id = external_id.to_owned().into();
-    }
-
-    /// The plan's external ID, of whichever scope. Empty if there is none.
-    pub fn plan_id(&self) -> &str {
-        let ids = [&self.cluster_service_plan_external_id, &self.service_plan_external_id];
-        ids.into_iter().find(|id| !id.is_empty()).map_or("", |id| id)
-    }
-}

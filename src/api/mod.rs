@@ -17,20 +17,31 @@ pub mod conversion;
 pub mod decode;
 mod decode_error;
 pub mod instance;
+mod key;
 pub mod kind;
 pub mod labels;
 pub mod meta;
 pub mod offering;
+mod operation;
+mod permission;
 pub mod policy;
+mod properties;
+mod reason;
 pub mod schema;
 pub mod shared;
+pub mod status;
 mod stored;
 pub mod v2alpha1;
 pub mod wire;
 
 pub use self::{
     decode_error::{DecodeError, DecodeErrorKind},
+    key::Key,
     kind::{AnyKind, Concept, Kind, Scope},
+    operation::Operation,
+    permission::Permission,
+    properties::Properties,
+    reason::Reason,
     stored::{Fields, StoredObject},
 };
 

@@ -5,10 +5,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{
-    Scope,
+    Concept, Scope,
     meta::Resource,
     shared::Ref,
     wire::{Always, Flag, List, RawJson, Text, is_absent},
+};
+use crate::syntax::{
+    digest,
+    go_json::{self, Integers},
+    json::Tree,
 };
 
 /// A class or a plan. The four kinds share most fields; `x-only` names the kinds of the others.
@@ -96,6 +101,44 @@ impl<'a> OfferingSpec<'a> {
         }
     }
 
+    /// A hash of the fields that come from the catalog. The API server sorts keys and spells numbers
+    /// anew, so free-form JSON is hashed in one fixed spelling.
+    pub fn content(&self, concept: Concept) -> u64 {
+        // A new field does not compile until it is hashed, or is named as not the catalog's.
+        let Self {
+            external_name,
+            external_id,
+            description,
+            bindable,
+            binding_retrievable,
+            plan_updatable,
+            tags,
+            requires,
+            free,
+            external_metadata: metadata,
+            instance_create_parameter_schema: create,
+            instance_update_parameter_schema: update,
+            service_binding_create_parameter_schema: bind,
+            cluster_service_broker_name: _,
+            service_broker_name: _,
+            cluster_service_class_ref: _,
+            service_class_ref: _,
+            default_provision_parameters: _,
+        } = self;
+        let respell = |json| go_json::to_string(Tree::new(json).root(), Integers::Rounded);
+        let free_form = [metadata, create, update, bind].map(|json| json.get().map(respell));
+        let bindable = bindable.or((concept == Concept::Class).then_some(false));
+        let flags = [plan_updatable, binding_retrievable, free];
+        digest((
+            [external_id, external_name, description],
+            tags,
+            requires,
+            bindable,
+            flags,
+            free_form,
+        ))
+    }
+
     /// The broker's name.
     pub fn broker(&self, scope: Scope) -> &Text<'a> {
         scope.pick(&self.cluster_service_broker_name, &self.service_broker_name)
@@ -105,6 +148,13 @@ impl<'a> OfferingSpec<'a> {
     pub fn class_ref(&self, scope: Scope) -> &Always<Ref<'a>> {
         scope.pick(&self.cluster_service_class_ref, &self.service_class_ref)
     }
+}
+
+/// Narrows the classes, or plans, that a selector matches to those that it means. A broker that gives
+/// one a new ID leaves a removed one of the same name behind, and the one on offer wins.
+pub fn selected<T>(matches: impl Iterator<Item = T>, is_removed: impl Fn(&T) -> bool) -> Vec<T> {
+    let (removed, on_offer): (Vec<_>, Vec<_>) = matches.partition(is_removed);
+    if on_offer.is_empty() { removed } else { on_offer }
 }
 
 /// Whether the broker still offers it.

@@ -34,6 +34,15 @@ impl Fields {
         self.0.insert(name.to_owned(), to_raw_value(value).unwrap_or_default());
     }
 
+    /// Adds those of an object's members that are absent or `null`.
+    pub fn fill_in(&mut self, members: &serde_json::Value) {
+        for (name, value) in members.as_object().into_iter().flatten() {
+            if self.0.get(name).is_none_or(|stored| stored.get() == "null") {
+                self.set(name, value);
+            }
+        }
+    }
+
     /// The members as a spec or status type, unless one has the wrong type.
     pub fn try_view<'f, T: Deserialize<'f>>(&'f self) -> Option<T> {
         decode(self.0.iter())
@@ -249,13 +258,13 @@ impl kube::Resource for StoredObject {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::instance::InstanceStatus;
+    use crate::api::status::Status;
 
     #[test]
     fn an_edit_changes_only_what_it_touches() {
         let status = r#"{"asyncOpInProgress":false,"colour":"red","conditions":5,"currentOperation":"Update"}"#;
         let status: Fields = serde_json::from_str(status).unwrap();
-        let edited = status.edited(|status: &mut InstanceStatus| {
+        let edited = status.edited(|status: &mut Status| {
             assert_eq!(status.current_operation, "Update");
             status.current_operation = "".into();
             status.last_operation = Some(String::from("token").into());

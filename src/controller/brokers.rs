@@ -7,9 +7,9 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::Controller;
 use crate::{
+    api::Key,
     osb::{self, Endpoint, Login, Outcome, Request},
     reconcile::{
-        Key,
         index::Index,
         records::{Auth, Broker},
     },

@@ -23,10 +23,10 @@ use tracing::{info, warn};
 
 use super::Controller;
 use crate::{
-    api::{Concept, Kind, Scope, StoredObject},
+    api::{Concept, Key, Kind, Scope, StoredObject},
     k8s::{Collection, Crds, Error, Event, retry},
     proof::Creation,
-    reconcile::{Key, index::Index, records::Record},
+    reconcile::{index::Index, records::Record},
 };
 
 /// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.

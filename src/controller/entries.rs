@@ -9,10 +9,9 @@ use serde::de::IgnoredAny;
 
 use super::{Controller, cache::version_of};
 use crate::{
-    api::{Concept, Fields, StoredObject},
+    api::{Concept, Fields, Key, StoredObject},
     k8s::{Collection, optional, retry},
     reconcile::{
-        Key,
         catalog::{self, Action, Change},
         records::{Broker, Entry},
     },
@@ -68,7 +67,7 @@ impl Controller {
     /// Returns the resource version of the write, or 0 if there is none to wait for.
     async fn change_entry(&self, broker: &Broker, change: &Change) -> anyhow::Result<u64> {
         let key = &change.key;
-        let collection = Collection::catalog(key.kind, &key.namespace);
+        let collection = Collection::of(key);
         let create =
             |spec| collection.create(&catalog::created(key, spec, change.class.as_deref(), broker));
         if let Action::Write { spec, exists: false } = &change.action {
@@ -114,7 +113,7 @@ impl Controller {
         if let Some(updated) =
             catalog::updated(key, &stored, spec, broker).map_err(|why| anyhow!("it {why}"))?
         {
-            let call = Collection::catalog(key.kind, &key.namespace).replace(&key.name, &updated);
+            let call = Collection::of(key).replace(&key.name, &updated);
             stored = self.client.call(&call).await?;
         }
         self.mark(key, stored, false).await
@@ -130,7 +129,7 @@ impl Controller {
             return Ok(stored);
         }
         stored.status.set("removedFromBrokerCatalog", &is_removed);
-        let call = Collection::catalog(key.kind, &key.namespace).replace_status(&key.name, &stored);
+        let call = Collection::of(key).replace_status(&key.name, &stored);
         Ok(self.client.call(&call).await?)
     }
 }

@@ -13,9 +13,9 @@ use tokio::{sync::mpsc, time::timeout};
 use tracing::{debug, info, warn};
 
 use crate::{
-    api::{API_VERSION, StoredObject},
+    api::{API_VERSION, Key, Reason, StoredObject},
     k8s::{Client, Collection},
-    reconcile::{Event, Key, Reason},
+    reconcile::Event,
     syntax::digest,
 };
 

@@ -124,7 +124,7 @@ impl Metrics {
     ) {
         self.latency.with_label_values(&[broker]).observe(took.as_secs_f64());
         let status = code.map_or("client-error".into(), |code| format!("{}xx", code / 100));
-        self.requests.with_label_values(&[broker, &format!("{method:?}"), &status]).inc();
+        self.requests.with_label_values(&[broker, method.into(), &status]).inc();
     }
 
     /// Drops the series of a broker that is gone.
@@ -163,7 +163,7 @@ impl Metrics {
                 }
             }
             for state in State::ALL {
-                let labels = [kind.name(), &format!("{state:?}")];
+                let labels = [kind.name(), &state.to_string()];
                 self.objects.with_label_values(&labels).set(counts[state as usize]);
                 if state != State::Ready {
                     self.oldest.with_label_values(&labels).set(oldest[state as usize]);

@@ -18,8 +18,8 @@ use tokio::{
 
 use super::{Controller, worker::State};
 use crate::{
-    api::{Concept, Kind},
-    reconcile::{Key, Wait, records::Record},
+    api::{Concept, Key, Kind},
+    reconcile::{Wait, records::Record},
 };
 
 /// How often the objects that wait for a class, plan or broker are woken, if any has changed. A
@@ -28,7 +28,7 @@ const WAKING: Duration = Duration::from_millis(250);
 
 /// Why a pass is asked for. Most changes are our own writes, which need no further pass.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Cause {
+enum Trigger {
     Version(u64),
     Other,
 }
@@ -36,7 +36,7 @@ enum Cause {
 #[derive(Default)]
 pub struct Queue {
     /// Unset until we are the leader, so that nothing piles up in a standby.
-    requests: OnceLock<mpsc::UnboundedSender<ScheduleRequest<(Key, Cause)>>>,
+    requests: OnceLock<mpsc::UnboundedSender<ScheduleRequest<(Key, Trigger)>>>,
     /// What is remembered of each object that is not at rest, between its passes.
     states: Mutex<HashMap<Key, Box<State>>>,
 }
@@ -44,15 +44,15 @@ pub struct Queue {
 impl Queue {
     /// Asks for a pass. Of several requests for one object, the earliest counts.
     pub fn add(&self, key: Key, delay: Duration) {
-        self.request((key, Cause::Other), delay);
+        self.request((key, Trigger::Other), delay);
     }
 
     /// Asks for a pass, unless one has already seen this version of the object.
     pub fn note_change(&self, key: Key, version: u64) {
-        self.request((key, Cause::Version(version)), Duration::ZERO);
+        self.request((key, Trigger::Version(version)), Duration::ZERO);
     }
 
-    fn request(&self, message: (Key, Cause), delay: Duration) {
+    fn request(&self, message: (Key, Trigger), delay: Duration) {
         if let Some(requests) = self.requests.get() {
             drop(
                 requests
@@ -78,7 +78,7 @@ struct Running {
     /// The count of catalog changes when it began.
     catalog_changes: u64,
     /// The strongest request that has come meanwhile.
-    asked_again: Cause,
+    asked_again: Trigger,
     /// Ends a wait for a busy broker.
     interrupt: Arc<Notify>,
 }
@@ -116,7 +116,7 @@ impl Controller {
         loop {
             self.metrics.queue_depth.set(dispatcher.running.len() as i64);
             tokio::select! {
-                Some((key, cause)) = due.next() => dispatcher.start(key, cause),
+                Some((key, trigger)) = due.next() => dispatcher.start(key, trigger),
                 Some(Ok((key, state, wait))) = dispatcher.tasks.join_next() => dispatcher.finish(key, state, wait),
                 _ = waking.tick(), if !dispatcher.waiting.is_empty() => dispatcher.wake(),
                 () = self.stopping.cancelled() => break,
@@ -127,10 +127,10 @@ impl Controller {
 }
 
 impl Dispatcher<'_> {
-    fn start(&mut self, key: Key, cause: Cause) {
+    fn start(&mut self, key: Key, trigger: Trigger) {
         let index = self.controller.cache.index();
         if let Some(running) = self.running.get_mut(&key) {
-            running.asked_again = running.asked_again.max(cause);
+            running.asked_again = running.asked_again.max(trigger);
             // A deletion may need no call, and then must not wait for a broker that hangs.
             if index.get(&key).is_none_or(Record::is_deleting) {
                 running.interrupt.notify_one();
@@ -138,7 +138,7 @@ impl Dispatcher<'_> {
             return;
         }
         let state = match self.controller.queue.states.lock().entry(key.clone()) {
-            Entry::Occupied(state) if cause <= Cause::Version(state.get().version) => return,
+            Entry::Occupied(state) if trigger <= Trigger::Version(state.get().version) => return,
             Entry::Occupied(state) => Some(state.remove()),
             Entry::Vacant(_) => None,
         };
@@ -152,7 +152,7 @@ impl Dispatcher<'_> {
             key.clone(),
             Running {
                 catalog_changes,
-                asked_again: Cause::Version(0),
+                asked_again: Trigger::Version(0),
                 interrupt: interrupt.clone(),
             },
         );
@@ -169,7 +169,7 @@ impl Dispatcher<'_> {
         let queue = &self.controller.queue;
         // The random part spreads the objects that would otherwise come up together.
         let resync = self.controller.resync_interval.mul_f64(rand::random_range(0.5..1.0));
-        let is_asked_again = running.asked_again > Cause::Version(state.version);
+        let is_asked_again = running.asked_again > Trigger::Version(state.version);
         if wait != Wait::Rest {
             queue.states.lock().insert(key.clone(), state);
         }

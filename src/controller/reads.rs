@@ -7,10 +7,10 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Controller;
 use crate::{
-    api::{Concept, Kind, StoredObject, kind::Tier, labels},
+    api::{Concept, Key, Kind, StoredObject, kind::Tier, labels},
     k8s::{Client, Collection, Crds, Error, optional},
     proof::CrdHistory,
-    reconcile::{Fact, Key, Need, records::Binding},
+    reconcile::{Fact, Need, records::Binding},
     syntax::names::Name,
 };
 
@@ -62,9 +62,7 @@ impl Controller {
         if !Name::Subdomain.fits(&key.name) {
             return Ok(None);
         }
-        optional(
-            self.client.call(&Collection::catalog(key.kind, &key.namespace).get(&key.name)).await,
-        )
+        optional(self.client.call(&Collection::of(key).get(&key.name)).await)
     }
 
     pub(super) async fn read_namespace(&self, name: &str) -> Result<StoredObject, Error> {

@@ -10,10 +10,10 @@ use tokio::time::sleep;
 
 use super::Controller;
 use crate::{
-    api::{BINDING_ID_ANNOTATION, Kind, StoredObject},
+    api::{BINDING_ID_ANNOTATION, Key, Kind, StoredObject},
     k8s::{Collection, Error, optional},
     reconcile::{
-        Key, Secret, SecretChange, SecretName,
+        Secret, SecretChange, SecretName,
         records::{Binding, Record, controller_of},
     },
     syntax::{names::Name, path::Quoted},

@@ -14,9 +14,9 @@ use tracing::{debug, warn};
 
 use super::{Controller, cache::version_of};
 use crate::{
-    api::{FINALIZER, StoredObject},
+    api::{FINALIZER, Key, Reason, StoredObject},
     k8s::{Call, Collection, Error, optional},
-    reconcile::{Done, Environment, Event, Key, Memory, Pass, Reason, Step, Wait},
+    reconcile::{Done, Environment, Event, Memory, Pass, Step, Wait},
 };
 
 /// The most steps in a pass, other than reads. More means that someone undoes our writes.
@@ -196,7 +196,7 @@ impl Controller {
         permits: &mut Permits<'_>,
     ) -> Result<Done, Stop> {
         let Pass { key, object, .. } = pass;
-        let collection = Collection::catalog(key.kind, &key.namespace);
+        let collection = Collection::of(key);
         Ok(match step {
             Step::Continue | Step::Wait(_) => Done::Nothing,
             Step::Read(need) => Done::Read(self.read(key, need).await?),
@@ -240,8 +240,7 @@ impl Controller {
                 if object.is_deleting() { Done::Stored(changed.into()) } else { stored }
             }
             Step::HandOver(key, heir) => {
-                let call =
-                    Collection::catalog(key.kind, &key.namespace).replace_status(&key.name, heir);
+                let call = Collection::of(key).replace_status(&key.name, heir);
                 self.client.call::<IgnoredAny>(&call).await?;
                 Done::HandedOver
             }
@@ -254,8 +253,7 @@ impl Controller {
             }
             Step::DeleteBindings(bindings) => {
                 for (binding, uid) in bindings {
-                    let call = Collection::catalog(binding.kind, &binding.namespace)
-                        .delete(&binding.name, Some(uid));
+                    let call = Collection::of(binding).delete(&binding.name, Some(uid));
                     optional(self.client.call::<IgnoredAny>(&call).await)?;
                 }
                 return Err(Stop::Conflict);

@@ -5,10 +5,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 
 use super::{Client, Collection, Error};
-use crate::{
-    admission::rules::facts::Permission,
-    api::{shared::UserInfo, wire::Text},
-};
+use crate::api::{Permission, shared::UserInfo, wire::Text};
 
 impl Client {
     /// Whether a user has a permission.

@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Error;
-use crate::api::{AnyKind, Kind, StoredObject, policy};
+use crate::api::{AnyKind, Key, Kind, StoredObject, policy};
 
 /// The field manager of our writes.
 const MANAGER: &str = "service-catalog";
@@ -51,6 +51,11 @@ impl Collection {
     /// One of the catalog's kinds. A cluster-scoped kind ignores the namespace.
     pub fn catalog(kind: Kind, namespace: &str) -> Self {
         Self::new::<StoredObject>(&kind, kind.namespace_for(namespace))
+    }
+
+    /// The collection that holds a catalog object.
+    pub fn of(key: &Key) -> Self {
+        Self::catalog(key.kind, &key.namespace)
     }
 
     /// Any kind that admission knows.

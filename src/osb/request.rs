@@ -11,7 +11,7 @@ const PLATFORM: &str = "kubernetes";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What a request asks for. The names are those in the metric's `method` label.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 pub enum Method {
     GetCatalog,
     ProvisionInstance,

@@ -1,21 +1,19 @@
 //! Binding.
 
 use super::{
-    Key, Reason, Step, Wait, credentials,
+    Step, Wait, credentials,
     draft::Draft,
     memory::Purpose,
-    operation::Operation,
     parameters,
     records::{Entry, Refs},
     route::{self, Subject},
     secret, shared_id,
-    status::Status,
     step::Flow,
 };
 use crate::{
     api::{
-        Concept, Kind, StoredObject, binding::BindingSpec, instance::Properties, kind::Style,
-        shared::Ref, wire::Text,
+        Concept, Key, Kind, Operation, Properties, Reason, StoredObject, binding::BindingSpec,
+        kind::Style, shared::Ref, status::Status, wire::Text,
     },
     syntax::path::Quoted,
 };

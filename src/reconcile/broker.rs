@@ -3,18 +3,22 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Environment, Key, Reason, Step, Wait,
+    Environment, Step, Wait,
     catalog::{self, Action, Change},
     draft::Draft,
     memory::{LONGEST_CHECK, Purpose},
     pause,
     records::Broker,
-    status::{FAILED, READY},
     step::Flow,
     teardown,
 };
 use crate::{
-    api::{Concept, broker::BrokerSpec, wire::OrEmpty},
+    api::{
+        Concept, Key, Reason,
+        broker::BrokerSpec,
+        status::{FAILED, READY},
+        wire::OrEmpty,
+    },
     osb::{Login, Outcome, Request, Verdict},
     proof::Hold,
     syntax::{digest, redact::redact},

@@ -3,20 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Decision, Environment, Event, Key, Memory, Reason, Step, Wait,
+    Decision, Environment, Event, Memory, Step, Wait,
     facts::Facts,
     memory::{Attempt, Purpose},
-    operation::Operation,
     pause,
     records::Broker,
-    status::{FAILED, READY, Status, Teardown},
     step::Flow,
 };
 use crate::{
     api::{
-        Concept, StoredObject,
+        Concept, Key, Operation, Reason, StoredObject,
         instance::InstanceSpec,
         shared::Condition,
+        status::{FAILED, READY, Status, Teardown},
         wire::{Parsed, Time},
     },
     osb::{Login, Outcome, Request},
@@ -144,8 +143,8 @@ impl<'a> Draft<'a> {
         }
         let conditions = &mut self.status.conditions.0;
         match conditions.iter_mut().find(|old| old.r#type == r#type) {
-            Some(old) => *old = condition,
-            None => conditions.push(condition),
+            Some(old) => *old = condition.into(),
+            None => conditions.push(condition.into()),
         }
     }
 
@@ -179,19 +178,9 @@ impl<'a> Draft<'a> {
             return Ok(());
         }
         let concept = self.key.kind.concept;
-        let last = self.status.conditions.last();
-        let state =
-            last.map(|last| if last.status == "True" { &last.r#type } else { &last.reason });
-        self.status.last_condition_state = state.cloned().unwrap_or_default();
+        self.status.derive_columns(self.object.spec.view::<InstanceSpec>().selection());
         if concept != Concept::Broker && self.status.teardown() == Teardown::NotRequired {
             self.set_teardown(Teardown::NotRequired);
-        }
-        if self.is_instance()
-            && let Some(selection) = self.object.spec.view::<InstanceSpec>().selection()
-        {
-            let class = selection.scope.pick("ClusterServiceClass/", "ServiceClass/");
-            self.status.user_specified_class_name = [class, selection.class].concat().into();
-            self.status.user_specified_plan_name = selection.plan.to_owned().into();
         }
         Err(Step::WriteStatus(self.status.laid_over(&self.object.status, concept)))
     }

@@ -6,12 +6,12 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Owne
 use kube::ResourceExt;
 
 use super::{
-    Key, Step,
+    Step,
     records::{Binding, Broker, controller_of},
     step::Flow,
 };
 use crate::{
-    api::{BINDING_ID_ANNOTATION, Kind, StoredObject},
+    api::{BINDING_ID_ANNOTATION, Key, Kind, StoredObject},
     osb::Login,
     proof::CrdHistory,
 };

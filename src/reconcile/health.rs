@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Reason,
+use crate::api::{
+    Concept, Reason, StoredObject,
+    shared::Condition,
     status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
+    wire::Time,
 };
-use crate::api::{Concept, StoredObject, shared::Condition, wire::Time};
 
 /// Where an object stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 pub enum State {
     Ready,
     /// The broker is being called or polled, or the controller has yet to take the object up.

@@ -6,12 +6,9 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use super::{
-    Key,
-    records::{Broker, Entry, Instance, Record},
-};
+use super::records::{Broker, Entry, Instance, Record};
 use crate::{
-    api::{Concept, Kind, kind::Style},
+    api::{Concept, Key, Kind, kind::Style, offering},
     proof::Creation,
 };
 
@@ -243,8 +240,7 @@ impl Index {
             .filter(move |(_, entry)| entry.broker == *broker)
     }
 
-    /// The classes that a selector matches, or the plans of a class. Those that are still offered
-    /// win over those that are removed.
+    /// The classes, or the plans of a class, that a selector means.
     pub fn select(
         &self,
         kind: Kind,
@@ -261,13 +257,9 @@ impl Index {
             };
             **own == *value && entry.class.as_ref() == class.map(|class| &class.name)
         };
-        let found: Vec<_> = self.entries(kind, namespace).filter(matches).collect();
-        let is_any_offered = found.iter().any(|(_, entry)| !entry.is_removed);
-        found
-            .into_iter()
-            .filter(|(_, entry)| entry.is_removed != is_any_offered)
-            .map(|(key, _)| key)
-            .collect()
+        let matches = self.entries(kind, namespace).filter(matches);
+        let selected = offering::selected(matches, |(_, entry)| entry.is_removed);
+        selected.into_iter().map(|(key, _)| key).collect()
     }
 
     /// How many instances refer to a class or plan.

@@ -1,23 +1,22 @@
 //! Provisioning and updating an instance.
 
 use super::{
-    Key, Reason, Step, Wait,
+    Step, Wait,
     draft::Draft,
     memory::Purpose,
-    operation::Operation,
     parameters, quoting,
     records::{Entry, Refs},
     route::{self, Route, Subject},
     shared_id,
-    status::FAILED,
     step::Flow,
 };
 use crate::{
     api::{
-        Concept, Fields,
-        instance::{InstanceSpec, Properties},
+        Concept, Fields, Key, Operation, Properties, Reason,
+        instance::InstanceSpec,
         kind::Tier,
         shared::Ref,
+        status::FAILED,
         wire::{OrEmpty, RawJson},
     },
     syntax::path::Quoted,

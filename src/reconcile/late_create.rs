@@ -3,7 +3,8 @@
 
 use std::time::Duration;
 
-use super::{draft::Draft, operation::Operation};
+use super::draft::Draft;
+use crate::api::Operation;
 
 /// Notes that a create has just gone unanswered.
 pub fn expect(draft: &mut Draft<'_>) {

@@ -3,16 +3,16 @@
 //! Nobody has asked for this DELETE, so it is sent only for a service that was never used.
 
 use super::{
-    Reason, Step,
-    draft::Draft,
-    memory::Purpose,
-    operation::{MAY_EXIST, Operation},
-    quoting,
-    status::{FAILED, ORPHAN_MITIGATION, READY, Teardown},
-    step::Flow,
-    teardown,
+    Step, draft::Draft, memory::Purpose, operation::MAY_EXIST, quoting, step::Flow, teardown,
 };
-use crate::{api::wire::OrEmpty, proof::Proof};
+use crate::{
+    api::{
+        Operation, Reason,
+        status::{FAILED, ORPHAN_MITIGATION, READY, Teardown},
+        wire::OrEmpty,
+    },
+    proof::Proof,
+};
 
 fn proof(draft: &Draft<'_>) -> Option<Proof> {
     Proof::never_used(draft.object, draft.environment.index.creation(draft.key)?)

@@ -24,13 +24,11 @@ mod parameters;
 pub mod past;
 mod pause;
 mod quoting;
-mod reason;
 pub mod records;
 mod route;
 mod secret;
 mod service;
 mod shared_id;
-mod status;
 mod step;
 mod teardown;
 pub mod undelete;
@@ -44,12 +42,10 @@ use self::{draft::Draft, facts::Facts, index::Index};
 pub use self::{
     facts::{Fact, Need, Secret, SecretName},
     memory::Memory,
-    reason::Reason,
-    records::Key,
     route::NO_ID,
     step::{Decision, Done, Event, SecretChange, Step, Wait},
 };
-use crate::api::{Concept, StoredObject};
+use crate::api::{Concept, Key, StoredObject};
 
 /// The operator's choices.
 #[derive(Clone, Debug)]

@@ -1,110 +1,14 @@
-//! The five operations, and how the status records one.
+//! How the status records an operation.
 
-use super::{Reason, draft::Draft, status::Teardown};
+use super::draft::Draft;
 use crate::api::{
-    instance::Properties,
+    Operation, Properties, Reason,
+    status::Teardown,
     wire::{Object, OrEmpty},
 };
 
 /// The end of the message of a provision or bind that has failed, and is not cleaned up.
 pub const MAY_EXIST: &str = "; deleting this object removes whatever the broker holds for it";
-
-/// A value of `status.currentOperation`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Provision,
-    Update,
-    Deprovision,
-    Bind,
-    Unbind,
-}
-
-/// The reason in `Ready` at each stage of an operation.
-pub struct Reasons {
-    pub started: Reason,
-    pub accepted: Reason,
-    pub done: Reason,
-    pub failed: Reason,
-    pub unanswered: Reason,
-    /// The reason in `Failed` when the broker refuses.
-    pub refused: Reason,
-}
-
-impl Operation {
-    pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Provision, Self::Update, Self::Deprovision, Self::Bind, Self::Unbind];
-        all.into_iter().find(|operation| operation.name() == name)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Provision => "Provision",
-            Self::Update => "Update",
-            Self::Deprovision => "Deprovision",
-            Self::Bind => "Bind",
-            Self::Unbind => "Unbind",
-        }
-    }
-
-    /// The operation in a sentence.
-    pub fn word(self) -> String {
-        self.name().to_lowercase()
-    }
-
-    pub fn creates(self) -> bool {
-        matches!(self, Self::Provision | Self::Bind)
-    }
-
-    pub fn tears_down(self) -> bool {
-        matches!(self, Self::Deprovision | Self::Unbind)
-    }
-
-    pub fn reasons(self) -> Reasons {
-        use Reason::*;
-        match self {
-            Self::Provision => Reasons {
-                started: ProvisionRequestInFlight,
-                accepted: Provisioning,
-                done: ProvisionedSuccessfully,
-                failed: ProvisionCallFailed,
-                unanswered: ErrorCallingProvision,
-                refused: ClusterServiceBrokerReturnedFailure,
-            },
-            Self::Update => Reasons {
-                started: UpdateInstanceRequestInFlight,
-                accepted: UpdatingInstance,
-                done: InstanceUpdatedSuccessfully,
-                failed: UpdateInstanceCallFailed,
-                unanswered: ErrorCallingUpdateInstance,
-                refused: UpdateInstanceCallFailed,
-            },
-            Self::Deprovision => Reasons {
-                started: DeprovisionRequestInFlight,
-                accepted: Deprovisioning,
-                done: DeprovisionedSuccessfully,
-                failed: DeprovisionCallFailed,
-                unanswered: DeprovisionCallFailed,
-                refused: DeprovisionCallFailed,
-            },
-            Self::Bind => Reasons {
-                started: BindingRequestInFlight,
-                accepted: Binding,
-                done: InjectedBindResult,
-                failed: BindCallFailed,
-                unanswered: BindCallFailed,
-                refused: ServiceBindingReturnedFailure,
-            },
-            Self::Unbind => Reasons {
-                started: UnbindingRequestInFlight,
-                accepted: Unbinding,
-                done: UnboundSuccessfully,
-                failed: UnbindCallFailed,
-                unanswered: UnbindCallFailed,
-                refused: UnbindCallFailed,
-            },
-        }
-    }
-}
 
 impl<'a> Draft<'a> {
     /// The operation that the broker is asked for. In a mitigation it is not the stored one.

@@ -5,19 +5,19 @@ use std::{sync::Arc, time::Duration};
 use serde_json::value::RawValue;
 
 use super::{
-    Reason,
     draft::Draft,
     late_create,
     memory::{Attempt, Purpose},
-    mitigation,
-    operation::Operation,
-    quoting, secret,
-    status::{FAILED, READY, Teardown},
+    mitigation, quoting, secret,
     step::Flow,
     teardown,
 };
 use crate::{
-    api::wire::OrEmpty,
+    api::{
+        Operation, Reason,
+        status::{FAILED, READY, Teardown},
+        wire::OrEmpty,
+    },
     osb::{Outcome, Verdict},
 };
 
@@ -218,7 +218,7 @@ fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
                 record_dashboard(draft, answer);
             }
             draft.status.external_properties = draft.status.in_progress_properties.clone();
-            draft.status.provision_status = "Provisioned".into();
+            draft.status.set_provisioned(true);
             draft.status.reconciled_generation = draft.status.observed_generation;
             draft.end();
             let message = format!("the {} succeeded", answer.operation.word());

@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Reason, draft::Draft, facts::MAX_SECRET_DATA, status::Status, step::Flow};
+use super::{draft::Draft, facts::MAX_SECRET_DATA, step::Flow};
 use crate::{
     api::{
-        StoredObject,
-        instance::Properties,
+        Properties, Reason, StoredObject,
         shared::ParametersFrom,
+        status::Status,
         wire::{List, Object, RawJson},
     },
     syntax::{

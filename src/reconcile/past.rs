@@ -6,15 +6,12 @@
 use kube::ResourceExt;
 use time::OffsetDateTime;
 
-use super::{
-    Reason, route,
-    status::{FAILED, READY, Status, Teardown},
-    undelete,
-};
+use super::{route, undelete};
 use crate::{
     api::{
-        Concept, Kind, PAUSED_ANNOTATION, StoredObject,
+        Concept, Kind, PAUSED_ANNOTATION, Reason, StoredObject,
         shared::Condition,
+        status::{FAILED, READY, Status, Teardown},
         wire::{OrEmpty, Parsed, Time},
     },
     syntax::path::Quoted,
@@ -96,8 +93,8 @@ impl Doubt {
         };
         status.remove_condition(FAILED);
         status.remove_condition(READY);
-        status.conditions.0.push(paused);
-        status.last_condition_state = Reason::Paused.name().into();
+        status.conditions.0.push(paused.into());
+        status.derive_columns(None);
         object.status = status.laid_over(&object.status, concept);
         object
     }

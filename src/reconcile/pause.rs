@@ -1,8 +1,8 @@
 //! The annotation `paused`, which stops every call for an instance or a binding, or to a broker.
 
-use super::{Reason, binding, draft::Draft, records::Broker, step::Flow};
+use super::{binding, draft::Draft, records::Broker, step::Flow};
 use crate::{
-    api::{Concept, PAUSED_ANNOTATION},
+    api::{Concept, PAUSED_ANNOTATION, Reason},
     syntax::path::Quoted,
 };
 

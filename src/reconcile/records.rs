@@ -1,23 +1,19 @@
 //! What is cached of each object: a few hundred bytes, however large the object is.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 
-use super::{
-    Reason, Secret, SecretName, binding, catalog,
-    health::Health,
-    secret,
-    status::{READY, Status},
-};
+use super::{Secret, SecretName, binding, health::Health, secret};
 use crate::{
     api::{
-        BROKER_ANNOTATION, Concept, Kind, Scope, StoredObject,
+        BROKER_ANNOTATION, Concept, Key, Kind, Reason, Scope, StoredObject,
         broker::BrokerSpec,
         instance::InstanceSpec,
         kind::Tier,
         offering::{OfferingSpec, OfferingStatus},
+        status::{READY, Status},
     },
     osb::{Endpoint, Login, Trust},
     syntax::path::Quoted,
@@ -25,43 +21,6 @@ use crate::{
 
 /// The bytes that are kept of the reason for a broker's pause. Messages show fewer.
 const MAX_PAUSE: usize = 400;
-
-/// The name of a catalog object.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key {
-    pub kind: Kind,
-    /// Empty if the kind is cluster-scoped.
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
-}
-
-impl Key {
-    /// A cluster-scoped kind ignores the namespace.
-    pub fn new(kind: Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: kind.namespace_for(namespace).into(), name: name.into() }
-    }
-
-    /// The key of a stored object.
-    pub fn of(kind: Kind, object: &StoredObject) -> Self {
-        Self::new(kind, &object.namespace().unwrap_or_default(), &object.name_any())
-    }
-
-    /// A broker, class or plan in the same scope and namespace.
-    pub fn sibling(&self, concept: Concept, name: &str) -> Self {
-        Self {
-            kind: Kind { concept, ..self.kind },
-            namespace: self.namespace.clone(),
-            name: name.into(),
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let slash = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{}/{}{slash}{}", self.kind, self.namespace, self.name)
-    }
-}
 
 /// The record of any kind.
 #[derive(Clone, PartialEq)]
@@ -212,7 +171,7 @@ impl Entry {
             is_being_restored: object.is_being_restored(),
             is_bindable: spec.bindable,
             is_binding_retrievable: *spec.binding_retrievable,
-            content: catalog::content_of(key.kind, &spec),
+            content: spec.content(key.kind.concept),
         }
     }
 }

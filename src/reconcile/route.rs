@@ -3,18 +3,15 @@
 use std::sync::Arc;
 
 use super::{
-    Key, Reason, binding,
+    binding,
     draft::Draft,
     records::{Broker, Entry, Refs},
-    status::Status,
     step::Flow,
 };
 use crate::{
     api::{
-        BROKER_ANNOTATION, Concept, Scope, StoredObject,
-        instance::{InstanceSpec, Properties},
-        shared::UserInfo,
-        wire::Text,
+        BROKER_ANNOTATION, Concept, Key, Properties, Reason, Scope, StoredObject,
+        instance::InstanceSpec, shared::UserInfo, status::Status, wire::Text,
     },
     osb::{Context, Login, Target},
     syntax::path::Quoted,

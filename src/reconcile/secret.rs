@@ -5,11 +5,14 @@
 use serde_json::value::RawValue;
 
 use super::{
-    Reason, Secret, SecretChange, SecretName, Step, Wait, binding, credentials, draft::Draft,
-    parameters, pause, quoting, route::Subject, status::READY, step::Flow,
+    Secret, SecretChange, SecretName, Step, Wait, binding, credentials, draft::Draft, parameters,
+    pause, quoting, route::Subject, step::Flow,
 };
 use crate::{
-    api::{BINDING_ID_ANNOTATION, Kind, StoredObject, binding::BindingSpec, wire::Text},
+    api::{
+        BINDING_ID_ANNOTATION, Kind, Reason, StoredObject, binding::BindingSpec, status::READY,
+        wire::Text,
+    },
     syntax::path::Quoted,
 };
 

@@ -1,15 +1,18 @@
 //! What to do next about an instance or a binding. The first case that applies decides.
 
 use super::{
-    Reason, Step, Wait, binding,
+    Step, Wait, binding,
     draft::Draft,
     instance, late_create,
     memory::Purpose,
-    mitigation, outcomes, pause, route,
-    route::Subject,
-    status::{FAILED, Status, Teardown},
+    mitigation, outcomes, pause,
+    route::{self, Subject},
     step::Flow,
     teardown,
+};
+use crate::api::{
+    Reason,
+    status::{FAILED, Status, Teardown},
 };
 
 pub fn decide(draft: &mut Draft<'_>) -> Flow<Step> {
@@ -53,7 +56,7 @@ fn complete_old_status(draft: &mut Draft<'_>) {
     if is_instance && *status.observed_generation == 0 && *status.reconciled_generation > 0 {
         let has_failed = status.is_true(FAILED);
         status.observed_generation = status.reconciled_generation;
-        status.provision_status = if has_failed { "NotProvisioned" } else { "Provisioned" }.into();
+        status.set_provisioned(!has_failed);
         if !has_failed && status.deprovision_status.is_empty() {
             draft.set_teardown(Teardown::Required);
         }

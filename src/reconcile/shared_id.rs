@@ -1,13 +1,10 @@
 //! Several objects with one `externalID`. They stand for one service, which goes only with the last.
 
-use super::{
-    Key, Reason, Step,
-    draft::Draft,
-    records::Service,
+use super::{Step, draft::Draft, records::Service, step::Flow};
+use crate::api::{
+    Key, Reason, StoredObject,
     status::{Status, Teardown},
-    step::Flow,
 };
-use crate::api::StoredObject;
 
 const DUPLICATE: Reason = Reason::DuplicateExternalID;
 

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use super::{Fact, Key, Memory, Need, Reason, SecretName, catalog, records::Broker};
+use super::{Fact, Memory, Need, SecretName, catalog, records::Broker};
 use crate::{
-    api::{Fields, StoredObject},
+    api::{Fields, Key, Reason, StoredObject},
     osb::{Login, Outcome, Request},
 };
 

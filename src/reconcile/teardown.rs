@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use super::{
-    Reason, Step, Wait, binding,
+    Step, Wait, binding,
     draft::Draft,
     instance, late_create,
     memory::Purpose,
-    operation::Operation,
     route::{self, Subject},
     secret, shared_id,
-    status::{FAILED, Status, Teardown},
     step::Flow,
 };
 use crate::{
-    api::{ON_DELETE_ANNOTATION, PROTECTION_LABEL, wire::Object},
+    api::{
+        ON_DELETE_ANNOTATION, Operation, PROTECTION_LABEL, Reason,
+        status::{FAILED, Status, Teardown},
+        wire::Object,
+    },
     proof::{CrdHistory, Evidence, Hold, OnDelete, Proof},
     syntax::path::Quoted,
 };
@@ -278,6 +280,6 @@ pub fn clear_service(draft: &mut Draft<'_>) {
     draft.end();
     draft.status.external_properties = Object::default();
     if draft.is_instance() {
-        draft.status.provision_status = "NotProvisioned".into();
+        draft.status.set_provisioned(false);
     }
 }

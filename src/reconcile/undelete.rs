@@ -2,13 +2,12 @@
 
 use kube::ResourceExt;
 
-use super::{
-    Reason,
-    operation::Operation,
-    status::{FAILED, READY, Status, Teardown},
-};
 use crate::{
-    api::{Concept, FINALIZER, ON_DELETE_ANNOTATION, StoredObject, wire::OrEmpty},
+    api::{
+        Concept, FINALIZER, ON_DELETE_ANNOTATION, Operation, Reason, StoredObject,
+        status::{FAILED, READY, Status, Teardown},
+        wire::OrEmpty,
+    },
     proof::OnDelete,
 };
 
@@ -66,7 +65,7 @@ pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObje
             ready.status = "True".into();
             ready.reason = reason.name().into();
             ready.message = message.into();
-            status.last_condition_state = READY.into();
+            status.derive_columns(None);
         }
     });
     object

@@ -204,7 +204,7 @@ impl Metrics {
                 named.insert(policy.clone());
             }
             let policy = if named.contains(policy) { policy } else { "(others)" };
-            self.policy_violations.with_label_values(&[policy, &format!("{action:?}")]).inc();
+            self.policy_violations.with_label_values(&[policy, action.into()]).inc();
         }
         if let Outcome::Judged { findings, .. } = &verdict.outcome
             && !findings.warnings.is_empty()

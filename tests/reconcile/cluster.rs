@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use service_catalog::{
     admission::routes::Phase,
-    api::{Concept, Kind, Scope, StoredObject},
-    reconcile::{Key, Secret, SecretName},
+    api::{Concept, Key, Kind, Scope, StoredObject},
+    reconcile::{Secret, SecretName},
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 

@@ -21,7 +21,7 @@ mod world;
 #[test]
 fn the_manual_explains_every_reason() {
     let manual = include_str!("../../docs/states.md");
-    let source = include_str!("../../src/reconcile/reason.rs");
+    let source = include_str!("../../src/api/reason.rs");
     let (_, variants) = source.split_once("pub enum Reason {").unwrap();
     let lines = variants.split_once('}').unwrap().0.lines();
     let reasons: Vec<_> = lines.filter_map(|line| line.trim().strip_suffix(',')).collect();

@@ -8,11 +8,11 @@ use std::{
 
 use serde_json::Value;
 use service_catalog::{
-    api::{FINALIZER, Kind, Scope, StoredObject},
+    api::{FINALIZER, Key, Kind, Scope, StoredObject},
     osb::{Method, Outcome},
     proof::Creation,
     reconcile::{
-        Done, Environment, Key, Memory, Pass, Settings, Step, Wait,
+        Done, Environment, Memory, Pass, Settings, Step, Wait,
         index::Index,
         records::{self, Record},
     },

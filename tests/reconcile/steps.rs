@@ -3,10 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 use service_catalog::{
-    api::{Kind, StoredObject},
+    api::{Key, Kind, StoredObject},
     proof::CrdHistory,
     reconcile::{
-        Fact, Key, Need, Secret, SecretChange, SecretName,
+        Fact, Need, Secret, SecretChange, SecretName,
         catalog::{self, Action, Change},
         records::{self, Binding, Refs},
     },

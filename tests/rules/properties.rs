@@ -11,11 +11,12 @@ use service_catalog::{
     admission::routes::{Phase, Route},
     api::{
         Concept, Fields, Kind, Scope, StoredObject,
-        binding::{BindingSpec, BindingStatus},
-        broker::{BrokerSpec, BrokerStatus},
-        instance::{InstanceSpec, InstanceStatus},
+        binding::BindingSpec,
+        broker::BrokerSpec,
+        instance::InstanceSpec,
         offering::{OfferingSpec, OfferingStatus},
         schema,
+        status::Status,
     },
     syntax::{duration, json, selector},
     yaml,
@@ -241,7 +242,7 @@ proptest! {
             )+};
         }
         round_trip!(stored.spec, BrokerSpec, OfferingSpec, InstanceSpec, BindingSpec);
-        round_trip!(stored.status, BrokerStatus, OfferingStatus, InstanceStatus, BindingStatus);
+        round_trip!(stored.status, Status, OfferingStatus);
     }
 
     #[test]

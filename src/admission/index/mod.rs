@@ -19,6 +19,7 @@ use super::policy::{Labels, Policy};
 use crate::api::{
     AnyKind, Concept, Kind, Scope,
     kind::{Style, Tier},
+    offering,
 };
 
 /// How far a kind's records can be relied on.
@@ -132,7 +133,7 @@ impl Index {
             .sum()
     }
 
-    /// The classes that a selector matches.
+    /// The classes that a selector means.
     pub fn classes(
         &self,
         scope: Scope,
@@ -141,7 +142,9 @@ impl Index {
         value: &str,
     ) -> Vec<&ClassOrPlan> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class: "", style, value };
-        self.classes_or_plans(Tier::Class.kind(scope), key).collect()
+        offering::selected(self.classes_or_plans(Tier::Class.kind(scope), key), |class| {
+            class.removed
+        })
     }
 
     /// Every class of a scope that an instance in this namespace could select.
@@ -154,8 +157,7 @@ impl Index {
         self.classes_or_plans(Tier::Class.kind(scope), key)
     }
 
-    /// The plan of a class that a selector matches. A broker that gives a plan a new ID leaves a
-    /// removed one of the same name behind, and every replica must pick the new one.
+    /// The plan of a class that a selector means. Of several, every replica picks the same.
     pub fn plan(
         &self,
         scope: Scope,
@@ -165,8 +167,8 @@ impl Index {
         value: &str,
     ) -> Option<&ClassOrPlan> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class, style, value };
-        self.classes_or_plans(Tier::Plan.kind(scope), key)
-            .min_by_key(|plan| (plan.removed, &plan.name))
+        let matches = self.classes_or_plans(Tier::Plan.kind(scope), key);
+        offering::selected(matches, |plan| plan.removed).into_iter().min_by_key(|plan| &plan.name)
     }
 
     /// Every plan of a class.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{graph::Graph, patterns::Patterns};
 use crate::{
-    admission::findings::{Finding, Reason},
+    admission::findings::{Cause, Finding},
     syntax::{
         names::did_you_mean,
         path::{Path, Quoted, Step},
@@ -45,7 +45,7 @@ impl Explainer<'_> {
                 if excused {
                     Vec::new()
                 } else {
-                    one(path, Reason::Required, "the plan requires this parameter")
+                    one(path, Cause::Required, "the plan requires this parameter")
                 }
             }
             Kind::MinProperties { .. } if (self.supplied)(&path) => Vec::new(),
@@ -59,7 +59,7 @@ impl Explainer<'_> {
                 let key = error.instance().as_str().unwrap_or_default();
                 one(
                     path.key(key),
-                    Reason::Invalid,
+                    Cause::Invalid,
                     &format!("this name {}", self.expected(error.kind())),
                 )
             }
@@ -67,7 +67,7 @@ impl Explainer<'_> {
                 self.alternatives(path, context)
             }
             Kind::BacktrackLimitExceeded { .. } | Kind::Referencing(_) => Vec::new(),
-            kind => one(path, Reason::Invalid, &self.expected(kind)),
+            kind => one(path, Cause::Invalid, &self.expected(kind)),
         }
     }
 
@@ -118,7 +118,7 @@ impl Explainer<'_> {
             Some(choices) => one_of(&choices.concat()),
             None => format!("must have one of the {} forms that the plan allows", branches.len()),
         };
-        vec![Finding::new(path, Reason::Invalid, message)]
+        vec![Finding::new(path, Cause::Invalid, message)]
     }
 
     fn unknown(&self, parent: &Path, key: &str) -> Finding {
@@ -128,7 +128,7 @@ impl Explainer<'_> {
             String::new()
         };
         let message = format!("the plan does not take this parameter{hint}");
-        Finding::new(parent.clone().key(key), Reason::Invalid, message)
+        Finding::new(parent.clone().key(key), Cause::Invalid, message)
     }
 
     /// With no `properties` beside it, `additionalProperties: false` is reported on the object.

@@ -3,14 +3,10 @@
 
 use std::collections::HashMap;
 
-use super::{
-    Request,
-    facts::{Permission, Unknown},
-    require,
-};
+use super::{Request, facts::Unknown, require};
 use crate::{
-    admission::findings::{Findings, Reason},
-    api::{GROUP, Kind, PERMISSIONS_GROUP, RESTORE_ANNOTATION, VERSION},
+    admission::findings::{Cause, Findings},
+    api::{GROUP, Kind, PERMISSIONS_GROUP, Permission, RESTORE_ANNOTATION, VERSION},
     syntax::path::{Path, Quoted},
 };
 
@@ -41,7 +37,7 @@ pub fn secrets<'s>(
             let list = Path(path.0.into_iter().take(2).collect());
             return out.deny(
                 list,
-                Reason::Forbidden,
+                Cause::Forbidden,
                 format!("one write may name at most {MAX_SECRETS} Secrets"),
             );
         }
@@ -62,7 +58,7 @@ pub fn secrets<'s>(
                     [&*request.user.username, name, namespace].map(Quoted);
                 out.deny(
                     path,
-                    Reason::Forbidden,
+                    Cause::Forbidden,
                     format!("user {user} may not get Secret {name} in namespace {namespace}"),
                 );
             }
@@ -104,7 +100,7 @@ pub fn restore(request: &Request<'_, '_>, out: &mut Findings) -> bool {
             "{RESTORE_ANNOTATION} is for those who may create restores.{PERMISSIONS_GROUP} \
              cluster-wide; remove it to create a new object"
         );
-        out.deny(path(), Reason::Forbidden, message);
+        out.deny(path(), Cause::Forbidden, message);
     }
     allowed == Some(true)
 }

@@ -1,24 +1,26 @@
 //! ServiceBinding.
 
+use strum::VariantNames;
+
 use super::{
-    Request, Rules, access,
-    access::Secret,
+    Request, Rules,
+    access::{self, Secret},
     edits::{Edits, Parent},
     external_id,
     facts::{Source, confirmed},
-    identity, names, parameters, plan_schema,
-    plan_schema::{ParameterCheck, Plan},
-    progress,
-    progress::{Progress, StatusFindings},
+    identity, names, parameters,
+    plan_schema::{self, ParameterCheck, Plan},
+    progress::{self, StatusFindings},
     require,
 };
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
-        Kind,
-        binding::{Binding, BindingSpec, BindingStatus},
+        Kind, Operation,
+        binding::{Binding, BindingSpec},
         kind::Tier,
         offering::Purpose,
+        status::{Status, Teardown},
     },
     syntax::{
         names::Name,
@@ -27,7 +29,7 @@ use crate::{
 };
 
 impl<'a> Rules<'a> for BindingSpec<'a> {
-    type Status = BindingStatus<'a>;
+    type Status = Status<'a>;
 
     fn mutate(
         request: &Request<'_, 'a>,
@@ -153,7 +155,7 @@ fn deny_changes<'a>(new: &BindingSpec<'a>, old: &BindingSpec<'a>, out: &mut Find
     for (field, _) in fields.into_iter().filter(|(_, changed)| *changed) {
         out.deny(
             Path::spec(field),
-            Reason::Forbidden,
+            Cause::Forbidden,
             "cannot change; create another binding instead",
         );
     }
@@ -166,7 +168,7 @@ fn copied_secrets<'s>(spec: &'s BindingSpec<'_>, out: &mut Findings) -> Vec<Secr
         let Some(source) = transform.add_keys_from.get() else { continue };
         let path = Path::spec("secretTransforms").index(index).key("addKeysFrom").key("secretRef");
         let Some(secret) = source.secret_ref.get() else {
-            out.deny(path, Reason::Required, "give the Secret's name and namespace");
+            out.deny(path, Cause::Required, "give the Secret's name and namespace");
             continue;
         };
         let name = &*secret.name;
@@ -177,7 +179,7 @@ fn copied_secrets<'s>(spec: &'s BindingSpec<'_>, out: &mut Findings) -> Vec<Secr
         {
             out.deny(
                 path.clone().key(field),
-                Reason::Required,
+                Cause::Required,
                 format!("give the Secret's {field}"),
             );
         }
@@ -196,7 +198,7 @@ fn check_instance_stays(request: &Request<'_, '_>, instance: &str, out: &mut Fin
     });
     let path = || Path::spec("instanceRef");
     if require(stays, path, "check that the instance is not being deleted", out) == Some(Err(())) {
-        out.deny(path(), Reason::Forbidden, "this instance is being deleted");
+        out.deny(path(), Cause::Forbidden, "this instance is being deleted");
     }
 }
 
@@ -232,18 +234,7 @@ fn status_findings(binding: &Binding<'_>) -> StatusFindings {
         *status.reconciled_generation,
         &status.current_operation,
     );
-    findings.one_of("status.currentOperation", &status.current_operation, &["", "Bind", "Unbind"]);
-    findings.one_of("status.unbindStatus", &status.unbind_status, &progress::TEARDOWN);
-    let progress = Progress {
-        conditions: &status.conditions,
-        operation: &status.current_operation,
-        started: status.operation_start_time,
-        polling: *status.async_op_in_progress,
-        mitigating: *status.orphan_mitigation_in_progress,
-        last_operation: status.last_operation.as_ref(),
-        in_progress: status.in_progress_properties.get(),
-        external: status.external_properties.get(),
-    };
-    progress.check(&["Bind"], &mut findings);
+    findings.one_of("status.unbindStatus", &status.unbind_status, Teardown::VARIANTS);
+    progress::check(status, &[Operation::Bind, Operation::Unbind], &mut findings);
     findings
 }

@@ -3,17 +3,18 @@
 use std::borrow::Cow;
 
 use super::{
-    Request, Rules, access,
-    access::Secret,
+    Request, Rules,
+    access::{self, Secret},
     counter,
     edits::{Edits, Parent},
 };
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
         Kind, Scope,
-        broker::{Broker, BrokerSpec, BrokerStatus},
+        broker::{Broker, BrokerSpec},
         kind::Tier,
+        status::Status,
         wire::{Nanos, OrEmpty, Parsed, Text},
     },
     syntax::{
@@ -28,7 +29,7 @@ const DEFAULT_RELIST: &str = "Duration";
 const MAX_RESTRICTIONS: usize = 256 << 10;
 
 impl<'a> Rules<'a> for BrokerSpec<'a> {
-    type Status = BrokerStatus<'a>;
+    type Status = Status<'a>;
 
     fn mutate(
         _: &Request<'_, 'a>,
@@ -102,7 +103,7 @@ fn same_except_relist_requests<'a>(scope: Scope, new: &Broker<'a>, old: &Broker<
 /// No message repeats the URL, which may hold a login.
 fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
     if spec.url.is_empty() {
-        out.deny("spec.url", Reason::Required, "give the broker's address");
+        out.deny("spec.url", Cause::Required, "give the broker's address");
     } else if !is_absolute(&spec.url) {
         out.warn(
             "spec.url",
@@ -110,7 +111,7 @@ fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
         );
     }
     if *spec.insecure_skip_tls_verify && !spec.ca_bundle.0.0.is_empty() {
-        out.deny("spec.caBundle", Reason::Invalid, "cannot be combined with insecureSkipTLSVerify");
+        out.deny("spec.caBundle", Cause::Invalid, "cannot be combined with insecureSkipTLSVerify");
     }
 }
 
@@ -127,10 +128,10 @@ fn is_absolute(url: &str) -> bool {
 fn check_relists(spec: &BrokerSpec<'_>, old: Option<&BrokerSpec<'_>>, out: &mut Findings) {
     if !matches!(&*spec.relist_behavior, "Duration" | "Manual") {
         let message = format!("{}: must be Duration or Manual", Quoted(&spec.relist_behavior));
-        out.deny("spec.relistBehavior", Reason::NotSupported, message);
+        out.deny("spec.relistBehavior", Cause::NotSupported, message);
     }
     if spec.relist_duration.is_some_and(|Parsed(Nanos(length))| length <= 0) {
-        out.deny("spec.relistDuration", Reason::Invalid, "must be longer than zero");
+        out.deny("spec.relistDuration", Cause::Invalid, "must be longer than zero");
     }
     counter::check(
         "spec.relistRequests",
@@ -154,7 +155,7 @@ fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
         if joined.len() > MAX_RESTRICTIONS {
             out.deny(
                 path,
-                Reason::TooLong,
+                Cause::TooLong,
                 format!("must be at most {MAX_RESTRICTIONS} bytes in all"),
             );
             continue;
@@ -169,7 +170,7 @@ fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
                 format!("cannot restrict by {}, only by {}", listed(keys, 10), allowed.join(", "))
             }
         };
-        out.deny(path, Reason::Invalid, message);
+        out.deny(path, Cause::Invalid, message);
     }
 }
 
@@ -181,14 +182,14 @@ fn check_auth<'s>(
 ) -> Vec<Secret<'s>> {
     let Some(auth) = spec.auth_info.get() else { return Vec::new() };
     if !auth.basic.is_set() && !auth.bearer.is_set() {
-        out.deny("spec.authInfo", Reason::Required, "give basic or bearer, or leave authInfo out");
+        out.deny("spec.authInfo", Cause::Required, "give basic or bearer, or leave authInfo out");
     }
     let mut secrets = Vec::new();
     for (field, method) in [("basic", &auth.basic), ("bearer", &auth.bearer)] {
         let Some(method) = method.get() else { continue };
         let path = Path::spec("authInfo").key(field).key("secretRef");
         let Some(secret) = method.secret_ref.get() else {
-            out.deny(path, Reason::Required, "name the Secret that holds the credentials");
+            out.deny(path, Cause::Required, "name the Secret that holds the credentials");
             continue;
         };
         let namespace_path = || path.clone().key("namespace");

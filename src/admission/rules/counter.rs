@@ -1,7 +1,7 @@
 //! `updateRequests` and `relistRequests`: counters that ask the controller for more work.
 
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::wire::Int,
 };
 
@@ -14,8 +14,8 @@ pub fn keeps_stored(new: Int, stored: Int) -> bool {
 /// Denies a count that is negative or, since another mutator may have changed it, has fallen.
 pub fn check(path: &str, new: Int, stored: Option<Int>, out: &mut Findings) {
     if *new < 0 {
-        out.deny(path, Reason::Invalid, format!("{}: must not be negative", *new));
+        out.deny(path, Cause::Invalid, format!("{}: must not be negative", *new));
     } else if let Some(stored) = stored.filter(|stored| *new < **stored) {
-        out.deny(path, Reason::Invalid, format!("{}: must not fall below {}", *new, *stored));
+        out.deny(path, Cause::Invalid, format!("{}: must not fall below {}", *new, *stored));
     }
 }

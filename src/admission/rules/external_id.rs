@@ -13,7 +13,7 @@ use super::{
     require,
 };
 use crate::{
-    admission::findings::{Finding, Findings, Reason},
+    admission::findings::{Cause, Finding, Findings},
     api::{GENERATED_ID_ANNOTATION, MAX_ANNOTATIONS, PERMISSIONS_GROUP, meta::Metadata},
     syntax::path::Quoted,
 };
@@ -51,7 +51,7 @@ pub fn on_create(
             "leave this out and an ID is generated; choosing one takes the cluster-wide permission \
              to create externalids.{PERMISSIONS_GROUP}"
         );
-        out.deny(PATH, Reason::Forbidden, message);
+        out.deny(PATH, Cause::Forbidden, message);
     }
 }
 
@@ -86,7 +86,7 @@ pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str, out: 
     {
         match (metadata.is_restore(), finding.reason) {
             (false, _) => out.push(finding),
-            (true, Reason::LookupFailed) => {}
+            (true, Cause::LookupFailed) => {}
             (true, _) => out.warn(finding.path, finding.message),
         }
     }
@@ -98,7 +98,7 @@ fn check_characters(id: &str) -> Option<Finding> {
     (id.contains(is_unsafe) || id == "." || id == "..").then(|| {
         let message = "must not hold '/', '?', '#', '%' or a control character, or be '.' or '..': \
                        it becomes part of a URL";
-        Finding::new(PATH, Reason::Invalid, format!("{}: {message}", Quoted(id)))
+        Finding::new(PATH, Cause::Invalid, format!("{}: {message}", Quoted(id)))
     })
 }
 
@@ -108,7 +108,7 @@ fn check_unique(request: &Request<'_, '_>, metadata: &Metadata<'_>, id: &str) ->
         Ok(false) | Err(Unknown::Pending) => None,
         Ok(true) => {
             let message = format!("another {} already has this ID", request.kind);
-            Some(Finding::new(PATH, Reason::Duplicate, message))
+            Some(Finding::new(PATH, Cause::Duplicate, message))
         }
         Err(Unknown::Failed(why)) => {
             Some(Finding::lookup_failed(PATH, "check that the ID is free", why))

@@ -15,7 +15,7 @@ use crate::{
         policy::Labels,
     },
     api::{
-        AnyKind, Kind, PERMISSIONS_GROUP, Scope,
+        AnyKind, Kind, Permission, Scope,
         instance::Choice,
         kind::{Style, Tier},
         labels,
@@ -56,25 +56,6 @@ impl Need {
             Self::Protected(_) => "protected",
             Self::Schema(_) => "schema",
         }
-    }
-}
-
-/// Something that RBAC may let a user do.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Permission {
-    pub verb: &'static str,
-    pub group: &'static str,
-    pub version: &'static str,
-    pub resource: &'static str,
-    pub subresource: &'static str,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Permission {
-    /// One of the catalog's own cluster-wide permissions.
-    pub fn of_catalog(resource: &'static str) -> Self {
-        Self { verb: "create", group: PERMISSIONS_GROUP, resource, ..Self::default() }
     }
 }
 
@@ -231,8 +212,7 @@ impl<'f> Facts<'f> {
             .collect())
     }
 
-    /// The class of a choice, if it matches just one, and its plan if that exists. As for the
-    /// controller, a class that is still offered wins over one that is removed.
+    /// The class of a choice, if it matches just one, and its plan if that exists.
     pub fn chosen(
         &self,
         source: Source,
@@ -240,11 +220,9 @@ impl<'f> Facts<'f> {
         choice: Choice<'_>,
     ) -> Result<Option<(&'f ClassOrPlan, Option<&'f ClassOrPlan>)>, Unknown> {
         let Choice { scope, class: (class_style, class), plan: (plan_style, plan) } = choice;
-        let mut classes = self.classes(source, scope, namespace, class_style, class)?;
-        if classes.iter().any(|class| !class.removed) {
-            classes.retain(|class| !class.removed);
-        }
-        let [class] = classes[..] else { return Ok(None) };
+        let [class] = self.classes(source, scope, namespace, class_style, class)?[..] else {
+            return Ok(None);
+        };
         let plans = self.with_plans(source, scope, namespace, &class.name)?;
         Ok(Some((class, plans.plan(scope, namespace, &class.name, plan_style, plan))))
     }

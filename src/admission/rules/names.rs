@@ -2,7 +2,7 @@
 
 use super::Request;
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{Concept, Scope, meta::Metadata},
     syntax::names::Name,
 };
@@ -21,7 +21,7 @@ pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, out: &mut Findi
         _ => Name::Subdomain,
     };
     if metadata.name.is_empty() {
-        out.deny("metadata.name", Reason::Required, "give a name or a generateName");
+        out.deny("metadata.name", Cause::Required, "give a name or a generateName");
     } else {
         out.check_name(rule, &metadata.name, || "metadata.name".into());
     }
@@ -35,12 +35,12 @@ pub fn check(request: &Request<'_, '_>, metadata: &Metadata<'_>, out: &mut Findi
         (Scope::Cluster, _) if metadata.namespace.is_empty() => {}
         (Scope::Cluster, _) => out.deny(
             "metadata.namespace",
-            Reason::Forbidden,
+            Cause::Forbidden,
             format!("a {} has no namespace", request.kind),
         ),
         (Scope::Namespaced, "") => out.deny(
             "metadata.namespace",
-            Reason::Required,
+            Cause::Required,
             format!("a {} is in a namespace", request.kind),
         ),
         (Scope::Namespaced, namespace) => {

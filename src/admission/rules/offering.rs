@@ -6,7 +6,7 @@ use super::{
     edits::{Edits, Parent},
 };
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
         Concept,
         kind::Tier,
@@ -73,7 +73,7 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
             ("description", &spec.description),
         ] {
             if text.is_empty() {
-                out.deny(Path::spec(field), Reason::Required, "must not be empty");
+                out.deny(Path::spec(field), Cause::Required, "must not be empty");
             }
         }
         out.check_name(Name::Short, &spec.external_id, || Path::spec("externalID"));
@@ -84,11 +84,11 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         let class = &spec.class_ref(scope).name;
         let path = || Path::spec(scope.ref_field(Tier::Class));
         if class.is_empty() {
-            out.deny(path(), Reason::Required, "name the plan's class");
+            out.deny(path(), Cause::Required, "name the plan's class");
         }
         out.check_name(Name::Short, class, || path().key("name"));
         if old.is_some_and(|old| old.spec.external_id != spec.external_id) {
-            out.deny("spec.externalID", Reason::Invalid, "cannot change");
+            out.deny("spec.externalID", Cause::Invalid, "cannot change");
         }
     }
 }

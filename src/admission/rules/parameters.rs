@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::access::Secret;
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
         shared::ParametersFrom,
         wire::{Object, RawJson},
@@ -15,19 +15,19 @@ use crate::{
 /// Checks the shape of both fields.
 pub fn check(parameters: &RawJson<'_>, sources: &[Object<ParametersFrom<'_>>], out: &mut Findings) {
     if parameters.is_not_an_object() {
-        out.deny("spec.parameters", Reason::Invalid, "must be an object of names and values");
+        out.deny("spec.parameters", Cause::Invalid, "must be an object of names and values");
     }
     for (index, source) in sources.iter().enumerate() {
         let path = || Path::spec("parametersFrom").index(index);
         let Some(secret) = source.secret_key_ref.get() else {
-            out.deny(path(), Reason::Required, "give a secretKeyRef");
+            out.deny(path(), Cause::Required, "give a secretKeyRef");
             continue;
         };
         for (field, value) in [("name", &secret.name), ("key", &secret.key)] {
             if value.is_empty() {
                 out.deny(
                     path().key("secretKeyRef").key(field),
-                    Reason::Required,
+                    Cause::Required,
                     format!("give the Secret's {field}"),
                 );
             }

@@ -3,11 +3,10 @@
 use std::{collections::HashSet, hash::Hash};
 
 use crate::{
-    admission::findings::{Finding, Findings, Reason},
+    admission::findings::{Cause, Finding, Findings},
     api::{
-        instance::Properties,
-        shared::Condition,
-        wire::{Object, Text, Time},
+        Operation, Properties,
+        status::{READY, Status},
     },
     syntax::{
         digest,
@@ -16,9 +15,6 @@ use crate::{
 };
 
 const MAX_LAST_OPERATION: usize = 10_000;
-
-/// The values of `deprovisionStatus` and `unbindStatus`.
-pub const TEARDOWN: [&str; 4] = ["NotRequired", "Required", "Succeeded", "Failed"];
 
 /// Findings about a status. Each has a hash of its value, so that it can be told from a stored one.
 #[derive(Default)]
@@ -29,7 +25,7 @@ impl StatusFindings {
     pub fn add(
         &mut self,
         path: impl Into<Path>,
-        reason: Reason,
+        reason: Cause,
         message: impl Into<String>,
         value: impl Hash,
     ) {
@@ -41,7 +37,7 @@ impl StatusFindings {
         if !allowed.contains(&value) {
             let message =
                 format!("{}: must be one of {}", Quoted(value), listed(allowed.iter().copied(), 9));
-            self.add(path, Reason::NotSupported, message, value);
+            self.add(path, Cause::NotSupported, message, value);
         }
     }
 
@@ -67,11 +63,11 @@ impl StatusFindings {
     pub fn generations(&mut self, generation: i64, reconciled: i64, operation: &str) {
         if reconciled > generation {
             let message = format!("{reconciled}: must not be above metadata.generation");
-            self.add("status.reconciledGeneration", Reason::Invalid, message, reconciled);
+            self.add("status.reconciledGeneration", Cause::Invalid, message, reconciled);
         } else if reconciled == generation && !operation.is_empty() {
             let message =
                 "no operation can run once reconciledGeneration has reached metadata.generation";
-            self.add("status.currentOperation", Reason::Forbidden, message, operation);
+            self.add("status.currentOperation", Cause::Forbidden, message, operation);
         }
     }
 }
@@ -80,103 +76,71 @@ impl StatusFindings {
 pub fn check_unreconciled(generation: i64, reconciled: i64, out: &mut Findings) {
     if reconciled >= generation {
         let message = format!("{reconciled}: must be below metadata.generation on create");
-        out.deny("status.reconciledGeneration", Reason::Invalid, message);
+        out.deny("status.reconciledGeneration", Cause::Invalid, message);
     }
 }
 
-/// The status fields that both kinds have.
-pub struct Progress<'s> {
-    pub conditions: &'s [Object<Condition<'s>>],
-    pub operation: &'s str,
-    pub started: Option<Time>,
-    pub polling: bool,
-    pub mitigating: bool,
-    pub last_operation: Option<&'s Text<'s>>,
-    pub in_progress: Option<&'s Properties<'s>>,
-    pub external: Option<&'s Properties<'s>>,
+/// Checks the fields that both kinds have against each other. `operations` are those of the kind.
+pub fn check(status: &Status<'_>, operations: &[Operation], findings: &mut StatusFindings) {
+    let names: Vec<_> = [""].into_iter().chain(operations.iter().map(|one| one.name())).collect();
+    findings.one_of("status.currentOperation", &status.current_operation, &names);
+    if status.current_operation.is_empty() {
+        check_at_rest(status, findings);
+    } else {
+        check_operation(status, findings);
+    }
+    let recording = operations.iter().filter(|&&one| one != Operation::Unbind);
+    let recording: Vec<_> = recording.map(|one| one.name()).collect();
+    let path = "status.inProgressProperties";
+    match (recording.contains(&&*status.current_operation), status.in_progress_properties.get()) {
+        (true, None) => {
+            let message = "the current operation must record what it asks for";
+            findings.add(path, Cause::Required, message, ());
+        }
+        (false, Some(properties)) => {
+            let message = format!("only for the operations {}", recording.join(", "));
+            findings.add(path, Cause::Forbidden, message, properties);
+        }
+        _ => {}
+    }
+    properties(status).for_each(|(path, properties)| check_checksum(path, properties, findings));
 }
 
-impl<'s> Progress<'s> {
-    /// Checks the fields against each other. `with_properties` are the operations that record
-    /// `inProgressProperties`.
-    pub fn check(&self, with_properties: &[&str], findings: &mut StatusFindings) {
-        if self.operation.is_empty() {
-            self.check_at_rest(findings);
-        } else {
-            self.check_operation(findings);
-        }
-        let path = "status.inProgressProperties";
-        match (with_properties.contains(&self.operation), self.in_progress) {
-            (true, None) => findings.add(
-                path,
-                Reason::Required,
-                "the current operation must record what it asks for",
-                (),
-            ),
-            (false, Some(properties)) => {
-                let message = format!("only for the operations {}", with_properties.join(", "));
-                findings.add(path, Reason::Forbidden, message, properties);
-            }
-            _ => {}
-        }
-        self.properties().for_each(|(path, properties)| check_checksum(path, properties, findings));
-    }
+/// Each set of properties that is there, with its path.
+pub fn properties<'s>(
+    status: &'s Status<'s>,
+) -> impl Iterator<Item = (&'static str, &'s Properties<'s>)> {
+    let both = [
+        ("status.inProgressProperties", &status.in_progress_properties),
+        ("status.externalProperties", &status.external_properties),
+    ];
+    both.into_iter().filter_map(|(path, properties)| Some((path, properties.get()?)))
+}
 
-    /// Each set of properties that is there, with its path.
-    pub fn properties(&self) -> impl Iterator<Item = (&'static str, &'s Properties<'s>)> {
-        let both = [
-            ("status.inProgressProperties", self.in_progress),
-            ("status.externalProperties", self.external),
-        ];
-        both.into_iter().filter_map(|(path, properties)| Some((path, properties?)))
+fn check_at_rest(status: &Status<'_>, findings: &mut StatusFindings) {
+    let message = "needs a currentOperation";
+    if let Some(time) = status.operation_start_time {
+        findings.add("status.operationStartTime", Cause::Forbidden, message, time);
     }
-
-    fn check_at_rest(&self, findings: &mut StatusFindings) {
-        if self.started.is_some() {
-            findings.add(
-                "status.operationStartTime",
-                Reason::Forbidden,
-                "needs a currentOperation",
-                self.started,
-            );
-        }
-        if self.polling {
-            findings.add(
-                "status.asyncOpInProgress",
-                Reason::Forbidden,
-                "needs a currentOperation",
-                (),
-            );
-        }
+    if status.is_polling() {
+        findings.add("status.asyncOpInProgress", Cause::Forbidden, message, ());
     }
+}
 
-    fn check_operation(&self, findings: &mut StatusFindings) {
-        if let Some(token) = self.last_operation.filter(|token| token.len() > MAX_LAST_OPERATION) {
-            findings.add(
-                "status.lastOperation",
-                Reason::TooLong,
-                format!("must be at most {MAX_LAST_OPERATION} bytes"),
-                token,
-            );
-        }
-        if self.started.is_none() && !self.mitigating {
-            findings.add(
-                "status.operationStartTime",
-                Reason::Required,
-                "an operation has a start time",
-                (),
-            );
-        }
-        for (index, condition) in self.conditions.iter().enumerate() {
-            if condition.r#type == "Ready" && condition.status == "True" {
-                let path = Path::from("status.conditions").index(index);
-                findings.add(
-                    path,
-                    Reason::Forbidden,
-                    "cannot be Ready during an operation",
-                    condition,
-                );
-            }
+fn check_operation(status: &Status<'_>, findings: &mut StatusFindings) {
+    if let Some(token) = status.last_operation.iter().find(|token| token.len() > MAX_LAST_OPERATION)
+    {
+        let message = format!("must be at most {MAX_LAST_OPERATION} bytes");
+        findings.add("status.lastOperation", Cause::TooLong, message, token);
+    }
+    if status.operation_start_time.is_none() && !status.is_mitigating() {
+        let message = "an operation has a start time";
+        findings.add("status.operationStartTime", Cause::Required, message, ());
+    }
+    for (index, condition) in status.conditions.iter().enumerate() {
+        if condition.r#type == READY && condition.status == "True" {
+            let path = Path::from("status.conditions").index(index);
+            findings.add(path, Cause::Forbidden, "cannot be Ready during an operation", condition);
         }
     }
 }
@@ -188,19 +152,19 @@ fn check_checksum(parent: &str, properties: &Properties<'_>, findings: &mut Stat
         findings.add(Path::from(parent).key("parameterChecksum"), reason, message, checksum)
     };
     if checksum.is_empty() != parameters.0.is_none() {
-        add(Reason::Forbidden, "parameters and their checksum come together");
+        add(Cause::Forbidden, "parameters and their checksum come together");
     }
     if !checksum.is_empty() && checksum.len() != 64 {
-        add(Reason::Invalid, "must be 64 bytes long");
+        add(Cause::Invalid, "must be 64 bytes long");
     }
     if !checksum.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        add(Reason::Invalid, "must be hexadecimal");
+        add(Cause::Invalid, "must be hexadecimal");
     }
     if parameters.is_not_an_object() {
         let value = parameters.get().map(|raw| raw.get());
         findings.add(
             Path::from(parent).key("parameters"),
-            Reason::Invalid,
+            Cause::Invalid,
             "must be an object",
             value,
         );

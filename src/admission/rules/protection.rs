@@ -7,7 +7,7 @@ use super::{
     removal::{Removal, classify},
 };
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{Kind, PROTECTION_LABEL, meta::Metadata},
     syntax::{names::Name, path::Path},
 };
@@ -62,7 +62,7 @@ pub fn check_deletion(kind: &str, object: &Metadata<'_>, out: &mut Findings) {
             "this object is protected from deletion; if you mean to delete it, first remove the label \
              with: kubectl label {kind} {name} {PROTECTION_LABEL}-"
         );
-        out.deny(Path::from("metadata.labels").key(PROTECTION_LABEL), Reason::Forbidden, message);
+        out.deny(Path::from("metadata.labels").key(PROTECTION_LABEL), Cause::Forbidden, message);
     }
 }
 
@@ -78,7 +78,7 @@ pub fn check_namespace_deletion(facts: &Facts<'_>, namespace: &Metadata<'_>, out
              kubectl get serviceinstances,servicebindings,servicebrokers -n {} -l {PROTECTION_LABEL}=true",
             as_argument(&namespace.name)
         );
-        out.deny("metadata.name", Reason::Forbidden, message);
+        out.deny("metadata.name", Cause::Forbidden, message);
     }
 }
 

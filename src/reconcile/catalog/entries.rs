@@ -4,36 +4,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
 use crate::{
-    api::{API_VERSION, Concept, Fields, Kind, StoredObject, kind::Tier, offering::OfferingSpec},
-    reconcile::{
-        Key,
-        records::{Broker, Entry},
-        status::fill_in,
-    },
-    syntax::{
-        digest,
-        go_json::{self, Integers},
-        json::Tree,
-    },
+    api::{API_VERSION, Concept, Fields, Key, StoredObject, kind::Tier, offering::OfferingSpec},
+    reconcile::records::{Broker, Entry},
 };
-
-/// A hash of the fields that come from the catalog. The API server sorts keys and spells numbers
-/// anew, so free-form JSON is hashed in one fixed spelling.
-pub fn content_of(kind: Kind, spec: &OfferingSpec<'_>) -> u64 {
-    let free_form = [
-        &spec.external_metadata,
-        &spec.instance_create_parameter_schema,
-        &spec.instance_update_parameter_schema,
-        &spec.service_binding_create_parameter_schema,
-    ]
-    .map(|json| {
-        json.get().map(|json| go_json::to_string(Tree::new(json).root(), Integers::Rounded))
-    });
-    let bindable = spec.bindable.or((kind.concept == Concept::Class).then_some(false));
-    let flags = [spec.plan_updatable, spec.binding_retrievable, spec.free];
-    let texts = [&spec.external_id, &spec.external_name, &spec.description];
-    digest((texts, &spec.tags, &spec.requires, bindable, flags, free_form))
-}
 
 /// Why a stored entry cannot stand for this broker's entry with this ID, if it cannot.
 pub(super) fn conflict(stored: &Entry, broker: &Key, id: &str) -> Option<&'static str> {
@@ -72,7 +45,7 @@ pub fn updated(
     if let Some(why) = conflict(&entry, &broker.key, &listed.external_id) {
         return Err(why);
     }
-    if entry.controller.is_some() && entry.content == content_of(key.kind, &listed) {
+    if entry.controller.is_some() && entry.content == listed.content(key.kind.concept) {
         return Ok(None);
     }
     let spec = stored.spec.edited(|own: &mut OfferingSpec| {
@@ -99,7 +72,7 @@ fn complete(key: &Key, object: &mut StoredObject, broker: &Broker) {
         }
         _ => json!({"free": false}),
     };
-    fill_in(&mut object.spec, &always_written);
+    object.spec.fill_in(&always_written);
     let owners = object.metadata.owner_references.get_or_insert_default();
     if owners.iter().all(|owner| owner.controller != Some(true)) {
         owners.retain(|owner| owner.uid != broker.uid);

@@ -5,17 +5,16 @@ mod shape;
 
 use std::collections::HashSet;
 
-pub use self::entries::{content_of, created, updated};
+pub use self::entries::{created, updated};
 use self::shape::{Listed, Plan, Service};
 use super::{
-    Key,
     index::Index,
     names,
     records::{Broker, Entry},
 };
 use crate::{
     api::{
-        Concept, Fields,
+        Concept, Fields, Key,
         broker::BrokerSpec,
         offering::OfferingSpec,
         wire::{List, Text},
@@ -224,7 +223,7 @@ impl Comparison<'_> {
             stored.is_being_restored
                 || (!stored.is_removed
                     && stored.controller.is_some()
-                    && stored.content == content_of(key.kind, &spec))
+                    && stored.content == spec.content(key.kind.concept))
         });
         if !is_current {
             let action = Action::Write { spec: Fields::of(&spec), exists: stored.is_some() };

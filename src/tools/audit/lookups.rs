@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 use crate::{
     admission::{
         json_schema::Cache,
-        rules::facts::{Answer, Need, Permission, SchemaNeed},
+        rules::facts::{Answer, Need, SchemaNeed},
     },
-    api::shared::UserInfo,
+    api::{Permission, shared::UserInfo},
     k8s::{Collection, RetryingClient},
     syntax::digest,
 };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use super::diagnostics;
 use crate::{
-    admission::findings::{Findings, Reason},
-    api::{FINALIZER, Kind, StoredObject, binding::BindingSpec},
-    reconcile::{Key, NO_ID},
+    admission::findings::{Cause, Findings},
+    api::{FINALIZER, Key, Kind, StoredObject, binding::BindingSpec},
+    reconcile::NO_ID,
     syntax::path::{Path, Quoted, listed},
     tools::check::Diagnostic,
 };
@@ -31,7 +31,7 @@ impl Ownership {
         if kind.has_finalizer() && !object.has_finalizer() && !object.is_deleting() {
             let message =
                 format!("add {FINALIZER}; without it the controller does not hear of a deletion");
-            out.deny("metadata.finalizers", Reason::Required, message);
+            out.deny("metadata.finalizers", Cause::Required, message);
         }
         if ![Kind::INSTANCE, Kind::BINDING].contains(&kind) {
             return;
@@ -40,7 +40,7 @@ impl Ownership {
         let mut claim =
             |claim| self.0.entry(claim).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
         match &*object.external_id() {
-            "" => out.deny("spec.externalID", Reason::Required, NO_ID),
+            "" => out.deny("spec.externalID", Cause::Required, NO_ID),
             id => claim(Claim::Id(kind, id.into())),
         }
         if kind == Kind::BINDING {
@@ -78,7 +78,7 @@ impl Ownership {
                     ),
                 };
                 let mut findings = Findings::default();
-                findings.deny(path, Reason::Duplicate, message);
+                findings.deny(path, Cause::Duplicate, message);
                 found.extend(diagnostics(key.kind.into(), &key.namespace, &key.name, findings));
             }
         }

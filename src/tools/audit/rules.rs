@@ -7,7 +7,7 @@ use super::Audit;
 use crate::{
     admission::{
         self, Context, Outcome, Write,
-        findings::{Findings, Reason},
+        findings::{Cause, Findings},
         routes::{Phase, Route},
         rules::{
             Entropy, Settings,
@@ -55,15 +55,15 @@ impl Audit<'_> {
                 Outcome::Judged { findings, .. } => findings,
                 Outcome::Refused(_) => {
                     let mut findings = Findings::default();
-                    findings.deny("spec", Reason::WrongType, "cannot be read");
+                    findings.deny("spec", Cause::WrongType, "cannot be read");
                     findings
                 }
             };
         // `ownership` reports shared IDs and Secrets, with the names that the rules must keep to
         // themselves. That a binding's instance is being deleted is no fault of the binding.
         findings.denials.retain(|denial| match denial.reason {
-            Reason::Duplicate => denial.path != Path::spec("externalID"),
-            Reason::Forbidden => denial.path != Path::spec("instanceRef"),
+            Cause::Duplicate => denial.path != Path::spec("externalID"),
+            Cause::Forbidden => denial.path != Path::spec("instanceRef"),
             _ => true,
         });
         findings.warnings.retain(|warning| warning.path != Path::spec("secretName"));
@@ -74,7 +74,7 @@ impl Audit<'_> {
                  manifest, or bind the ClusterRole servicecatalog.k8s.io:choose-external-id",
                 Quoted(&user.username)
             );
-            findings.deny("spec.externalID", Reason::Forbidden, message);
+            findings.deny("spec.externalID", Cause::Forbidden, message);
         }
         let fields = shape::check_fields(
             shape::schema(kind.into(), Version::V1beta1),
@@ -82,7 +82,7 @@ impl Audit<'_> {
         );
         for field in fields
             .into_iter()
-            .filter(|field| field.reason == Reason::UnknownField && field.path.is_under(&["spec"]))
+            .filter(|field| field.reason == Cause::UnknownField && field.path.is_under(&["spec"]))
         {
             findings.warn(field.path, format!("the CRD drops this {}", field.message));
         }

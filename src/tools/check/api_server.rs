@@ -6,7 +6,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{inputs::Manifest, shape};
 use crate::{
     admission::{
-        findings::{Finding, Reason},
+        findings::{Cause, Finding},
         rules::{self, Entropy},
     },
     api::{
@@ -27,7 +27,7 @@ pub fn check_shape(kind: AnyKind, manifest: &Manifest) -> Vec<Finding> {
     let json = manifest.json();
     if json.get().len() > MAX_OBJECT {
         let message = format!("the API server takes at most {} MiB", MAX_OBJECT >> 20);
-        return vec![Finding::new(Path::default(), Reason::TooLong, message)];
+        return vec![Finding::new(Path::default(), Cause::TooLong, message)];
     }
     let tree = Tree::new(json);
     let mut findings = shape::check_fields(shape::schema(kind, manifest.version), tree.root());

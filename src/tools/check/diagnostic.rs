@@ -8,7 +8,7 @@ use super::{
     masking::{MASK, Masking},
 };
 use crate::{
-    admission::findings::Reason,
+    admission::findings::Cause,
     syntax::{
         json::{Node, Tree, Type},
         path::{Path, Step},
@@ -104,11 +104,11 @@ pub fn of_object(inputs: &Inputs, manifest: &Manifest, created: &Created) -> Vec
         .and_then(|metadata| metadata.get("name").or(metadata.get("generateName")));
     let name = name.and_then(Node::text).unwrap_or_default();
 
-    let place = |path: &Path, reason: Option<Reason>, message: &str| {
+    let place = |path: &Path, reason: Option<Cause>, message: &str| {
         let located = locate(object, path, &masking);
         // A parameter's value is masked, so its key says more.
         let points_at_key =
-            reason == Some(Reason::UnknownField) || path.is_under(&["spec", "parameters"]);
+            reason == Some(Cause::UnknownField) || path.is_under(&["spec", "parameters"]);
         let node = located.scalar.filter(|_| !points_at_key).unwrap_or(located.key);
         let span = manifest.document.origin_of(node.json());
         let severity = if reason.is_some() { Severity::Error } else { Severity::Warning };
@@ -118,7 +118,7 @@ pub fn of_object(inputs: &Inputs, manifest: &Manifest, created: &Created) -> Vec
             namespace: created.namespace[..created.namespace.floor_char_boundary(256)].to_owned(),
             name: name[..name.floor_char_boundary(256)].to_owned(),
             field: located.path.to_string(),
-            reason: reason.map_or(blank.reason, Reason::name),
+            reason: reason.map_or(blank.reason, Cause::name),
             excerpt: Some(masking.excerpt(&span)),
             ..blank
         }

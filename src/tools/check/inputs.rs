@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::{Search, Severity};
 use crate::{
-    admission::findings::{Finding, Reason},
+    admission::findings::{Cause, Finding},
     api::{API_VERSION, AnyKind, GROUP, Kind, conversion::Version, policy},
     syntax::{
         json::{Node, Tree, Type},
@@ -219,7 +219,7 @@ fn find_catalog_object(node: Node<'_>) -> Option<Node<'_>> {
 /// `None` for another project's object. Several have a kind called ServiceBinding.
 fn recognise(api_version: &str, name: &str) -> Option<Result<AnyKind, Finding>> {
     let group = api_version.split('/').next().unwrap_or_default();
-    let invalid = |field, message: String| Some(Err(Finding::new(field, Reason::Invalid, message)));
+    let invalid = |field, message: String| Some(Err(Finding::new(field, Cause::Invalid, message)));
     match Kind::named(name) {
         Some(kind)
             if api_version == API_VERSION

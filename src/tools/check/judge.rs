@@ -14,7 +14,7 @@ use super::{
 use crate::{
     admission::{
         self, Context, Outcome, Write,
-        findings::{Finding, Reason, Warning},
+        findings::{Cause, Finding, Warning},
         index::{Coverage, Index},
         json_schema::Cache,
         routes::{Phase, Route},
@@ -24,13 +24,12 @@ use crate::{
         },
     },
     api::{
-        AnyKind, Concept, Kind, Scope, StoredObject,
+        AnyKind, Concept, Key, Kind, Scope, StoredObject,
         binding::BindingSpec,
         conversion::{self, Version},
         instance::InstanceSpec,
         kind::Tier,
     },
-    reconcile::Key,
     syntax::{digest, path::Path},
 };
 
@@ -134,7 +133,7 @@ impl<'j> Judge<'j> {
             if metadata.name.or(metadata.generate_name).is_none_or(|name| name.is_empty()) {
                 created.denials.push(Finding::new(
                     "metadata.name",
-                    Reason::Required,
+                    Cause::Required,
                     "give the policy a name",
                 ));
             }
@@ -159,14 +158,14 @@ impl<'j> Judge<'j> {
         }
         created.denials = check_shape(kind.into(), manifest);
         // Like the server, report nothing else while a value has the wrong type.
-        if created.denials.iter().any(|finding| finding.reason != Reason::UnknownField) {
+        if created.denials.iter().any(|finding| finding.reason != Cause::UnknownField) {
             return None;
         }
         let mut fields = in_v1beta1(kind, manifest)?;
         fields.0.remove("status");
         let mut object = StoredObject::try_from(fields)
             .inspect_err(|_| {
-                created.denials.push(Finding::new("metadata", Reason::WrongType, "cannot be read"));
+                created.denials.push(Finding::new("metadata", Cause::WrongType, "cannot be read"));
             })
             .ok()?;
         self.set_namespace(kind, &mut object);
@@ -304,7 +303,7 @@ impl<'j> Judge<'j> {
         };
         created
             .denials
-            .extend(failure.map(|message| Finding::new(Path::default(), Reason::Invalid, message)));
+            .extend(failure.map(|message| Finding::new(Path::default(), Cause::Invalid, message)));
         created.denials.len() == denials_before
     }
 

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::findings::{Finding, Reason},
+    admission::findings::{Cause, Finding},
     api::{
         AnyKind, DecodeErrorKind, Kind, MAX_ANNOTATIONS,
         conversion::{self, Version},
@@ -47,8 +47,8 @@ pub fn check_scopes(object: Node<'_>) -> impl Iterator<Item = Finding> {
         let value = object.get("spec")?.get(field).filter(|value| value.kind() == Type::Object)?;
         let reason = match value.get("scope").and_then(Node::text) {
             Some(scope) if SCOPES.contains(&&*scope) => return None,
-            Some(_) => Reason::NotSupported,
-            None => Reason::Required,
+            Some(_) => Cause::NotSupported,
+            None => Cause::Required,
         };
         Some(Finding::new(
             Path::spec(field).key("scope"),
@@ -97,7 +97,7 @@ impl Capped {
         }
     }
 
-    fn finish(mut self, reason: Reason, what: &str) -> Vec<Finding> {
+    fn finish(mut self, reason: Cause, what: &str) -> Vec<Finding> {
         if self.omitted > 0 {
             self.findings.push(Finding::new(
                 Path::default(),
@@ -128,8 +128,8 @@ pub fn check_fields(schema: &Value, object: Node<'_>) -> Vec<Finding> {
             _ => wrong.push(|| finding("")),
         }
     });
-    let unknown = unknown.finish(Reason::UnknownField, "unknown fields");
-    [unknown, wrong.finish(Reason::WrongType, "values of the wrong type")].concat()
+    let unknown = unknown.finish(Cause::UnknownField, "unknown fields");
+    [unknown, wrong.finish(Cause::WrongType, "values of the wrong type")].concat()
 }
 
 /// A near spelling or, failing that, a name made of the same words, as the old field names were.
@@ -156,7 +156,7 @@ pub fn check_metadata(metadata: &ObjectMeta) -> Vec<Finding> {
     let mut check = |rule: Name, subject: &str, text: &str, path: Path| {
         if !rule.fits(text) {
             found.push(|| {
-                Finding::new(path, Reason::Invalid, format!("the {subject} {}", rule.requirement()))
+                Finding::new(path, Cause::Invalid, format!("the {subject} {}", rule.requirement()))
             });
         }
     };
@@ -176,7 +176,7 @@ pub fn check_metadata(metadata: &ObjectMeta) -> Vec<Finding> {
     }
     if annotations().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_ANNOTATIONS {
         let message = format!("must be at most {MAX_ANNOTATIONS} bytes in all");
-        found.push(|| Finding::new(field("annotations"), Reason::TooLong, message));
+        found.push(|| Finding::new(field("annotations"), Cause::TooLong, message));
     }
     let owners = || metadata.owner_references.iter().flatten();
     for (index, owner) in owners().enumerate() {
@@ -188,12 +188,12 @@ pub fn check_metadata(metadata: &ObjectMeta) -> Vec<Finding> {
         ];
         for (key, _) in required.into_iter().filter(|(_, value)| value.is_empty()) {
             let path = field("ownerReferences").index(index).key(key);
-            found.push(|| Finding::new(path, Reason::Required, "must not be empty"));
+            found.push(|| Finding::new(path, Cause::Required, "must not be empty"));
         }
     }
     if owners().filter(|owner| owner.controller == Some(true)).count() > 1 {
         let message = "only one owner can be the controller";
-        found.push(|| Finding::new(field("ownerReferences"), Reason::Invalid, message));
+        found.push(|| Finding::new(field("ownerReferences"), Cause::Invalid, message));
     }
-    found.finish(Reason::Invalid, "mistakes in the metadata")
+    found.finish(Cause::Invalid, "mistakes in the metadata")
 }

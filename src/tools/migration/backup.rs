@@ -11,13 +11,11 @@ use super::{
     Controller,
     archive::{self, Archive, Entry, Origin, Writer, fingerprint},
     blocker, cluster_id, governance, object,
-    object::Id,
-    secrets,
-    secrets::Outcome,
+    secrets::{self, Outcome},
 };
 use crate::{
-    api::{AnyKind, Kind},
-    k8s::{Crds, RetryingClient, optional},
+    api::{AnyKind, FINALIZER, Key, Kind},
+    k8s::{Collection, Crds, RetryingClient, optional},
     tools::{progress, report::Report},
 };
 
@@ -213,7 +211,7 @@ async fn snapshot(
         report.count(
             kind.name(),
             "backed up",
-            archive.entries.iter().filter(|entry| entry.id.kind == kind).count(),
+            archive.entries.iter().filter(|entry| entry.key.kind == kind).count(),
         );
     }
     if let Some(governance) = &archive.governance {
@@ -277,7 +275,7 @@ async fn compare(
     deletions: Deletions,
 ) -> anyhow::Result<()> {
     let mut unseen: HashMap<_, _> =
-        archive.entries.iter().map(|entry| (&entry.id, entry)).collect();
+        archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
     for kind in Kind::ALL {
         let mut changed = None;
         object::for_each(api, kind, |object, _| {
@@ -288,25 +286,25 @@ async fn compare(
                 }
                 entry.fingerprint == fingerprint(&object) && entry.deleting == object.is_deleting()
             };
-            let id = Id::of(kind, &object);
-            if !unseen.remove(&id).is_some_and(is_same) {
-                changed = Some(id);
+            let key = Key::of(kind, &object);
+            if !unseen.remove(&key).is_some_and(is_same) {
+                changed = Some(key);
             }
         })
         .await?;
-        if let Some(id) = changed {
-            bail!("{id} has changed since");
+        if let Some(key) = changed {
+            bail!("{key} has changed since");
         }
     }
     match unseen.keys().next() {
-        Some(id) if deletions == Deletions::Count => bail!("{id} is gone since"),
+        Some(key) if deletions == Deletions::Count => bail!("{key} is gone since"),
         _ => Ok(()),
     }
 }
 
 async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Report) {
     let bindings: Vec<_> =
-        archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING).collect();
+        archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING).collect();
     let bar = progress::bar("Detaching Secrets", Some(bindings.len()));
     for (entry, outcome) in
         progress::each(&bar, &bindings, async |entry| secrets::detach(api, &entry.load()?).await)
@@ -318,7 +316,7 @@ async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Re
                 "secrets detached",
                 usize::from(outcome == Outcome::Done),
             ),
-            Err(error) => report.error(format!("the Secret of {}", entry.id), error),
+            Err(error) => report.error(format!("the Secret of {}", entry.key), error),
         }
     }
 }
@@ -332,10 +330,12 @@ async fn delete_source(
     // Every finalizer goes before any object does, since a deletion can cascade. A controller
     // that met a deleted object with its finalizer still on would deprovision it.
     let bar = progress::bar("Removing finalizers", Some(entries.len()));
-    for (entry, released) in
-        progress::each(&bar, &entries, async |entry| entry.id.release(api).await).await
+    for (entry, released) in progress::each(&bar, &entries, async |entry| {
+        object::remove_finalizer(api, &entry.key, FINALIZER).await
+    })
+    .await
     {
-        released.unwrap_or_else(|error| report.error(&entry.id, error));
+        released.unwrap_or_else(|error| report.error(&entry.key, error));
     }
     ensure!(
         report.error_count() == 0,
@@ -345,15 +345,15 @@ async fn delete_source(
     let bar = progress::bar("Deleting", Some(entries.len()));
     let delete = async |entry: &Entry| {
         if entry.load()?.is_protected() {
-            entry.id.unprotect(api).await?;
+            object::unprotect(api, &entry.key).await?;
         }
-        let Entry { id, uid, .. } = entry;
-        anyhow::Ok(optional(api.send(id.collection().delete(&id.name, Some(uid))).await)?)
+        let Entry { key, uid, .. } = entry;
+        anyhow::Ok(optional(api.send(Collection::of(key).delete(&key.name, Some(uid))).await)?)
     };
     for (entry, deleted) in progress::each(&bar, &entries, delete).await {
         match deleted {
-            Ok(_) => report.count(entry.id.kind.name(), "deleted", 1),
-            Err(error) => report.error(&entry.id, error),
+            Ok(_) => report.count(entry.key.kind.name(), "deleted", 1),
+            Err(error) => report.error(&entry.key, error),
         }
     }
     Ok(())

@@ -7,9 +7,9 @@ use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
 
-use super::{Controller, object, object::Id};
+use super::{Controller, object};
 use crate::{
-    api::{Concept, Kind, StoredObject, policy},
+    api::{Concept, FINALIZER, Key, Kind, StoredObject, policy},
     k8s::{Collection, Crds, RetryingClient, optional},
     syntax::path::{Quoted, printable},
     tools::{progress, report::Report},
@@ -118,16 +118,16 @@ async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
     for kind in Kind::ALL.into_iter().filter(|kind| kind.has_finalizer()) {
         if has_crd(api, kind).await? {
             object::for_each(api, kind, |object, _| {
-                let id = Id::of(kind, &object);
+                let key = Key::of(kind, &object);
                 let protected =
                     if object.is_protected() { " (protected from deletion)" } else { "" };
                 if kind.concept != Concept::Broker {
                     lines.push(format!(
-                        "{id}, externalID {}{protected}",
+                        "{key}, externalID {}{protected}",
                         Quoted(&object::identity(kind, &object))
                     ));
                 } else if object.is_protected() {
-                    lines.push(format!("{id}{protected}"));
+                    lines.push(format!("{key}{protected}"));
                 }
             })
             .await?;
@@ -136,34 +136,37 @@ async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
     Ok(lines)
 }
 
-async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Id>> {
-    let mut ids = Vec::new();
+async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
+    let mut keys = Vec::new();
     let pages = Collection::catalog(kind, "").all().metadata_only();
-    let add =
-        |json: &_| ids.extend(StoredObject::metadata_of(json).map(|object| Id::of(kind, &object)));
+    let add = |json: &_| {
+        keys.extend(StoredObject::metadata_of(json).map(|object| Key::of(kind, &object)))
+    };
     optional(api.list(pages, add).await)?;
-    Ok(ids)
+    Ok(keys)
 }
 
 /// Returns the objects that there were.
-async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Id>> {
-    let ids = list(api, kind).await?;
-    let bar = progress::bar(kind.plural(), Some(ids.len()));
-    for (id, released) in
-        progress::each(&bar, &Vec::from_iter(&ids), async |id| id.release(api).await).await
+async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
+    let keys = list(api, kind).await?;
+    let bar = progress::bar(kind.plural(), Some(keys.len()));
+    for (key, released) in progress::each(&bar, &Vec::from_iter(&keys), async |key| {
+        object::remove_finalizer(api, key, FINALIZER).await
+    })
+    .await
     {
-        released.with_context(|| id.to_string())?;
+        released.with_context(|| key.to_string())?;
     }
-    Ok(ids)
+    Ok(keys)
 }
 
 async fn remove(api: &RetryingClient, kind: Kind, report: &mut Report) -> anyhow::Result<()> {
     let count = list(api, kind).await?.len();
     optional(api.send(Crds::collection().delete(&kind.crd_name(), None)).await)?;
     let gone = async || {
-        let ids = release_all(api, kind).await?;
-        let held = ids.first().map_or(format!("CRD {} is still there", kind.crd_name()), |id| {
-            format!("{id} is still there; does it have another finalizer?")
+        let keys = release_all(api, kind).await?;
+        let held = keys.first().map_or(format!("CRD {} is still there", kind.crd_name()), |key| {
+            format!("{key} is still there; does it have another finalizer?")
         });
         ensure!(!has_crd(api, kind).await?, held);
         Ok(())

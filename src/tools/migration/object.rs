@@ -1,15 +1,12 @@
-//! Naming, listing and releasing catalog objects.
-
-use std::fmt::{self, Display, Formatter};
+//! Reading and patching live catalog objects.
 
 use anyhow::{Context, bail, ensure};
 use kube::ResourceExt;
-use serde_json::{json, value::RawValue};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    api::{Concept, FINALIZER, Kind, PROTECTION_LABEL, Scope, StoredObject},
-    k8s::{Collection, RetryingClient, optional, retry},
-    reconcile::Key,
+    api::{Concept, Key, Kind, PROTECTION_LABEL, Scope, StoredObject},
+    k8s::{Collection, Error, RetryingClient, optional, retry},
 };
 
 /// What a broker knows an object by or, for a broker, where it is.
@@ -20,85 +17,36 @@ pub fn identity(kind: Kind, object: &StoredObject) -> String {
         .unwrap_or_default()
 }
 
-/// Which object is meant.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
+/// The live object, if there is one.
+pub async fn get(api: &RetryingClient, key: &Key) -> anyhow::Result<Option<StoredObject>> {
+    Ok(api.read(Collection::of(key).get(&key.name)).await?)
 }
 
-impl Id {
-    pub fn of(kind: Kind, object: &StoredObject) -> Self {
-        let namespace =
-            kind.namespace_for(object.metadata.namespace.as_deref().unwrap_or_default());
-        Self {
-            kind,
-            namespace: namespace.to_owned(),
-            name: object.metadata.name.clone().unwrap_or_default(),
+/// Merges this into an object's metadata, unless the object is gone.
+pub async fn patch_metadata(api: &RetryingClient, key: &Key, metadata: Value) -> Result<(), Error> {
+    let call = Collection::of(key).merge_patch(&key.name, &json!({"metadata": metadata}));
+    optional(api.send(call).await).map(drop)
+}
+
+/// Removes the label that prevents its deletion.
+pub async fn unprotect(api: &RetryingClient, key: &Key) -> Result<(), Error> {
+    patch_metadata(api, key, json!({"labels": {PROTECTION_LABEL: null}})).await
+}
+
+pub async fn remove_finalizer(
+    api: &RetryingClient,
+    key: &Key,
+    finalizer: &str,
+) -> anyhow::Result<()> {
+    retry::on_conflict(|| async {
+        let Some(mut object) = get(api, key).await? else { return Ok(()) };
+        if object.finalizers_mut().extract_if(.., |name| name == finalizer).count() > 0 {
+            let metadata = json!({"resourceVersion": object.resource_version(), "finalizers": object.finalizers()});
+            patch_metadata(api, key, metadata).await?;
         }
-    }
-
-    pub fn collection(&self) -> Collection {
-        Collection::catalog(self.kind, &self.namespace)
-    }
-
-    /// The live object, if there is one.
-    pub async fn get(&self, api: &RetryingClient) -> anyhow::Result<Option<StoredObject>> {
-        Ok(api.read(self.collection().get(&self.name)).await?)
-    }
-
-    /// Removes the label that prevents its deletion.
-    pub async fn unprotect(&self, api: &RetryingClient) -> anyhow::Result<()> {
-        let patch = json!({"metadata": {"labels": {PROTECTION_LABEL: null}}});
-        optional(api.send(self.collection().merge_patch(&self.name, &patch)).await)?;
         Ok(())
-    }
-
-    /// Removes the catalog's finalizer and no other.
-    pub async fn release(&self, api: &RetryingClient) -> anyhow::Result<()> {
-        self.remove_finalizer(api, FINALIZER).await
-    }
-
-    pub async fn remove_finalizer(
-        &self,
-        api: &RetryingClient,
-        finalizer: &str,
-    ) -> anyhow::Result<()> {
-        let has_it =
-            |object: &StoredObject| object.finalizers().iter().any(|name| name == finalizer);
-        retry::on_conflict(|| async {
-            let Some(object) = self.get(api).await?.filter(has_it) else {
-                return Ok(());
-            };
-            let others: Vec<_> =
-                object.finalizers().iter().filter(|name| *name != finalizer).collect();
-            let patch = json!({
-                "metadata": {"resourceVersion": object.resource_version(), "finalizers": others},
-            });
-            optional(api.send(self.collection().merge_patch(&self.name, &patch)).await)?;
-            Ok(())
-        })
-        .await
-    }
-}
-
-impl From<&Key> for Id {
-    fn from(key: &Key) -> Self {
-        Self { kind: key.kind, namespace: key.namespace.to_string(), name: key.name.to_string() }
-    }
-}
-
-/// As `--skip` and `--only` take it.
-impl Display for Id {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { kind, namespace, name } = self;
-        if namespace.is_empty() {
-            write!(f, "{kind}/{name}")
-        } else {
-            write!(f, "{kind}/{namespace}/{name}")
-        }
-    }
+    })
+    .await
 }
 
 /// Passes each live object of a kind to `each`, with its text.
@@ -113,7 +61,7 @@ pub async fn for_each(
             Ok(object) => each(object, json),
             Err(_) => {
                 unreadable =
-                    Some(Id::of(kind, &StoredObject::metadata_of(json).unwrap_or_default()))
+                    Some(Key::of(kind, &StoredObject::metadata_of(json).unwrap_or_default()))
             }
         }
     });

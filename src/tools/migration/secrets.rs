@@ -9,8 +9,8 @@ use serde_json::json;
 
 use crate::{
     api::{
-        API_VERSION, BINDING_ID_ANNOTATION, Kind, StoredObject,
-        binding::{BindingSpec, BindingStatus},
+        API_VERSION, BINDING_ID_ANNOTATION, Kind, Reason, StoredObject, binding::BindingSpec,
+        status::Status,
     },
     k8s::{Collection, RetryingClient, retry},
 };
@@ -85,9 +85,8 @@ pub async fn is_lost(api: &RetryingClient, binding: &StoredObject) -> anyhow::Re
 }
 
 fn was_bound(binding: &StoredObject) -> bool {
-    let status: BindingStatus = binding.status.view();
-    status.external_properties.is_set()
-        && status.conditions.iter().all(|condition| condition.reason != "ErrorInjectingBindResult")
+    let status: Status = binding.status.view();
+    status.is_confirmed() && !status.has_reason(Reason::ErrorInjectingBindResult)
 }
 
 /// Writes the changes that `change` makes, if it says that the Secret is the binding's.

@@ -1,8 +1,8 @@
 //! The next thing to do about an object that is not ready.
 
 use crate::{
-    api::{Concept, StoredObject, shared::Condition},
-    reconcile::{Reason, health, health::State},
+    api::{Concept, Reason, StoredObject, shared::Condition},
+    reconcile::health::{self, State},
 };
 
 const NOT_TAKEN_UP: &str =
@@ -15,7 +15,7 @@ pub fn next_step(
     state: State,
     condition: &Condition<'_>,
 ) -> Option<&'static str> {
-    let reason = Reason::named(&condition.reason);
+    let reason = condition.reason.parse().ok();
     Some(match (state, concept) {
         _ if object.is_being_restored() => {
             "a restore or an undelete has not finished it; run that again"

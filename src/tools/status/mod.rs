@@ -26,9 +26,10 @@ pub struct Options {
 }
 
 /// A part of the catalog.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum, strum::Display)]
 #[serde(rename_all = "lowercase")]
 pub enum Part {
+    #[strum(to_string = "CRDs")]
     Crds,
     Webhooks,
     Controller,

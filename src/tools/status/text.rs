@@ -25,13 +25,13 @@ impl Display for Status {
                 Verdict::Problem => "PROBLEM",
                 Verdict::Unknown => "unknown",
             };
-            let part = format!("{:?}", check.part).replace("Crds", "CRDs");
+            let part = check.part;
             writeln!(f, "{part:<10}  {result:<7}  {}", printable(&check.detail))?;
         }
         let objects = &self.objects;
         if !objects.counts.is_empty() {
             write!(f, "\n{:20}", "")?;
-            State::ALL.iter().try_for_each(|state| write!(f, "{:>12}", format!("{state:?}")))?;
+            State::ALL.iter().try_for_each(|state| write!(f, "{:>12}", state))?;
             for (kind, counts) in &objects.counts {
                 write!(f, "\n{kind:20}")?;
                 counts.values().try_for_each(|count| write!(f, "{count:>12}"))?;
@@ -39,7 +39,7 @@ impl Display for Status {
             writeln!(f)?;
         }
         list(f, "Brokers", &objects.brokers, |f, row| {
-            writeln!(f, "  {}  {:?}", name(row), row.state)
+            writeln!(f, "  {}  {}", name(row), row.state)
         })?;
         list(f, "Paused", &objects.paused, |f, row| {
             writeln!(f, "  {}  {}", name(row), shortened(row.paused.as_deref().unwrap_or_default()))
@@ -76,7 +76,7 @@ fn shortened(text: &str) -> String {
 
 fn stuck(f: &mut Formatter<'_>, row: &Row) -> fmt::Result {
     let age = row.age_seconds.map(|seconds| format!(" for {}", age(seconds))).unwrap_or_default();
-    writeln!(f, "  {}  {:?}{age}", name(row), row.state)?;
+    writeln!(f, "  {}  {}{age}", name(row), row.state)?;
     if !row.reason.is_empty() {
         writeln!(f, "    {}", shortened(&format!("{}: {}", row.reason, row.message)))?;
     }

@@ -21,16 +21,40 @@ pub enum Part {
 
 /// Whether the specs are the same outside these parts.
 pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool {
-    let [a, b] = [new, old].map(|instance| &*instance.spec);
+    // A new field does not compile until it is compared here.
+    let InstanceSpec {
+        cluster_service_class_external_name: _,
+        cluster_service_class_external_id: _,
+        cluster_service_class_name: _,
+        cluster_service_plan_external_name: _,
+        cluster_service_plan_external_id: _,
+        cluster_service_plan_name: _,
+        service_class_external_name: _,
+        service_class_external_id: _,
+        service_class_name: _,
+        service_plan_external_name: _,
+        service_plan_external_id: _,
+        service_plan_name: _,
+        cluster_service_class_ref: _,
+        cluster_service_plan_ref: _,
+        service_class_ref: _,
+        service_plan_ref: _,
+        parameters,
+        parameters_from,
+        external_id,
+        user_info,
+        update_requests,
+    } = &*new.spec;
     let may_differ = |part| parts.contains(&part);
-    SCOPES_AND_TIERS.into_iter().all(|(scope, tier)| {
-        a.selectors(scope, tier) == b.selectors(scope, tier)
-            && (may_differ(Part::Refs) || a.resolved(scope, tier) == b.resolved(scope, tier))
-    }) && a.external_id == b.external_id
-        && a.update_requests == b.update_requests
-        && (may_differ(Part::ParametersFrom) || a.parameters_from == b.parameters_from)
-        && (may_differ(Part::UserInfo) || a.user_info == b.user_info)
-        && (may_differ(Part::Parameters) || a.parameters == b.parameters)
+    let is_selected_alike =
+        |(scope, tier)| new.spec.selectors(scope, tier) == old.spec.selectors(scope, tier);
+    SCOPES_AND_TIERS.into_iter().all(is_selected_alike)
+        && (may_differ(Part::Refs) || refs(&new.spec, &old.spec).next().is_none())
+        && *external_id == old.spec.external_id
+        && *update_requests == old.spec.update_requests
+        && (may_differ(Part::ParametersFrom) || *parameters_from == old.spec.parameters_from)
+        && (may_differ(Part::UserInfo) || *user_info == old.spec.user_info)
+        && (may_differ(Part::Parameters) || *parameters == old.spec.parameters)
         && new.same_spec_errors(old)
 }
 

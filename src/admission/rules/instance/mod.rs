@@ -13,23 +13,24 @@ mod update;
 use super::{
     Request, Rules, access, counter,
     edits::Edits,
-    external_id, parameters, plan_schema,
-    plan_schema::{ParameterCheck, Plan},
+    external_id, parameters,
+    plan_schema::{self, ParameterCheck, Plan},
     progress,
 };
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
         Kind, Scope,
-        instance::{Instance, InstanceSpec, InstanceStatus, SCOPES_AND_TIERS},
+        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
         kind::Tier,
         offering::Purpose,
+        status::Status,
     },
     syntax::path::Path,
 };
 
 impl<'a> Rules<'a> for InstanceSpec<'a> {
-    type Status = InstanceStatus<'a>;
+    type Status = Status<'a>;
 
     fn mutate(
         request: &Request<'_, 'a>,
@@ -110,7 +111,7 @@ fn check_create(request: &Request<'_, '_>, new: &Instance<'_>, out: &mut Finding
     {
         out.deny(
             ref_path(scope, tier),
-            Reason::Forbidden,
+            Cause::Forbidden,
             "the controller sets this after the instance is created",
         );
     }
@@ -150,7 +151,7 @@ fn check_refs_agree(spec: &InstanceSpec<'_>, out: &mut Findings) {
         if Scope::BOTH.iter().all(|&scope| spec.resolved(scope, tier).is_set()) {
             out.deny(
                 ref_path(scope, tier),
-                Reason::Invalid,
+                Cause::Invalid,
                 "cluster and namespaced refs cannot be combined",
             );
         }

@@ -3,7 +3,7 @@
 use super::{hints, ref_path, selectors};
 use crate::{
     admission::{
-        findings::{Finding, Findings, Reason},
+        findings::{Cause, Finding, Findings},
         index::ClassOrPlan,
         rules::{
             Request,
@@ -66,14 +66,14 @@ fn only_plan<'r>(
                 cache.map(|cache| hints::for_class(request, cache, selection)).unwrap_or_default();
             return deny(
                 Tier::Class,
-                Reason::NotFound,
+                Cause::NotFound,
                 format!("no {kind} matches {quoted}, so there is no default plan{hint}"),
             );
         }
         _ => {
             return deny(
                 Tier::Class,
-                Reason::Invalid,
+                Cause::Invalid,
                 format!("more than one {kind} matches {quoted}, so there is no default plan"),
             );
         }
@@ -84,7 +84,7 @@ fn only_plan<'r>(
         [plan] => Ok(Ok(plan)),
         [] => deny(
             Tier::Plan,
-            Reason::Required,
+            Cause::Required,
             format!("class {quoted} has no available plan to use as the default"),
         ),
         _ => {
@@ -98,7 +98,7 @@ fn only_plan<'r>(
             }
             deny(
                 Tier::Plan,
-                Reason::Required,
+                Cause::Required,
                 format!("class {quoted} has several plans, so choose one of {choices}"),
             )
         }
@@ -151,7 +151,7 @@ pub fn check_change(
     if let Some(Err(message)) =
         require(updatable, path, "check that the class allows plan changes", out)
     {
-        out.deny(path(), Reason::Forbidden, message);
+        out.deny(path(), Cause::Forbidden, message);
     }
 }
 

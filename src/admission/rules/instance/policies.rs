@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{changes, selectors};
 use crate::{
     admission::{
-        findings::{Findings, Reason},
+        findings::{Cause, Findings},
         index::ClassOrPlan,
         policy::{Action, Matcher, PlanFacts, Policy},
         rules::{
@@ -139,7 +139,7 @@ pub fn check<'a>(
         let reported = out.broken_policies.iter().filter(|(_, other)| *other == action).count();
         match action {
             _ if reported >= REPORTED => {}
-            Action::Deny => out.deny(path(), Reason::Forbidden, message),
+            Action::Deny => out.deny(path(), Cause::Forbidden, message),
             Action::Warn => out.warn(path(), message),
         }
         out.broken_policies.push((policy.name.clone(), action));

@@ -1,7 +1,7 @@
 //! The twelve fields that select a class and a plan.
 
 use crate::{
-    admission::findings::{Findings, Reason},
+    admission::findings::{Cause, Findings},
     api::{
         Scope,
         instance::{InstanceSpec, SCOPES_AND_TIERS, Selection},
@@ -22,7 +22,7 @@ pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selec
     let mut deny_missing_class = |scope| {
         for style in Style::ALL {
             let message = "select a class with exactly one of these";
-            out.deny(path(scope, Tier::Class, style), Reason::Required, message);
+            out.deny(path(scope, Tier::Class, style), Cause::Required, message);
         }
     };
     let scope = match Scope::BOTH.map(is_used) {
@@ -60,7 +60,7 @@ pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selec
     } else if spec.selects(scope, Tier::Plan) {
         out.deny(
             path(scope, Tier::Plan, style),
-            Reason::Required,
+            Cause::Required,
             "select the plan in the same style as the class",
         );
     }
@@ -76,6 +76,6 @@ fn deny_given(
     out: &mut Findings,
 ) {
     for style in spec.styles(scope, tier) {
-        out.deny(path(scope, tier, style), Reason::Invalid, message);
+        out.deny(path(scope, tier, style), Cause::Invalid, message);
     }
 }

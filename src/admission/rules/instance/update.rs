@@ -1,15 +1,19 @@
 //! What a change to an instance's spec may do.
 
-use super::{changes, changes::Part, plans, ref_path, selectors, status};
+use super::{
+    changes::{self, Part},
+    plans, ref_path, selectors, status,
+};
 use crate::{
     admission::{
-        findings::{Findings, Reason},
+        findings::{Cause, Findings},
         rules::{Request, access, require},
     },
     api::{
-        Scope,
-        instance::{Instance, InstanceSpec, InstanceStatus},
+        Operation, Reason, Scope,
+        instance::{Instance, InstanceSpec},
         kind::{Style, Tier},
+        status::{READY, Status},
     },
     syntax::path::Quoted,
 };
@@ -27,7 +31,7 @@ pub fn check<'a>(
         check_class_is_kept(&new.spec, &old.spec, out);
     }
     if new.spec.external_id != old.spec.external_id {
-        out.deny("spec.externalID", Reason::Invalid, "cannot change");
+        out.deny("spec.externalID", Cause::Invalid, "cannot change");
     }
     check_who_resolves(request, new, old, out);
     for scope in
@@ -36,7 +40,7 @@ pub fn check<'a>(
         if new.spec.resolved(scope, Tier::Plan).is_set() {
             out.deny(
                 ref_path(scope, Tier::Plan),
-                Reason::Forbidden,
+                Cause::Forbidden,
                 "must be cleared when the plan changes",
             );
         }
@@ -54,7 +58,7 @@ pub fn check<'a>(
         );
         return out.deny(
             plans::changed_path(scope, &new.spec, &old.spec),
-            Reason::Forbidden,
+            Cause::Forbidden,
             message,
         );
     }
@@ -65,10 +69,10 @@ pub fn check<'a>(
 }
 
 /// The operation that needs the plan's ref, as a word for a message.
-fn activity(status: &InstanceStatus<'_>) -> Option<&'static str> {
-    match &*status.current_operation {
-        "Provision" => Some("provisioned"),
-        "Update" => Some("updated"),
+fn activity(status: &Status<'_>) -> Option<&'static str> {
+    match status.operation()? {
+        Operation::Provision => Some("provisioned"),
+        Operation::Update => Some("updated"),
         _ => None,
     }
 }
@@ -90,7 +94,7 @@ fn check_class_is_kept(new: &InstanceSpec<'_>, old: &InstanceSpec<'_>, out: &mut
             if new.selector(scope, Tier::Class, style) != old.selector(scope, Tier::Class, style) {
                 let message =
                     "the class cannot change once it is resolved; create another instance instead";
-                out.deny(selectors::path(scope, Tier::Class, style), Reason::Invalid, message);
+                out.deny(selectors::path(scope, Tier::Class, style), Cause::Invalid, message);
             }
         }
     }
@@ -112,7 +116,7 @@ fn check_who_resolves<'a>(
         {
             let message = "only the controller sets this: it takes permission to update \
                            serviceinstances/status";
-            out.deny(ref_path(scope, tier), Reason::Forbidden, message);
+            out.deny(ref_path(scope, tier), Cause::Forbidden, message);
         }
     }
 }
@@ -132,22 +136,19 @@ fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
     if !corrects_parameters && !fills_in_refs {
         out.deny(
             "spec",
-            Reason::Forbidden,
+            Cause::Forbidden,
             format!("cannot change until the operation {} ends", Quoted(operation)),
         );
     }
 }
 
 /// Whether the controller keeps repeating a call that the broker refuses, or is paused before one.
-fn is_retrying(status: &InstanceStatus<'_>) -> bool {
-    const REASONS: [&str; 4] =
-        ["ProvisionCallFailed", "UpdateInstanceCallFailed", "ErrorWithParameters", "Paused"];
-    matches!(&*status.current_operation, "Provision" | "Update")
-        && !*status.async_op_in_progress
-        && !*status.orphan_mitigation_in_progress
-        && status.conditions.iter().any(|condition| {
-            condition.r#type == "Ready"
-                && condition.status == "False"
-                && REASONS.contains(&&*condition.reason)
-        })
+fn is_retrying(status: &Status<'_>) -> bool {
+    use Reason::{ErrorWithParameters, Paused, ProvisionCallFailed, UpdateInstanceCallFailed};
+    let reasons = [ProvisionCallFailed, UpdateInstanceCallFailed, ErrorWithParameters, Paused];
+    matches!(status.operation(), Some(Operation::Provision | Operation::Update))
+        && !status.is_polling()
+        && !status.is_mitigating()
+        && status.condition(READY).is_some_and(|ready| ready.status == "False")
+        && reasons.into_iter().any(|reason| status.has_reason(reason))
 }

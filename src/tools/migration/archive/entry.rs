@@ -9,15 +9,15 @@ use sha2::{Digest, Sha256};
 
 use super::{original, parse};
 use crate::{
-    api::{Kind, Scope, StoredObject},
+    api::{Key, Kind, Scope, StoredObject},
     reconcile::{past::Doubt, undelete},
     syntax::names::Name,
-    tools::migration::object::{self, Id},
+    tools::migration::object,
 };
 
 /// One object of a backup.
 pub struct Entry {
-    pub id: Id,
+    pub key: Key,
     pub uid: String,
     pub identity: String,
     pub owners: Vec<OwnerReference>,
@@ -41,15 +41,15 @@ pub(super) enum Place {
 
 impl Entry {
     pub(super) fn new(kind: Kind, object: StoredObject, place: Place) -> anyhow::Result<Self> {
-        let id = Id::of(kind, &object);
+        let key = Key::of(kind, &object);
         let uid = object.uid().unwrap_or_default();
-        ensure!(!id.name.is_empty() && !uid.is_empty(), "an object lacks its name or UID");
+        ensure!(!key.name.is_empty() && !uid.is_empty(), "an object lacks its name or UID");
         ensure!(
-            kind.scope == Scope::Cluster || Name::DnsLabel.fits(&id.namespace),
+            kind.scope == Scope::Cluster || Name::DnsLabel.fits(&key.namespace),
             "an object has no valid namespace"
         );
         Ok(Self {
-            id,
+            key,
             uid,
             identity: object::identity(kind, &object),
             fingerprint: fingerprint(&object),
@@ -65,7 +65,7 @@ impl Entry {
 
     /// Reads the object as it is to be restored.
     pub fn load(&self) -> anyhow::Result<StoredObject> {
-        let (concept, object) = (self.id.kind.concept, self.read()?);
+        let (concept, object) = (self.key.kind.concept, self.read()?);
         Ok(match &*self.doubt.borrow() {
             Some(doubt) => doubt.pause(concept, object),
             None if self.is_undeleted => undelete::before_deletion(concept, object),
@@ -76,7 +76,7 @@ impl Entry {
     /// Reads the object as it was saved.
     pub fn read(&self) -> anyhow::Result<StoredObject> {
         let object = match &self.place {
-            Place::Original(path) => original::read(self.id.kind, path)?,
+            Place::Original(path) => original::read(self.key.kind, path)?,
             Place::Line { file, offset, length } => {
                 let mut line = vec![0; *length];
                 file.read_exact_at(&mut line, *offset)?;

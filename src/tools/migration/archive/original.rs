@@ -41,14 +41,14 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
             .and_then(|object| Entry::new(kind, object, Place::Original(path.clone())));
         let entry = entry.with_context(|| format!("{} is damaged", path.display()))?;
         let content = (entry.fingerprint, entry.deleting);
-        match seen.insert(entry.id.clone(), (content, path.clone())) {
+        match seen.insert(entry.key.clone(), (content, path.clone())) {
             None => archive.entries.push(entry),
             Some((same, _)) if same == content => {}
             Some((_, other)) => bail!(
                 "{} and {} both describe {}; remove the wrong one",
                 other.display(),
                 path.display(),
-                entry.id
+                entry.key
             ),
         }
     }

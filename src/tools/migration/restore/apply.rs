@@ -10,13 +10,12 @@ use super::{
     survey::{self, Plan},
 };
 use crate::{
-    api::Kind,
+    api::{Key, Kind},
     k8s::RetryingClient,
     tools::{
         migration::{
             Controller,
             archive::{Archive, Entry, Origin},
-            object::Id,
             secrets::{self, Outcome},
         },
         report::Report,
@@ -43,7 +42,7 @@ pub async fn run<'a>(
     for kind in Kind::ALL {
         check_stopped().await?;
         let entries: Vec<_> =
-            pending.iter().copied().filter(|entry| entry.id.kind == kind).collect();
+            pending.iter().copied().filter(|entry| entry.key.kind == kind).collect();
         let create = async |entry| steps.create_if_it_fits(entry).await;
         for (entry, outcome) in phase(kind.plural(), &entries, report, create).await {
             let uid = match outcome {
@@ -54,7 +53,7 @@ pub async fn run<'a>(
                 Created::ByAnother(uid) => {
                     report.note(format!(
                         "{}: it has been created again meanwhile, and is left as it is.",
-                        entry.id
+                        entry.key
                     ));
                     Some(uid)
                 }
@@ -70,7 +69,7 @@ pub async fn run<'a>(
         pending.iter().copied().filter(|entry| !uids.contains_key(&entry.uid)).collect();
     let mut created = without_dependents(created, &failed)?;
     let attached = attach_secrets(api, archive, &pending, &uids, report).await;
-    created.retain(|entry| entry.id.kind != Kind::BINDING || attached.contains(&entry.id));
+    created.retain(|entry| entry.key.kind != Kind::BINDING || attached.contains(&entry.key));
 
     // Last, because no binding can be created for an instance that is being deleted.
     if report.error_count() == 0 {
@@ -89,12 +88,12 @@ pub async fn run<'a>(
     let live = survey::live_objects(api).await?;
     // A running controller removes a class or a plan that its broker has withdrawn.
     let is_lost = |entry: &Entry| {
-        entry.id.kind.has_finalizer()
+        entry.key.kind.has_finalizer()
             && !entry.deleting
-            && live.get(&entry.id).is_none_or(|object| object.deleting)
+            && live.get(&entry.key).is_none_or(|object| object.deleting)
     };
     match created.into_iter().find(|entry| is_lost(entry)) {
-        Some(entry) => bail!("{} was deleted during the restore", entry.id),
+        Some(entry) => bail!("{} was deleted during the restore", entry.key),
         None => Ok(left_out),
     }
 }
@@ -107,11 +106,12 @@ fn without_dependents<'a>(
     if failed.is_empty() {
         return Ok(entries);
     }
-    let ids: HashSet<_> = failed.iter().map(|entry| &entry.id).collect();
+    let keys: HashSet<_> = failed.iter().map(|entry| &entry.key).collect();
     let uids: HashSet<_> = failed.iter().map(|entry| &entry.uid).collect();
     let mut kept = Vec::new();
     for entry in entries {
-        let refers = selection::needs(&entry.id, &entry.read()?).iter().any(|id| ids.contains(id));
+        let refers =
+            selection::needs(&entry.key, &entry.read()?).iter().any(|key| keys.contains(key));
         if !refers && entry.owners.iter().all(|owner| !uids.contains(&owner.uid)) {
             kept.push(entry);
         }
@@ -123,14 +123,14 @@ async fn finish(steps: &Steps<'_>, entries: &[&Entry], uids: &Uids, report: &mut
     let finish = async |entry| steps.finish(entry, uids).await;
     for (entry, not_restored) in phase("Verifying", entries, report, finish).await {
         report.count(
-            entry.id.kind.name(),
+            entry.key.kind.name(),
             if entry.is_rescued && entry.is_undeleted { "undeleted" } else { "restored" },
             1,
         );
         if let Some(part) = not_restored {
             report.note(format!(
                 "{}: its {part} did not fit into this cluster's etcd, and were left out.",
-                entry.id
+                entry.key
             ));
         }
     }
@@ -143,17 +143,17 @@ async fn attach_secrets<'a>(
     pending: &[&Entry],
     uids: &Uids,
     report: &mut Report,
-) -> HashSet<&'a Id> {
+) -> HashSet<&'a Key> {
     let bindings: Vec<_> =
-        archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING).collect();
+        archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING).collect();
     let lost: HashSet<_> =
-        pending.iter().filter(|entry| !entry.is_rescued).map(|entry| &entry.id).collect();
+        pending.iter().filter(|entry| !entry.is_rescued).map(|entry| &entry.key).collect();
     let attach = async |entry: &Entry| {
         // The binding was left out, and its Secret stays as it is.
         let Some(Some(uid)) = uids.get(&entry.uid) else { return Ok(Outcome::Absent) };
         let may_have_lost_owner = match archive.origin {
             Origin::CutOver => false,
-            Origin::Running => lost.contains(&entry.id),
+            Origin::Running => lost.contains(&entry.key),
             Origin::Original => true,
         };
         secrets::attach(api, &entry.read()?, uid, may_have_lost_owner).await.context("its Secret")
@@ -168,10 +168,10 @@ async fn attach_secrets<'a>(
         if outcome == Outcome::NotTheBindings {
             report.note(format!(
                 "{}: the Secret that it names is not its own, and was left alone.",
-                entry.id
+                entry.key
             ));
         }
-        done.insert(&entry.id);
+        done.insert(&entry.key);
     }
     done
 }

@@ -179,9 +179,9 @@ async fn restore(
     if options.dry_run {
         plan.governance.describe("to restore", report);
         for entry in &plan.pending {
-            report.count(entry.id.kind.name(), "to restore", 1);
+            report.count(entry.key.kind.name(), "to restore", 1);
             if entry.is_rescued && entry.is_undeleted {
-                report.note(format!("{}: its deletion would be taken back.", entry.id));
+                report.note(format!("{}: its deletion would be taken back.", entry.key));
             }
         }
         report.note("Dry run: the restore can go ahead. Nothing was changed.");
@@ -243,7 +243,7 @@ async fn restore(
     for entry in left_out {
         let message = "it is too large for this cluster's etcd, and was left out; everything else is \
                        restored. It is still in the backup, and no broker was told";
-        report.error(&entry.id, message);
+        report.error(&entry.key, message);
     }
     if options.is_partial() { Ok(()) } else { receipt.write(api).await }
 }
@@ -278,8 +278,8 @@ async fn phase<'e, T>(
     let results = progress::each(&progress::bar(title, Some(entries.len())), entries, step).await;
     let succeeded = |(entry, result): (&'e Entry, anyhow::Result<T>)| {
         let failed = |error| {
-            report.count(entry.id.kind.name(), "failed", 1);
-            report.error(&entry.id, error);
+            report.count(entry.key.kind.name(), "failed", 1);
+            report.error(&entry.key, error);
         };
         Some((entry, result.map_err(failed).ok()?))
     };

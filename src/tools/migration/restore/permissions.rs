@@ -70,7 +70,7 @@ fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BT
         rules.insert(Rule { verbs: &["patch"], group: "apps", resource: "deployments", ..at_home });
         rules.insert(Rule { verbs: &["list"], resource: "pods", ..at_home });
     }
-    for kind in pending.iter().map(|entry| entry.id.kind) {
+    for kind in pending.iter().map(|entry| entry.key.kind) {
         let of_kind = Rule { group: GROUP, resource: kind.plural(), ..anywhere };
         rules.insert(Rule { verbs: &["get", "create", "patch", "delete"], ..of_kind });
         rules.insert(Rule { verbs: &["update"], subresource: "status", ..of_kind });
@@ -83,7 +83,7 @@ fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BT
             });
         }
     }
-    if archive.entries.iter().any(|entry| entry.id.kind == Kind::BINDING) {
+    if archive.entries.iter().any(|entry| entry.key.kind == Kind::BINDING) {
         rules.insert(Rule { verbs: &["get", "patch"], resource: "secrets", ..anywhere });
     }
     rules

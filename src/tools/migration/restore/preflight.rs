@@ -72,13 +72,13 @@ pub async fn run<'a>(
         && !options.drill
         && !options.trust_backup
     {
-        let is_new = |entry: &Entry| !live.contains_key(&entry.id) && !entry.is_rescued;
+        let is_new = |entry: &Entry| !live.contains_key(&entry.key) && !entry.is_rescued;
         brokers::compare(api, archive, &mut plan, is_new, options, report).await?;
     }
     for entry in plan.pending.iter().filter(|entry| entry.is_undeleted && !entry.is_rescued) {
         report.note(format!(
             "{}: it was being deleted, and is restored as it was before that.",
-            entry.id
+            entry.key
         ));
     }
     note_pauses(&plan.pending, report);
@@ -99,7 +99,9 @@ pub async fn run<'a>(
             surroundings::governance_to_restore(api, archive, is_same, options, report).await?;
     }
     let is_new = |entry: &&Entry| {
-        !live.contains_key(&entry.id) && !entry.is_rescued && !absent.contains(&*entry.id.namespace)
+        !live.contains_key(&entry.key)
+            && !entry.is_rescued
+            && !absent.contains(&*entry.key.namespace)
     };
     let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
     phase("Trying dry runs", &new, report, async |entry| dry_run(api, entry).await).await;
@@ -110,10 +112,10 @@ fn note_pauses(pending: &[&Entry], report: &mut Report) {
     let mut is_any_paused = false;
     for entry in pending {
         if let Some(doubt) = &*entry.doubt.borrow() {
-            report.count(entry.id.kind.name(), "paused", 1);
+            report.count(entry.key.kind.name(), "paused", 1);
             report.note(format!(
                 "{}: it comes back paused, since in the backup {}.",
-                entry.id,
+                entry.key,
                 doubt.explain()
             ));
             is_any_paused = true;
@@ -171,7 +173,7 @@ async fn check_namespaces<'e>(
     report: &mut Report,
 ) -> anyhow::Result<BTreeSet<&'e str>> {
     let names: BTreeSet<_> =
-        pending.iter().map(|entry| &*entry.id.namespace).filter(|name| !name.is_empty()).collect();
+        pending.iter().map(|entry| &*entry.key.namespace).filter(|name| !name.is_empty()).collect();
     let mut absent = BTreeSet::new();
     for name in names {
         let found =
@@ -197,7 +199,7 @@ async fn resolve_outside_owners(
     let outside: Vec<_> =
         references.filter(|(_, owner)| !inside.contains_key(&*owner.uid)).collect();
     let resolve = async |(entry, owner): (&Entry, _)| {
-        owners::resolve(api, &entry.id.namespace, owner, options.outside_owners).await
+        owners::resolve(api, &entry.key.namespace, owner, options.outside_owners).await
     };
     for ((entry, owner), uid) in
         progress::each(&progress::bar("Finding owners", Some(outside.len())), &outside, resolve)
@@ -205,16 +207,16 @@ async fn resolve_outside_owners(
     {
         match uid {
             Ok(uid) => drop(plan.uids.insert(owner.uid.clone(), uid)),
-            Err(error) => report.error(&entry.id, error),
+            Err(error) => report.error(&entry.key, error),
         }
     }
 }
 
 /// A dry run of the create. A status write cannot have one, so our own rules judge that.
 async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
-    let kind = entry.id.kind;
+    let kind = entry.key.kind;
     let saved = entry.load()?;
-    let call = entry.id.collection().dry_run().create(&translate::manifest(kind, &saved));
+    let call = Collection::of(&entry.key).dry_run().create(&translate::manifest(kind, &saved));
     let mut created: StoredObject = api.write(call).await?;
     let refs = translate::refs(kind, &saved);
     let generation =
@@ -231,7 +233,7 @@ async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
         return Ok(());
     }
     let without_status = created.to_json();
-    created.status = translate::status(kind, &saved, generation);
+    created.status = translate::status(&saved, generation);
     let write = Write {
         version: Version::V1beta1,
         new: &created.to_json(),

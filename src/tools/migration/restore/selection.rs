@@ -6,12 +6,9 @@ use anyhow::{Context, ensure};
 use kube::ResourceExt;
 
 use crate::{
-    api::{AnyKind, Concept, StoredObject},
-    reconcile::{Key, records::Record},
-    tools::{
-        migration::{archive::Archive, object::Id},
-        report::Report,
-    },
+    api::{AnyKind, Concept, Key, StoredObject},
+    reconcile::records::Record,
+    tools::{migration::archive::Archive, report::Report},
 };
 
 /// The objects that the operator has asked for. With none, that is all of them.
@@ -28,19 +25,20 @@ impl Selection {
     }
 
     /// The objects of the backup that are asked for.
-    pub(super) fn find(&self, archive: &Archive) -> anyhow::Result<HashSet<Id>> {
-        let ids = || archive.entries.iter().map(|entry| &entry.id);
-        let is_asked_for =
-            |id: &&Id| self.is_everything() || self.namespaces.contains(&id.namespace);
-        let mut found: HashSet<_> = ids().filter(is_asked_for).cloned().collect();
+    pub(super) fn find(&self, archive: &Archive) -> anyhow::Result<HashSet<Key>> {
+        let keys = || archive.entries.iter().map(|entry| &entry.key);
+        let is_asked_for = |key: &&Key| {
+            self.is_everything() || self.namespaces.iter().any(|name| *name == *key.namespace)
+        };
+        let mut found: HashSet<_> = keys().filter(is_asked_for).cloned().collect();
         for namespace in &self.namespaces {
             ensure!(
-                ids().any(|id| id.namespace == *namespace),
+                keys().any(|key| *key.namespace == *namespace),
                 "--only-namespace {namespace}: the backup has nothing in it"
             );
         }
         for name in &self.objects {
-            found.insert(archive.entries[position(archive, "--only", name)?].id.clone());
+            found.insert(archive.entries[position(archive, "--only", name)?].key.clone());
         }
         Ok(found)
     }
@@ -48,7 +46,7 @@ impl Selection {
 
 fn position(archive: &Archive, flag: &str, name: &str) -> anyhow::Result<usize> {
     let at =
-        archive.entries.iter().position(|entry| entry.id.to_string().eq_ignore_ascii_case(name));
+        archive.entries.iter().position(|entry| entry.key.to_string().eq_ignore_ascii_case(name));
     at.with_context(|| format!("{flag} {name}: the backup has no such Kind/namespace/name"))
 }
 
@@ -66,39 +64,39 @@ pub fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> any
             continue;
         }
         let entry = archive.entries.remove(position(archive, "--skip", name)?);
-        report.count(entry.id.kind.name(), "skipped", 1);
+        report.count(entry.key.kind.name(), "skipped", 1);
     }
     Ok(())
 }
 
 /// Keeps only these objects and what they need: their instance, plan, class, broker and owners.
-pub fn narrow(archive: &mut Archive, mut kept: HashSet<Id>) -> anyhow::Result<()> {
+pub fn narrow(archive: &mut Archive, mut kept: HashSet<Key>) -> anyhow::Result<()> {
     let by_uid = archive.by_uid();
-    let by_id: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.id, entry)).collect();
+    let by_key: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
     let mut pending = Vec::from_iter(kept.iter().cloned());
-    while let Some(id) = pending.pop() {
-        let Some(entry) = by_id.get(&id) else { continue };
+    while let Some(key) = pending.pop() {
+        let Some(entry) = by_key.get(&key) else { continue };
         let owners =
-            entry.owners.iter().filter_map(|owner| Some(by_uid.get(&*owner.uid)?.id.clone()));
-        let needed = needs(&id, &entry.load()?).into_iter().chain(owners);
+            entry.owners.iter().filter_map(|owner| Some(by_uid.get(&*owner.uid)?.key.clone()));
+        let needed = needs(&key, &entry.load()?).into_iter().chain(owners);
         pending.extend(needed.filter(|needed| kept.insert(needed.clone())));
     }
-    archive.unselected.extend(archive.entries.extract_if(.., |entry| !kept.contains(&entry.id)));
+    archive.unselected.extend(archive.entries.extract_if(.., |entry| !kept.contains(&entry.key)));
     Ok(())
 }
 
 /// The objects that one refers to.
-pub fn needs(id: &Id, object: &StoredObject) -> Vec<Id> {
-    let key = Key::of(id.kind, object);
+pub fn needs(key: &Key, object: &StoredObject) -> Vec<Key> {
+    let key = Key::of(key.kind, object);
     match Record::of(&key, object) {
         Record::Broker(_) => Vec::new(),
         Record::Entry(entry) => {
             let class = entry.class.as_ref().map(|class| key.sibling(Concept::Class, class));
-            class.iter().chain([&entry.broker]).map(Id::from).collect()
+            class.iter().chain([&entry.broker]).cloned().collect()
         }
         Record::Instance(instance) => {
-            instance.refs.iter().flat_map(|refs| refs.keys()).map(Id::from).collect()
+            instance.refs.iter().flat_map(|refs| refs.keys()).cloned().collect()
         }
-        Record::Binding(binding) => vec![Id::from(&binding.instance)],
+        Record::Binding(binding) => vec![binding.instance.clone()],
     }
 }

@@ -47,8 +47,8 @@ pub async fn check(
 pub fn drop_doubtful_work(archive: &mut Archive, options: &Options) -> anyhow::Result<()> {
     let is_past = archive.origin == Origin::Running || options.is_partial();
     for entry in archive.entries.iter_mut().filter(|entry| !entry.is_rescued) {
-        if is_past && [Kind::INSTANCE, Kind::BINDING].contains(&entry.id.kind) {
-            entry.doubt.replace(Doubt::of(entry.id.kind, &entry.read()?));
+        if is_past && [Kind::INSTANCE, Kind::BINDING].contains(&entry.key.kind) {
+            entry.doubt.replace(Doubt::of(entry.key.kind, &entry.read()?));
             entry.deleting = false;
         } else if entry.deleting {
             let saved = entry.read()?;

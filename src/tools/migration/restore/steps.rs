@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::{Uids, translate, undelete::overtaken};
 use crate::{
     api::{
-        Fields, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION, RESTORING_ANNOTATION,
-        StoredObject,
+        FINALIZER, Fields, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
+        RESTORING_ANNOTATION, StoredObject,
     },
-    k8s::{self, RetryingClient, retry},
-    tools::migration::archive::Entry,
+    k8s::{self, Collection, RetryingClient, retry},
+    tools::migration::{archive::Entry, object},
 };
 
 pub struct Steps<'s> {
@@ -72,10 +72,10 @@ impl Steps<'_> {
             spec: Fields,
         }
         let saved = entry.load()?;
-        let collection = entry.id.collection();
+        let collection = Collection::of(&entry.key);
         let mut live = match self
             .api
-            .write(collection.create(&translate::manifest(entry.id.kind, &saved)))
+            .write(collection.create(&translate::manifest(entry.key.kind, &saved)))
             .await
         {
             Ok(created) => created,
@@ -83,9 +83,9 @@ impl Steps<'_> {
             // refusal.
             Err(error) => self.find(entry).await?.ok_or(error)?,
         };
-        let spec = translate::refs(entry.id.kind, &saved);
+        let spec = translate::refs(entry.key.kind, &saved);
         if !spec.0.is_empty() {
-            let call = collection.merge_patch(&entry.id.name, &Patch { spec });
+            let call = collection.merge_patch(&entry.key.name, &Patch { spec });
             live = self.api.write(call).await.context("its refs")?;
         }
         let uid = live.uid().unwrap_or_default();
@@ -99,10 +99,10 @@ impl Steps<'_> {
     /// Removes an unfinished object. Its finalizers go first, so that no broker hears of it.
     async fn withdraw(&self, entry: &Entry) -> anyhow::Result<()> {
         let Some(live) = self.find(entry).await? else { return Ok(()) };
-        let collection = entry.id.collection();
+        let collection = Collection::of(&entry.key);
         let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null, "labels": {PROTECTION_LABEL: null}}});
-        self.api.send(collection.merge_patch(&entry.id.name, &patch)).await?;
-        Ok(self.api.send(collection.delete(&entry.id.name, live.uid().as_deref())).await?)
+        self.api.send(collection.merge_patch(&entry.key.name, &patch)).await?;
+        Ok(self.api.send(collection.delete(&entry.key.name, live.uid().as_deref())).await?)
     }
 
     /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.
@@ -111,11 +111,11 @@ impl Steps<'_> {
         let uid = self.unfinished(entry).await?.uid();
         // The label is put back before the controller looks at the object.
         if saved.is_protected() {
-            entry.id.unprotect(self.api).await?;
+            object::unprotect(self.api, &entry.key).await?;
         }
         // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they
         // are.
-        self.api.send(entry.id.collection().delete(&entry.id.name, uid.as_deref())).await?;
+        self.api.send(Collection::of(&entry.key).delete(&entry.key.name, uid.as_deref())).await?;
         let written = self.write_status(entry, &saved, None).await;
         self.unless_finally_deleted(entry, &saved, written).await
     }
@@ -146,10 +146,10 @@ impl Steps<'_> {
         uids: &Uids,
     ) -> anyhow::Result<Option<&'static str>> {
         let live = self.unfinished(entry).await?;
-        let differences = translate::differences(entry.id.kind, saved, &live);
+        let differences = translate::differences(entry.key.kind, saved, &live);
         ensure!(differences.is_empty(), "it differs from the backup in {}", differences.join(", "));
         if live.has_finalizer() && !saved.has_finalizer() {
-            entry.id.release(self.api).await?;
+            object::remove_finalizer(self.api, &entry.key, FINALIZER).await?;
         }
         let mut owners = entry.owners.clone();
         owners.retain_mut(|owner| {
@@ -166,8 +166,8 @@ impl Steps<'_> {
             metadata["annotations"][RESTORING_ANNOTATION] = Value::Null;
             // The mutator removes this too, but is not called for an object that is being deleted.
             metadata["annotations"][RESTORE_ANNOTATION] = Value::Null;
-            let call =
-                entry.id.collection().merge_patch(&entry.id.name, &json!({"metadata": metadata}));
+            let call = Collection::of(&entry.key)
+                .merge_patch(&entry.key.name, &json!({"metadata": metadata}));
             let done: StoredObject = self.api.write(call).await?;
             ensure!(
                 done.metadata.generation == live.metadata.generation,
@@ -202,13 +202,10 @@ impl Steps<'_> {
                     Some(live) => live,
                     None => self.unfinished(entry).await?,
                 };
-                live.status = translate::status(
-                    entry.id.kind,
-                    saved,
-                    live.metadata.generation.unwrap_or_default(),
-                );
+                live.status =
+                    translate::status(saved, live.metadata.generation.unwrap_or_default());
                 self.api
-                    .send(entry.id.collection().replace_status(&entry.id.name, &live))
+                    .send(Collection::of(&entry.key).replace_status(&entry.key.name, &live))
                     .await
                     .context("its status")
             }
@@ -222,7 +219,7 @@ impl Steps<'_> {
 
     /// The live object, which must be one that we created and have not finished.
     async fn find(&self, entry: &Entry) -> anyhow::Result<Option<StoredObject>> {
-        let live = entry.id.get(self.api).await?;
+        let live = object::get(self.api, &entry.key).await?;
         let ours =
             |live: &StoredObject| live.annotations().get(RESTORING_ANNOTATION) == Some(&entry.uid);
         ensure!(live.as_ref().is_none_or(ours), NameIsTaken);

@@ -9,12 +9,12 @@ use kube::ResourceExt;
 use super::{Options, phase};
 use crate::{
     api::{
-        Concept, Kind,
+        Concept, Key, Kind,
         shared::ParametersFrom,
         wire::{List, Object},
     },
     k8s::{Collection, RetryingClient},
-    reconcile::{Key, records::Broker},
+    reconcile::records::Broker,
     syntax::{names::Name, path::Quoted},
     tools::{
         migration::{
@@ -35,7 +35,7 @@ pub async fn note_missing_secrets(
     report: &mut Report,
 ) -> anyhow::Result<()> {
     let mut users = BTreeMap::<(String, String), Vec<&Entry>>::new();
-    for &entry in pending.iter().filter(|entry| entry.id.kind.has_finalizer()) {
+    for &entry in pending.iter().filter(|entry| entry.key.kind.has_finalizer()) {
         named_secrets(entry)?
             .into_iter()
             .for_each(|secret| users.entry(secret).or_default().push(entry));
@@ -62,7 +62,7 @@ pub async fn note_missing_secrets(
         for entry in &users[secret] {
             report.note(format!(
                 "{}: Secret {name} in namespace {namespace} {state}. The controller needs it for its next call.",
-                entry.id
+                entry.key
             ));
         }
     }
@@ -71,8 +71,8 @@ pub async fn note_missing_secrets(
 
 fn named_secrets(entry: &Entry) -> anyhow::Result<Vec<(String, String)>> {
     let saved = entry.load()?;
-    if entry.id.kind.concept == Concept::Broker {
-        let auth = Broker::of(&Key::of(entry.id.kind, &saved), &saved).auth;
+    if entry.key.kind.concept == Concept::Broker {
+        let auth = Broker::of(&Key::of(entry.key.kind, &saved), &saved).auth;
         return Ok(auth
             .into_iter()
             .map(|auth| (auth.secret.namespace, auth.secret.name))
@@ -81,7 +81,7 @@ fn named_secrets(entry: &Entry) -> anyhow::Result<Vec<(String, String)>> {
     let sources: List<Object<ParametersFrom>> =
         saved.spec.get("parametersFrom").unwrap_or_default();
     let names = sources.iter().filter_map(|source| source.secret_key_ref.get());
-    Ok(names.map(|secret| (entry.id.namespace.clone(), secret.name.to_string())).collect())
+    Ok(names.map(|secret| (entry.key.namespace.to_string(), secret.name.to_string())).collect())
 }
 
 /// Notes each bound binding whose own Secret is not there.
@@ -89,7 +89,7 @@ pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], rep
     let bindings: Vec<_> = pending
         .iter()
         .copied()
-        .filter(|entry| entry.id.kind == Kind::BINDING && !entry.deleting)
+        .filter(|entry| entry.key.kind == Kind::BINDING && !entry.deleting)
         .collect();
     let is_lost = async |entry: &Entry| secrets::is_lost(api, &entry.read()?).await;
     for (entry, _) in phase("Finding credentials", &bindings, report, is_lost)
@@ -100,7 +100,7 @@ pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], rep
         report.note(format!(
             "{}: its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
              its owner, or create the binding anew.",
-            entry.id
+            entry.key
         ));
     }
 }
@@ -152,10 +152,10 @@ pub async fn governance_to_restore(
         }
         return Ok(Missing::default());
     };
-    let restored: HashSet<_> = archive.entries.iter().map(|entry| &entry.id.namespace).collect();
+    let restored: HashSet<_> = archive.entries.iter().map(|entry| &*entry.key.namespace).collect();
     let namespaces = namespaces
         .iter()
-        .filter(|namespace| !options.is_partial() || restored.contains(&namespace.name_any()));
+        .filter(|namespace| !options.is_partial() || restored.contains(&*namespace.name_any()));
     let wanted = Governance {
         policies: if brings_policies { policies.clone() } else { Vec::new() },
         namespaces: namespaces.cloned().collect(),

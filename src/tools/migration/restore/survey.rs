@@ -6,14 +6,14 @@ use kube::ResourceExt;
 
 use super::{Uids, undelete::freeze};
 use crate::{
-    api::{Kind, RESTORING_ANNOTATION},
+    api::{Key, Kind, RESTORING_ANNOTATION},
     k8s::RetryingClient,
     tools::{
         migration::{
             archive::{Archive, Entry},
             cluster_id::Place,
             governance::Missing,
-            object::{self, Id},
+            object,
         },
         report::Report,
     },
@@ -40,7 +40,7 @@ pub struct Live {
     pub deleting: bool,
 }
 
-pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Live>> {
+pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Key, Live>> {
     let mut objects = HashMap::new();
     for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
@@ -56,7 +56,7 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Li
                 has_finalizer: object.has_finalizer(),
                 deleting: object.is_deleting(),
             };
-            objects.insert(Id::of(kind, &object), live);
+            objects.insert(Key::of(kind, &object), live);
         })
         .await?;
     }
@@ -64,47 +64,49 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Id, Li
 }
 
 /// Whether the backup was taken from this very catalog: some object has kept its UID.
-pub fn is_same_catalog(archive: &Archive, live: &HashMap<Id, Live>) -> bool {
-    archive.all().any(|entry| live.get(&entry.id).is_some_and(|live| live.uid == entry.uid))
+pub fn is_same_catalog(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
+    archive.all().any(|entry| live.get(&entry.key).is_some_and(|live| live.uid == entry.uid))
 }
 
 /// Whether the cluster has an instance that is not a restored copy of one in the backup.
-pub fn has_own_services(archive: &Archive, live: &HashMap<Id, Live>) -> bool {
+pub fn has_own_services(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
     let is_copy = |entry: &&Entry| {
-        live.get(&entry.id)
+        live.get(&entry.key)
             .is_some_and(|live| live.identity == entry.identity && live.uid != entry.uid)
     };
-    let copies = archive.all().filter(|entry| entry.id.kind == Kind::INSTANCE).filter(is_copy);
-    live.keys().filter(|id| id.kind == Kind::INSTANCE).count() > copies.count()
+    let copies = archive.all().filter(|entry| entry.key.kind == Kind::INSTANCE).filter(is_copy);
+    live.keys().filter(|key| key.kind == Kind::INSTANCE).count() > copies.count()
 }
 
 /// Reports each instance and binding that a restore of something else has left unfinished. They must
 /// not meet a controller that would take them for new.
-pub fn report_unfinished(archive: &Archive, live: &HashMap<Id, Live>, report: &mut Report) {
-    let own: HashSet<_> = archive.entries.iter().map(|entry| &entry.id).collect();
-    for (id, live) in live {
+pub fn report_unfinished(archive: &Archive, live: &HashMap<Key, Live>, report: &mut Report) {
+    let own: HashSet<_> = archive.entries.iter().map(|entry| &entry.key).collect();
+    for (key, live) in live {
         if live.restoring.is_some()
-            && [Kind::INSTANCE, Kind::BINDING].contains(&id.kind)
-            && !own.contains(id)
+            && [Kind::INSTANCE, Kind::BINDING].contains(&key.kind)
+            && !own.contains(key)
         {
             let message = format!(
                 "an earlier restore left it unfinished; set its status and remove the annotation \
                  {RESTORING_ANNOTATION}, or remove its finalizer and delete it"
             );
-            report.error(id, message);
+            report.error(key, message);
         }
     }
 }
 
 /// Tells apart what is missing, unfinished, already there and in conflict.
-pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Report) -> Plan<'a> {
-    let mut not_in_backup: HashMap<_, _> =
-        live.iter().filter(|(id, _)| [Kind::INSTANCE, Kind::BINDING].contains(&id.kind)).collect();
+pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Key, Live>, report: &mut Report) -> Plan<'a> {
+    let mut not_in_backup: HashMap<_, _> = live
+        .iter()
+        .filter(|(key, _)| [Kind::INSTANCE, Kind::BINDING].contains(&key.kind))
+        .collect();
     for entry in &archive.entries {
-        not_in_backup.remove(&entry.id);
+        not_in_backup.remove(&entry.key);
     }
     let by_identity: HashMap<_, _> =
-        not_in_backup.into_iter().map(|(id, live)| ((id.kind, &live.identity), id)).collect();
+        not_in_backup.into_iter().map(|(key, live)| ((key.kind, &live.identity), key)).collect();
 
     let mut plan = Plan {
         pending: Vec::new(),
@@ -114,8 +116,8 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Rep
     };
     Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
     for entry in &archive.entries {
-        report.count(entry.id.kind.name(), "in backup", 1);
-        match live.get(&entry.id) {
+        report.count(entry.key.kind.name(), "in backup", 1);
+        match live.get(&entry.key) {
             Some(live) if live.restoring.as_ref() == Some(&entry.uid) => plan.pending.push(entry),
             // The deleted object, or one that has been created in its place meanwhile.
             Some(live)
@@ -125,20 +127,20 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Id, Live>, report: &mut Rep
                 plan.pending.push(entry)
             }
             Some(live) if let Some(conflict) = conflict(entry, live) => {
-                report.error(&entry.id, format!("conflict: {conflict}"))
+                report.error(&entry.key, format!("conflict: {conflict}"))
             }
             Some(live) => {
-                report.count(entry.id.kind.name(), "already there", 1);
+                report.count(entry.key.kind.name(), "already there", 1);
                 if live.deleting && live.has_finalizer && !entry.deleting {
                     report.note(format!(
                         "{}: it is being deleted. To take that back, see --undelete.",
-                        entry.id
+                        entry.key
                     ));
                 }
                 plan.uids.insert(entry.uid.clone(), Some(live.uid.clone()));
             }
-            None if let Some(other) = by_identity.get(&(entry.id.kind, &entry.identity)) => {
-                report.error(&entry.id, format!("conflict: {other} has its externalID"));
+            None if let Some(other) = by_identity.get(&(entry.key.kind, &entry.identity)) => {
+                report.error(&entry.key, format!("conflict: {other} has its externalID"));
             }
             None => plan.pending.push(entry),
         }

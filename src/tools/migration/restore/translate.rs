@@ -9,9 +9,8 @@ use crate::{
         Fields, GROUP, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION, RESTORING_ANNOTATION,
         StoredObject,
         instance::{InstanceSpec, SCOPES_AND_TIERS},
-        kind::Tier,
         schema,
-        shared::Condition,
+        status::Status,
     },
     syntax::json,
 };
@@ -67,7 +66,7 @@ pub fn refs(kind: Kind, saved: &StoredObject) -> Fields {
 
 /// The status for an object that is now at `generation`. Work that was done stays done, and work
 /// that was pending stays pending.
-pub fn status(kind: Kind, saved: &StoredObject, generation: i64) -> Fields {
+pub fn status(saved: &StoredObject, generation: i64) -> Fields {
     let mut status = saved.status.clone();
     if status.0.is_empty() {
         return status;
@@ -82,31 +81,18 @@ pub fn status(kind: Kind, saved: &StoredObject, generation: i64) -> Fields {
         }
     }
     // The aggregated server left the columns of `kubectl get` empty.
-    let mut fill = |name: &str, text: &str| {
-        if saved.status.0.get(name).is_none_or(|value| value.get() == r#""""#) && !text.is_empty() {
-            status.set(name, text);
+    let spec: InstanceSpec = saved.spec.view();
+    status.edited(|status: &mut Status| {
+        if status.last_condition_state.is_empty() {
+            status.derive_columns(spec.selection())
         }
-    };
-    if let Some(last) = saved.status.get::<Vec<Condition>>("conditions").unwrap_or_default().last()
-    {
-        fill("lastConditionState", if last.status == "True" { &last.r#type } else { &last.reason });
-    }
-    if kind == Kind::INSTANCE
-        && let Some(selection) = saved.spec.view::<InstanceSpec>().selection()
-    {
-        fill(
-            "userSpecifiedClassName",
-            &format!("{}/{}", Tier::Class.kind(selection.scope), selection.class),
-        );
-        fill("userSpecifiedPlanName", selection.plan);
-    }
-    status
+    })
 }
 
 /// The fields in which an unfinished object is not what the backup has.
 pub fn differences(kind: Kind, saved: &StoredObject, live: &StoredObject) -> Vec<String> {
     let mut found = spec_differences(kind, saved, live);
-    let wanted_status = status(kind, saved, live.metadata.generation.unwrap_or_default());
+    let wanted_status = status(saved, live.metadata.generation.unwrap_or_default());
     found.extend(differing(kind, "status", &wanted_status, &live.status));
     // The catalog's own keys are derived afresh.
     let is_ours = |key: &str| key.split('/').next().is_some_and(|prefix| prefix.ends_with(GROUP));
@@ -163,7 +149,7 @@ mod tests {
             });
             let saved =
                 serde_json::json!({"metadata": {"generation": 7}, "status": status}).to_string();
-            let status = super::status(Kind::INSTANCE, &serde_json::from_str(&saved).unwrap(), 2);
+            let status = super::status(&serde_json::from_str(&saved).unwrap(), 2);
             assert_eq!(
                 ["observedGeneration", "reconciledGeneration"]
                     .map(|name| status.get::<i64>(name).unwrap()),

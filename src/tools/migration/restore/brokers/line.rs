@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1 as core;
 use serde::Deserialize;
 
 use crate::{
-    api::PAUSED_ANNOTATION,
+    api::{Key, PAUSED_ANNOTATION},
     k8s::{Collection, RetryingClient},
     osb::{self, Login, Request, Target, Verdict},
-    reconcile::{Key, Secret, records::Broker},
-    tools::migration::archive::Entry,
+    reconcile::{Secret, records::Broker},
+    tools::migration::{archive::Entry, object},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,8 +51,8 @@ impl Line {
         }
         let entry = entry.context("it is not in the backup")?;
         // It may have moved since.
-        let object = entry.id.get(api).await?.map_or_else(|| entry.load(), Ok)?;
-        let broker = Broker::of(&Key::of(entry.id.kind, &object), &object);
+        let object = object::get(api, &entry.key).await?.map_or_else(|| entry.load(), Ok)?;
+        let broker = Broker::of(&Key::of(entry.key.kind, &object), &object);
         ensure!(broker.pause.is_none(), "it has the annotation {PAUSED_ANNOTATION}");
         let login = login(api, &broker).await?;
         // Fetching an instance came with this version.

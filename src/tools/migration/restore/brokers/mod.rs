@@ -13,13 +13,10 @@ use self::{
 };
 use super::{Options, selection, survey::Plan};
 use crate::{
-    api::Kind,
+    api::{Key, Kind},
     k8s::RetryingClient,
     tools::{
-        migration::{
-            archive::{Archive, Entry},
-            object::Id,
-        },
+        migration::archive::{Archive, Entry},
         progress,
         report::Report,
     },
@@ -38,7 +35,7 @@ pub async fn compare<'a>(
     options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let entries: Entries = archive.all().map(|entry| (&entry.id, entry)).collect();
+    let entries: Entries = archive.all().map(|entry| (&entry.key, entry)).collect();
     let mut by_broker = BTreeMap::<_, Vec<_>>::new();
     for &entry in plan.pending.iter().filter(|entry| !entry.is_rescued) {
         if let Some(question) = Question::about(entry, &entries)? {
@@ -72,7 +69,7 @@ pub async fn compare<'a>(
             );
         } else {
             gone.extend(
-                answers.gone.into_iter().filter(|entry| is_new(entry)).map(|entry| &entry.id),
+                answers.gone.into_iter().filter(|entry| is_new(entry)).map(|entry| &entry.key),
             );
         }
     }
@@ -116,21 +113,21 @@ impl<'a> Answers<'a> {
 
     /// One revoked binding says nothing about its broker.
     fn deny_everything(&self) -> bool {
-        let is_one_binding = matches!(self.gone[..], [entry] if entry.id.kind == Kind::BINDING);
+        let is_one_binding = matches!(self.gone[..], [entry] if entry.key.kind == Kind::BINDING);
         !self.knows_any && !self.gone.is_empty() && !is_one_binding
     }
 }
 
 async fn knows_any_instance(
     line: &Line,
-    broker: &Id,
+    broker: &Key,
     archive: &Archive,
     entries: &Entries<'_>,
 ) -> anyhow::Result<bool> {
     let mut asked = 0;
     // Those that are not being restored come first, since they have not been asked about.
     let all = archive.unselected.iter().chain(&archive.entries);
-    for entry in all.filter(|entry| entry.id.kind == Kind::INSTANCE) {
+    for entry in all.filter(|entry| entry.key.kind == Kind::INSTANCE) {
         let question = Question::about(entry, entries)?;
         let Some(question) = question.filter(|question| question.broker == *broker) else {
             continue;
@@ -148,19 +145,21 @@ async fn knows_any_instance(
 
 /// An instance's bindings are gone with it.
 fn leave_out(
-    gone: &HashSet<&Id>,
+    gone: &HashSet<&Key>,
     plan: &mut Plan<'_>,
     is_new: impl Fn(&Entry) -> bool,
     report: &mut Report,
 ) -> anyhow::Result<()> {
     for entry in std::mem::take(&mut plan.pending) {
-        let is_gone = gone.contains(&entry.id)
-            || (entry.id.kind == Kind::BINDING
+        let is_gone = gone.contains(&entry.key)
+            || (entry.key.kind == Kind::BINDING
                 && is_new(entry)
-                && selection::needs(&entry.id, &entry.read()?).iter().any(|id| gone.contains(id)));
+                && selection::needs(&entry.key, &entry.read()?)
+                    .iter()
+                    .any(|key| gone.contains(key)));
         if is_gone {
-            report.count(entry.id.kind.name(), "gone at broker", 1);
-            report.note(format!("{}: left out, since the broker says that it is gone.", entry.id));
+            report.count(entry.key.kind.name(), "gone at broker", 1);
+            report.note(format!("{}: left out, since the broker says that it is gone.", entry.key));
             plan.uids.insert(entry.uid.clone(), None);
         } else {
             plan.pending.push(entry);

@@ -3,26 +3,22 @@
 use std::collections::HashMap;
 
 use crate::{
-    api::{
-        Concept, Kind,
-        instance::{InstanceSpec, InstanceStatus},
-    },
+    api::{Concept, Key, Kind, instance::InstanceSpec, status::Status},
     osb::Target,
     reconcile::{
-        Key,
         past::Doubt,
         records::{Binding, Entry as Offering, Refs, Service},
     },
-    tools::migration::{archive::Entry, object::Id},
+    tools::migration::archive::Entry,
 };
 
 /// Every object of a backup.
-pub type Entries<'a> = HashMap<&'a Id, &'a Entry>;
+pub type Entries<'a> = HashMap<&'a Key, &'a Entry>;
 
 /// One instance or binding to ask about.
 pub struct Question<'a> {
     pub entry: &'a Entry,
-    pub broker: Id,
+    pub broker: Key,
     /// Its plan is the one in force.
     pub target: Target,
 }
@@ -31,7 +27,7 @@ impl<'a> Question<'a> {
     /// `None` unless the backup has the object as confirmed, since a broker also answers 404 while it
     /// creates one. Nothing is asked about an object that a person has paused.
     pub fn about(entry: &'a Entry, entries: &Entries<'_>) -> anyhow::Result<Option<Self>> {
-        let Id { kind, namespace, .. } = &entry.id;
+        let Key { kind, namespace, .. } = &entry.key;
         if ![Kind::INSTANCE, Kind::BINDING].contains(kind) {
             return Ok(None);
         }
@@ -42,7 +38,7 @@ impl<'a> Question<'a> {
         }
         let binding_id = (*kind == Kind::BINDING).then(|| entry.identity.clone());
         if binding_id.is_some() {
-            let Some(instance) = entries.get(&Id::from(&Binding::of(&saved).instance)) else {
+            let Some(instance) = entries.get(&Binding::of(&saved).instance.clone()) else {
                 return Ok(None);
             };
             saved = instance.read()?;
@@ -54,12 +50,12 @@ impl<'a> Question<'a> {
         else {
             return Ok(None);
         };
-        let Some(class) = entries.get(&Id::from(&refs.class)) else { return Ok(None) };
+        let Some(class) = entries.get(&refs.class.clone()) else { return Ok(None) };
         let class = Offering::of(&refs.class, &class.read()?);
         if binding_id.is_some() && !class.is_binding_retrievable {
             return Ok(None);
         }
-        let status: InstanceStatus = saved.status.view();
+        let status: Status = saved.status.view();
         let target = Target {
             instance_id,
             binding_id,
@@ -68,7 +64,7 @@ impl<'a> Question<'a> {
             accepts_incomplete: false,
             user: None,
         };
-        Ok(Some(Self { entry, broker: Id::from(&class.broker), target }))
+        Ok(Some(Self { entry, broker: class.broker.clone(), target }))
     }
 
     /// Has the instance restored paused, if the broker names another plan than the backup.
@@ -87,8 +83,8 @@ impl<'a> Question<'a> {
     fn plan_name(&self, id: &str, entries: &Entries<'_>) -> anyhow::Result<Option<String>> {
         let kind = Kind { concept: Concept::Plan, ..self.broker.kind };
         let is_it = |plan: &&&Entry| {
-            plan.id.kind == kind
-                && plan.id.namespace == self.broker.namespace
+            plan.key.kind == kind
+                && plan.key.namespace == self.broker.namespace
                 && plan.identity == id
         };
         let Some(plan) = entries.values().find(is_it) else { return Ok(None) };

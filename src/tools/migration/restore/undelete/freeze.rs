@@ -10,14 +10,10 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{Kind, RESTORING_ANNOTATION, StoredObject},
-    k8s::{RetryingClient, optional},
+    api::{Key, Kind, RESTORING_ANNOTATION, StoredObject},
+    k8s::{Collection, RetryingClient, optional},
     tools::{
-        migration::{
-            archive::Archive,
-            object::{self, Id},
-            restore::selection,
-        },
+        migration::{archive::Archive, object, restore::selection},
         progress,
     },
 };
@@ -37,12 +33,14 @@ pub fn is_frozen(object: &StoredObject) -> bool {
 
 /// Marks the rescued objects, what they need, and the bindings of the rescued instances.
 pub async fn freeze(api: &RetryingClient, archive: &Archive) -> anyhow::Result<()> {
-    let entries: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.id, entry)).collect();
-    let is_rescued = |id: &Id| entries.get(id).is_some_and(|entry| entry.is_rescued);
-    let is_touched = |id: &Id, object: &StoredObject| {
-        let is_concerned = match entries.get(id) {
+    let entries: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
+    let is_rescued = |key: &Key| entries.get(key).is_some_and(|entry| entry.is_rescued);
+    let is_touched = |key: &Key, object: &StoredObject| {
+        let is_concerned = match entries.get(key) {
             Some(entry) => !entry.is_rescued || object.uid().as_ref() == Some(&entry.uid),
-            None => id.kind == Kind::BINDING && selection::needs(id, object).iter().any(is_rescued),
+            None => {
+                key.kind == Kind::BINDING && selection::needs(key, object).iter().any(is_rescued)
+            }
         };
         is_concerned && (is_frozen(object) || !object.is_being_restored())
     };
@@ -53,38 +51,39 @@ pub async fn freeze(api: &RetryingClient, archive: &Archive) -> anyhow::Result<(
 pub async fn thaw(
     api: &RetryingClient,
     archive: &Archive,
-    missing: &HashSet<&Id>,
+    missing: &HashSet<&Key>,
 ) -> anyhow::Result<()> {
     let mark = mark(archive);
-    let is_done = |id: &Id, object: &StoredObject| {
+    let is_done = |key: &Key, object: &StoredObject| {
         object.annotation(RESTORING_ANNOTATION) == Some(&mark)
-            && !selection::needs(id, object).iter().any(|id| missing.contains(id))
+            && !selection::needs(key, object).iter().any(|key| missing.contains(key))
     };
     set(api, is_done, None).await
 }
 
 async fn set(
     api: &RetryingClient,
-    is_meant: impl Fn(&Id, &StoredObject) -> bool,
+    is_meant: impl Fn(&Key, &StoredObject) -> bool,
     mark: Option<&str>,
 ) -> anyhow::Result<()> {
     let mut meant = Vec::new();
     for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
-            let id = Id::of(kind, &object);
-            meant.extend(is_meant(&id, &object).then_some(id));
+            let key = Key::of(kind, &object);
+            meant.extend(is_meant(&key, &object).then_some(key));
         })
         .await?;
     }
     let meant: Vec<_> = meant.iter().collect();
     let patch = json!({"metadata": {"annotations": {RESTORING_ANNOTATION: mark}}});
-    let write =
-        async |id: &Id| optional(api.send(id.collection().merge_patch(&id.name, &patch)).await);
-    for (id, written) in
+    let write = async |key: &Key| {
+        optional(api.send(Collection::of(key).merge_patch(&key.name, &patch)).await)
+    };
+    for (key, written) in
         progress::each(&progress::bar("Marking", Some(meant.len())), &meant, write).await
     {
         written.with_context(|| {
-            format!("cannot write the annotation {RESTORING_ANNOTATION} of {id}")
+            format!("cannot write the annotation {RESTORING_ANNOTATION} of {key}")
         })?;
     }
     Ok(())

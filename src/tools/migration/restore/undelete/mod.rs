@@ -19,14 +19,14 @@ use serde_json::{json, value::to_raw_value};
 use self::record::Record;
 use super::{Options, selection, translate};
 use crate::{
-    api::{FINALIZER, Kind, RESTORING_ANNOTATION, StoredObject},
-    k8s::{Crds, RetryingClient, retry},
+    api::{FINALIZER, Key, Kind, RESTORING_ANNOTATION, StoredObject},
+    k8s::{Collection, Crds, RetryingClient, retry},
     reconcile::undelete::{COLLECTOR_FINALIZERS, before_deletion, may_have_reached_broker},
     syntax::json,
     tools::{
         migration::{
             archive::{Archive, Entry, Origin},
-            object::{self, Id},
+            object,
         },
         report::Report,
     },
@@ -39,11 +39,11 @@ const NOT_SAVED: &str =
 pub struct Rescue {
     record: Record,
     /// The objects that no earlier run has begun with.
-    untouched: HashSet<Id>,
+    untouched: HashSet<Key>,
     /// The kinds whose CRD is being deleted.
     ending: Vec<Kind>,
     /// Each reference to a rescued owner, and who has it.
-    dependents: Vec<(Id, OwnerReference, Id)>,
+    dependents: Vec<(Key, OwnerReference, Key)>,
 }
 
 impl Rescue {
@@ -73,79 +73,80 @@ impl Rescue {
             })?;
             rescue.ending.extend(crd.is_deleting().then_some(kind));
         }
-        let is_named = |id: &Id| {
-            options.only.objects.iter().any(|name| id.to_string().eq_ignore_ascii_case(name))
+        let is_named = |key: &Key| {
+            options.only.objects.iter().any(|name| key.to_string().eq_ignore_ascii_case(name))
         };
         let deleted = deleted_objects(api).await?;
         // A binding cannot be created again while its instance is being deleted.
         let mut needed = HashSet::new();
-        for entry in archive.entries.iter().filter(|entry| entry.id.kind == Kind::BINDING) {
-            if asked_for.contains(&entry.id) && deleted.contains_key(&entry.id) {
-                let binding =
-                    entry.id.get(api).await?.filter(|binding| !may_have_reached_broker(binding));
+        for entry in archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING) {
+            if asked_for.contains(&entry.key) && deleted.contains_key(&entry.key) {
+                let binding = object::get(api, &entry.key)
+                    .await?
+                    .filter(|binding| !may_have_reached_broker(binding));
                 needed.extend(
-                    binding.iter().flat_map(|binding| selection::needs(&entry.id, binding)),
+                    binding.iter().flat_map(|binding| selection::needs(&entry.key, binding)),
                 );
             }
         }
         asked_for.extend(needed.iter().cloned());
         // A broker's deletion may have reached its classes and plans.
-        for entry in archive.entries.iter().filter(|entry| !entry.id.kind.has_finalizer()) {
-            if deleted.contains_key(&entry.id)
-                && selection::needs(&entry.id, &entry.read()?)
+        for entry in archive.entries.iter().filter(|entry| !entry.key.kind.has_finalizer()) {
+            if deleted.contains_key(&entry.key)
+                && selection::needs(&entry.key, &entry.read()?)
                     .iter()
-                    .any(|id| asked_for.contains(id))
+                    .any(|key| asked_for.contains(key))
             {
-                asked_for.insert(entry.id.clone());
+                asked_for.insert(entry.key.clone());
             }
         }
         let is_required =
-            |id: &Id| is_named(id) || needed.contains(id) || rescue.ending.contains(&id.kind);
+            |key: &Key| is_named(key) || needed.contains(key) || rescue.ending.contains(&key.kind);
         let saved: HashMap<_, _> =
-            archive.entries.iter().map(|entry| (&entry.id, &entry.uid)).collect();
-        for (id, uid) in deleted.into_iter().filter(|(id, _)| !rescue.record.has(id)) {
-            match (saved.get(&id) == Some(&&uid), asked_for.contains(&id)) {
-                (true, true) => drop(rescue.untouched.insert(id)),
-                (false, _) if is_required(&id) => report.error(id, NOT_SAVED),
-                (true, _) if is_required(&id) => report.error(
-                    id,
+            archive.entries.iter().map(|entry| (&entry.key, &entry.uid)).collect();
+        for (key, uid) in deleted.into_iter().filter(|(key, _)| !rescue.record.has(key)) {
+            match (saved.get(&key) == Some(&&uid), asked_for.contains(&key)) {
+                (true, true) => drop(rescue.untouched.insert(key)),
+                (false, _) if is_required(&key) => report.error(key, NOT_SAVED),
+                (true, _) if is_required(&key) => report.error(
+                    key,
                     "its CRD is being deleted, so it must be rescued too; leave --only out",
                 ),
                 (false, is_asked_for) if is_asked_for || options.only.is_everything() => {
-                    report.note(format!("{id}: {NOT_SAVED}."))
+                    report.note(format!("{key}: {NOT_SAVED}."))
                 }
                 _ => {}
             }
         }
-        for (id, problem) in rescue.check(api, archive).await? {
+        for (key, problem) in rescue.check(api, archive).await? {
             // Among all that is deleted, what is already on its way out is meant to go.
-            if problem == TOO_LATE && !is_required(&id) {
-                report.note(format!("{id}: {TOO_LATE}."));
-                rescue.untouched.remove(&id);
+            if problem == TOO_LATE && !is_required(&key) {
+                report.note(format!("{key}: {TOO_LATE}."));
+                rescue.untouched.remove(&key);
             } else {
-                report.error(id, problem);
+                report.error(key, problem);
             }
         }
         ensure!(report.error_count() == 0, "nothing was changed; fix the problems above");
-        rescue.untouched.iter().for_each(|id| rescue.record.add(id));
+        rescue.untouched.iter().for_each(|key| rescue.record.add(key));
         rescue.narrow(archive)?;
         Ok((!archive.entries.is_empty()).then_some(rescue))
     }
 
     fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
         let mut rescued = HashMap::new();
-        for entry in archive.entries.iter_mut().filter(|entry| self.record.has(&entry.id)) {
+        for entry in archive.entries.iter_mut().filter(|entry| self.record.has(&entry.key)) {
             // A deletion that is under way only has to outlast its CRD.
             let saved = entry.load()?;
             if !(saved.is_deleting() && may_have_reached_broker(&saved)) {
                 entry.undelete();
             }
             entry.is_rescued = true;
-            rescued.insert(entry.uid.clone(), entry.id.clone());
+            rescued.insert(entry.uid.clone(), entry.key.clone());
         }
         for entry in &archive.entries {
             let owned = entry.owners.iter().filter_map(|owner| {
-                Some((entry.id.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
+                Some((entry.key.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
             });
             self.dependents.extend(owned);
         }
@@ -157,20 +158,21 @@ impl Rescue {
         &self,
         api: &RetryingClient,
         archive: &Archive,
-    ) -> anyhow::Result<Vec<(Id, String)>> {
+    ) -> anyhow::Result<Vec<(Key, String)>> {
         let mut problems = Vec::new();
-        for entry in archive.entries.iter().filter(|entry| self.untouched.contains(&entry.id)) {
-            let live =
-                entry.id.get(api).await?.filter(|live| live.uid().as_ref() == Some(&entry.uid));
+        for entry in archive.entries.iter().filter(|entry| self.untouched.contains(&entry.key)) {
+            let live = object::get(api, &entry.key)
+                .await?
+                .filter(|live| live.uid().as_ref() == Some(&entry.uid));
             let problem = match live {
                 Some(live)
-                    if self.ending.contains(&entry.id.kind) || !may_have_reached_broker(&live) =>
+                    if self.ending.contains(&entry.key.kind) || !may_have_reached_broker(&live) =>
                 {
                     obstacle(api, entry, live).await?
                 }
                 _ => Some(TOO_LATE.into()),
             };
-            problems.extend(problem.map(|problem| (entry.id.clone(), problem)));
+            problems.extend(problem.map(|problem| (entry.key.clone(), problem)));
         }
         Ok(problems)
     }
@@ -182,8 +184,8 @@ impl Rescue {
         archive: &Archive,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        for (id, problem) in self.check(api, archive).await? {
-            report.error(id, problem);
+        for (key, problem) in self.check(api, archive).await? {
+            report.error(key, problem);
         }
         ensure!(report.error_count() == 0, "something has changed meanwhile; run this again");
         Ok(())
@@ -205,26 +207,28 @@ impl Rescue {
         let mut missing = HashSet::new();
         for entry in archive.entries.iter().filter(|entry| entry.is_rescued && !is_complete) {
             let is_back = |live: StoredObject| {
-                object::identity(entry.id.kind, &live) == entry.identity
+                object::identity(entry.key.kind, &live) == entry.identity
                     && !live.is_being_restored()
             };
-            if !entry.id.get(api).await?.is_some_and(is_back) {
-                missing.insert(&entry.id);
+            if !object::get(api, &entry.key).await?.is_some_and(is_back) {
+                missing.insert(&entry.key);
             }
         }
         for (dependent, reference, owner) in
             self.dependents.iter().filter(|(.., owner)| !missing.contains(owner))
         {
-            let Some(uid) = owner.get(api).await?.and_then(|owner| owner.uid()) else { continue };
+            let Some(uid) = object::get(api, owner).await?.and_then(|owner| owner.uid()) else {
+                continue;
+            };
             retry::on_conflict(|| async {
-                let Some(live) = dependent.get(api).await? else { return anyhow::Ok(()) };
+                let Some(live) = object::get(api, dependent).await? else { return anyhow::Ok(()) };
                 let mut owners = live.owner_references().to_vec();
                 owners.retain(|other| other.uid != reference.uid && other.uid != uid);
                 owners.push(OwnerReference { uid: uid.clone(), ..reference.clone() });
                 let patch = json!({
                     "metadata": {"resourceVersion": live.resource_version(), "ownerReferences": owners},
                 });
-                Ok(api.send(dependent.collection().merge_patch(&dependent.name, &patch)).await?)
+                Ok(api.send(Collection::of(dependent).merge_patch(&dependent.name, &patch)).await?)
             })
             .await
             .with_context(|| format!("cannot give {dependent} its owner back"))?;
@@ -244,7 +248,7 @@ pub async fn is_unfinished(
 }
 
 /// The UID of each object that is being deleted.
-async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Id, String>> {
+async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Key, String>> {
     let mut deleted = BTreeMap::new();
     for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
@@ -252,7 +256,7 @@ async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Id, St
                 object
                     .uid()
                     .filter(|_| object.is_deleting())
-                    .map(|uid| (Id::of(kind, &object), uid)),
+                    .map(|uid| (Key::of(kind, &object), uid)),
             );
         })
         .await?;
@@ -266,7 +270,7 @@ async fn obstacle(
     entry: &Entry,
     live: StoredObject,
 ) -> anyhow::Result<Option<String>> {
-    let kind = entry.id.kind;
+    let kind = entry.key.kind;
     let is_foreign =
         |name: &&String| *name != FINALIZER && !COLLECTOR_FINALIZERS.contains(&name.as_str());
     if let Some(finalizer) = live.finalizers().iter().find(is_foreign) {
@@ -296,7 +300,7 @@ async fn obstacle(
     if kind == Kind::BINDING {
         return Ok(None);
     }
-    let call = entry.id.collection().dry_run().create(&translate::manifest(kind, &saved));
+    let call = Collection::of(&entry.key).dry_run().create(&translate::manifest(kind, &saved));
     Ok(match api.send(call).await {
         // Admission comes before the check for a name that is taken.
         Err(error) if error.denial().is_some() || error.is(StatusCode::INTERNAL_SERVER_ERROR) => {

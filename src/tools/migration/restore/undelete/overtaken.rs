@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     api::{Kind, PROTECTION_LABEL, RESTORING_ANNOTATION},
-    k8s::{RetryingClient, optional},
+    k8s::{Collection, RetryingClient, optional},
     reconcile::records::Service,
     syntax::path::Quoted,
     tools::migration::{archive::Entry, object},
@@ -19,13 +19,13 @@ pub const MAX_TRIES: usize = 10;
 /// Deals with the object that has taken a rescued one's name. Returns its UID if it stays, and `None`
 /// if the create can be tried again.
 pub async fn settle(api: &RetryingClient, entry: &Entry) -> anyhow::Result<Option<String>> {
-    let id = &entry.id;
-    let Some(live) = id.get(api).await? else { return Ok(None) };
+    let key = &entry.key;
+    let Some(live) = object::get(api, key).await? else { return Ok(None) };
     ensure!(live.uid().as_ref() != Some(&entry.uid), "its deleted self has not gone yet");
-    let is_service = [Kind::INSTANCE, Kind::BINDING].contains(&id.kind);
-    if !is_service || Service::of(id.kind, &live).may_exist {
+    let is_service = [Kind::INSTANCE, Kind::BINDING].contains(&key.kind);
+    if !is_service || Service::of(key.kind, &live).may_exist {
         ensure!(
-            object::identity(id.kind, &live) == entry.identity,
+            object::identity(key.kind, &live) == entry.identity,
             "it has been created anew meanwhile, and now stands for something else at the broker. What it \
              stood for is unharmed ({}). Suspend whatever creates it, and delete the new object",
             Quoted(&entry.identity)
@@ -40,10 +40,10 @@ pub async fn settle(api: &RetryingClient, entry: &Entry) -> anyhow::Result<Optio
         "labels": {PROTECTION_LABEL: null},
         "annotations": {RESTORING_ANNOTATION: "replaced"},
     }});
-    match api.send(id.collection().merge_patch(&id.name, &patch)).await {
+    match api.send(Collection::of(key).merge_patch(&key.name, &patch)).await {
         Err(error) if error.is(StatusCode::CONFLICT) => return Ok(None),
         written => optional(written)?,
     };
-    optional(api.send(id.collection().delete(&id.name, live.uid().as_deref())).await)?;
+    optional(api.send(Collection::of(key).delete(&key.name, live.uid().as_deref())).await)?;
     Ok(None)
 }

@@ -12,14 +12,11 @@ use tokio::time::Instant;
 
 use super::release::COLLECTOR_IS_IDLE;
 use crate::{
-    api::{Kind, StoredObject},
+    api::{Key, Kind, StoredObject},
     k8s::{Collection, Crds, RetryingClient, optional},
     syntax::hex,
     tools::{
-        migration::{
-            archive::Archive,
-            object::{self, Id},
-        },
+        migration::{archive::Archive, object},
         progress,
     },
 };
@@ -36,8 +33,8 @@ pub struct Record {
     was_stored: bool,
 }
 
-fn hash(id: &Id) -> String {
-    hex(&Sha256::digest(id.to_string())[..8])
+fn hash(key: &Key) -> String {
+    hex(&Sha256::digest(key.to_string())[..8])
 }
 
 impl Record {
@@ -60,12 +57,12 @@ impl Record {
         self.was_stored
     }
 
-    pub fn has(&self, id: &Id) -> bool {
-        self.objects.contains(&hash(id))
+    pub fn has(&self, key: &Key) -> bool {
+        self.objects.contains(&hash(key))
     }
 
-    pub fn add(&mut self, id: &Id) {
-        self.objects.insert(hash(id));
+    pub fn add(&mut self, key: &Key) {
+        self.objects.insert(hash(key));
     }
 
     /// Keeps a CRD's manifest, with the labels and annotations by which Helm knows it.

@@ -6,13 +6,14 @@ use anyhow::ensure;
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
-use super::Rescue;
+use super::{FINALIZER, Rescue};
 use crate::{
     api::Kind,
-    k8s::{RetryingClient, optional},
+    k8s::{Collection, RetryingClient, optional},
     tools::{
         migration::{
             archive::{Archive, Entry},
+            object,
             restore::phase,
             secrets,
         },
@@ -64,7 +65,7 @@ impl Rescue {
         if !remaining.is_empty() {
             report.note("The garbage collector did not answer. Other things that these objects own may be collected.");
             phase("Letting go", &remaining, report, async |entry| {
-                entry.id.remove_finalizer(api, "orphan").await
+                object::remove_finalizer(api, &entry.key, "orphan").await
             })
             .await;
         }
@@ -76,22 +77,24 @@ impl Rescue {
 
 /// Whether the deleted object is there, and not the one that an earlier run has restored.
 async fn is_still_there(api: &RetryingClient, entry: &Entry) -> anyhow::Result<bool> {
-    Ok(entry.id.get(api).await?.is_some_and(|live| live.uid().as_ref() == Some(&entry.uid)))
+    Ok(object::get(api, &entry.key)
+        .await?
+        .is_some_and(|live| live.uid().as_ref() == Some(&entry.uid)))
 }
 
 async fn let_go(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
     if !is_still_there(api, entry).await? {
         return Ok(());
     }
-    let Entry { id, uid, .. } = entry;
+    let Entry { key, uid, .. } = entry;
     let saved = entry.load()?;
-    if id.kind == Kind::BINDING {
+    if key.kind == Kind::BINDING {
         secrets::detach(api, &saved).await?;
     }
     if saved.is_protected() {
-        id.unprotect(api).await?;
+        object::unprotect(api, key).await?;
     }
     // A second deletion may change the policy of the first.
-    optional(api.send(id.collection().delete_alone(&id.name, uid)).await)?;
-    id.release(api).await
+    optional(api.send(Collection::of(key).delete_alone(&key.name, uid)).await)?;
+    object::remove_finalizer(api, key, FINALIZER).await
 }

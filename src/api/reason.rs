@@ -1,7 +1,7 @@
 //! The reasons in conditions and events. `svcat` and users' scripts know them by name.
 
 /// Why a condition has its status.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr)]
 pub enum Reason {
     FetchedCatalog,
     ErrorFetchingCatalog,
@@ -85,13 +85,8 @@ pub enum Reason {
 
 impl Reason {
     /// The reason as it is written.
-    pub fn name(self) -> String {
-        format!("{self:?}")
-    }
-
-    /// The reason that is written so, if it is one of ours.
-    pub fn named(name: &str) -> Option<Self> {
-        serde_json::from_value(name.into()).ok()
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 
     /// Whether its event is a warning, and not a report of progress or success.
@@ -119,7 +114,7 @@ impl Reason {
     }
 
     /// Whether it is reported as an event.
-    pub(super) fn has_event(self) -> bool {
+    pub fn has_event(self) -> bool {
         use Reason::*;
         !matches!(
             self,

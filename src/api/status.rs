@@ -1,56 +1,98 @@
-//! The status of a broker, an instance or a binding, as one type, so that what they share is
-//! written once. A field that a kind does not have stays absent.
+//! The status of a broker, an instance or a binding. `x-only` names the kinds that have a field.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{Reason, operation::Operation};
-use crate::{
-    api::{
-        Concept, Fields,
-        instance::Properties,
-        shared::Condition,
-        wire::{Flag, Int, List, Object, OrEmpty, RawJson, Text, Time, is_absent},
-    },
-    syntax::digest,
+use super::{
+    Concept, Fields, Operation, Properties, Reason,
+    instance::Selection,
+    kind::Tier,
+    shared::Condition,
+    wire::{Flag, Int, List, Object, OrEmpty, RawJson, Text, Time, is_absent},
 };
+use crate::syntax::digest;
 
 pub const READY: &str = "Ready";
 pub const FAILED: &str = "Failed";
 pub const ORPHAN_MITIGATION: &str = "OrphanMitigation";
 
-/// The fields are described in [`crate::api`].
+/// The values of `provisionStatus`.
+const PROVISIONED: &str = "Provisioned";
+const NOT_PROVISIONED: &str = "NotProvisioned";
+
+const SERVICES: [&str; 2] = ["ServiceInstance", "ServiceBinding"];
+
+/// What the controller knows of it at the broker.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
-#[derive(Clone, Default, PartialEq, Deserialize, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status<'a> {
+    /// Whether it is ready, has failed for good, or is being cleaned up.
     #[serde(borrow)]
-    pub conditions: List<Condition<'a>>,
+    pub conditions: List<Object<Condition<'a>>>,
+    /// The last condition in one word, as `kubectl get` shows it.
     pub last_condition_state: Text<'a>,
+    /// The last `metadata.generation` that the controller finished with.
     pub reconciled_generation: Int,
+    /// When the current operation began or, for a broker, the current run of attempts to fetch its
+    /// catalog.
     pub operation_start_time: Option<Time>,
+    /// When the catalog was last fetched.
+    #[schemars(extend("x-only" = ["ClusterServiceBroker", "ServiceBroker"]))]
     pub last_catalog_retrieval_time: Option<Time>,
-
+    /// While one is under way: an instance's `Provision`, `Update` or `Deprovision`, or a binding's
+    /// `Bind` or `Unbind`.
+    #[schemars(extend("x-only" = SERVICES))]
     pub current_operation: Text<'a>,
+    /// The broker is working in the background, and the controller polls it.
+    #[schemars(extend("x-only" = SERVICES))]
     pub async_op_in_progress: Flag,
+    /// The controller is deleting what a failed provision or bind may have left at the broker.
+    #[schemars(extend("x-only" = SERVICES))]
     pub orphan_mitigation_in_progress: Flag,
+    /// The broker's token for the operation that is being polled.
+    #[schemars(extend("x-only" = SERVICES))]
     pub last_operation: Option<Text<'a>>,
+    /// What the current operation asks of the broker.
+    #[schemars(extend("x-only" = SERVICES))]
     pub in_progress_properties: Object<Properties<'a>>,
+    /// What the broker last confirmed.
+    #[schemars(extend("x-only" = SERVICES))]
     pub external_properties: Object<Properties<'a>>,
+    /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
+    /// or `Failed`.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
     pub unbind_status: Text<'a>,
-
+    /// Whether deleting the instance must reach the broker: `NotRequired`, `Required`,
+    /// `Succeeded` or `Failed`.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub deprovision_status: Text<'a>,
+    /// `Provisioned` or `NotProvisioned`; empty at first.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub provision_status: Text<'a>,
+    /// The last `metadata.generation` that the controller started on.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub observed_generation: Int,
+    /// The address of the broker's web page for this service.
     #[serde(rename = "dashboardURL")]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub dashboard_url: Option<Text<'a>>,
+    /// The defaults of the class and plan that were merged into `spec.parameters`.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub default_provision_parameters: RawJson<'a>,
+    /// The selected class, as `kubectl get` shows it.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub user_specified_class_name: Text<'a>,
+    /// The selected plan, as `kubectl get` shows it.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub user_specified_plan_name: Text<'a>,
 }
 
 /// Whether deleting an instance or a binding must reach the broker.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames,
+)]
 pub enum Teardown {
     NotRequired,
     Required,
@@ -68,7 +110,10 @@ impl Teardown {
 
 impl<'a> Status<'a> {
     pub fn condition(&self, r#type: &str) -> Option<&Condition<'a>> {
-        self.conditions.iter().find(|condition| condition.r#type == r#type)
+        self.conditions
+            .iter()
+            .map(|condition| &**condition)
+            .find(|condition| condition.r#type == r#type)
     }
 
     pub fn is_true(&self, r#type: &str) -> bool {
@@ -77,7 +122,7 @@ impl<'a> Status<'a> {
 
     /// Whether `Ready` has this reason.
     pub fn has_reason(&self, reason: Reason) -> bool {
-        self.condition(READY).is_some_and(|ready| *ready.reason == reason.name())
+        self.condition(READY).is_some_and(|ready| ready.reason == reason.name())
     }
 
     pub fn remove_condition(&mut self, r#type: &str) {
@@ -85,7 +130,7 @@ impl<'a> Status<'a> {
     }
 
     pub fn operation(&self) -> Option<Operation> {
-        Operation::named(&self.current_operation)
+        self.current_operation.parse().ok()
     }
 
     pub fn is_polling(&self) -> bool {
@@ -97,7 +142,11 @@ impl<'a> Status<'a> {
     }
 
     pub fn is_provisioned(&self) -> bool {
-        self.provision_status == "Provisioned"
+        self.provision_status == PROVISIONED
+    }
+
+    pub fn set_provisioned(&mut self, is_provisioned: bool) {
+        self.provision_status = if is_provisioned { PROVISIONED } else { NOT_PROVISIONED }.into();
     }
 
     /// Whether the broker has said that it made the instance or binding.
@@ -111,7 +160,7 @@ impl<'a> Status<'a> {
     }
 
     pub fn set_teardown(&mut self, concept: Concept, teardown: Teardown) {
-        let value = format!("{teardown:?}").into();
+        let value = <&str>::from(teardown).into();
         if concept == Concept::Instance {
             self.deprovision_status = value;
         } else {
@@ -133,10 +182,8 @@ impl<'a> Status<'a> {
     /// The value of `deprovisionStatus` or `unbindStatus`. An unknown one counts as `Required`.
     pub fn teardown(&self) -> Teardown {
         match [&*self.deprovision_status, &*self.unbind_status].concat().as_str() {
-            "" | "NotRequired" => Teardown::NotRequired,
-            "Succeeded" => Teardown::Succeeded,
-            "Failed" => Teardown::Failed,
-            _ => Teardown::Required,
+            "" => Teardown::NotRequired,
+            value => value.parse().unwrap_or(Teardown::Required),
         }
     }
 
@@ -171,6 +218,18 @@ impl<'a> Status<'a> {
         digest((&self.current_operation, self.is_polling(), self.is_mitigating()))
     }
 
+    /// Sets the columns of `kubectl get`. Only an instance has a `selection`.
+    pub fn derive_columns(&mut self, selection: Option<Selection<'_>>) {
+        let last = self.conditions.last();
+        let state =
+            last.map(|last| if last.status == "True" { &last.r#type } else { &last.reason });
+        self.last_condition_state = state.cloned().unwrap_or_default();
+        if let Some(Selection { scope, class, plan, .. }) = selection {
+            self.user_specified_class_name = format!("{}/{class}", Tier::Class.kind(scope)).into();
+            self.user_specified_plan_name = plan.to_owned().into();
+        }
+    }
+
     /// The stored status with our changes. Unknown fields stay, and those that Go always writes are
     /// there even when empty, since the fork's CRDs require them.
     pub fn laid_over(&self, stored: &'a Fields, concept: Concept) -> Fields {
@@ -190,21 +249,12 @@ impl<'a> Status<'a> {
                 json!({"clusterServicePlanExternalName": "", "clusterServicePlanExternalID": ""});
             for name in ["inProgressProperties", "externalProperties"] {
                 if let Some(mut properties) = fields.get::<Fields>(name) {
-                    fill_in(&mut properties, &plan);
+                    properties.fill_in(&plan);
                     fields.set(name, &properties);
                 }
             }
         }
-        fill_in(&mut fields, &empty);
+        fields.fill_in(&empty);
         fields
-    }
-}
-
-/// Adds those of an object's members that are absent or `null`.
-pub fn fill_in(fields: &mut Fields, members: &Value) {
-    for (name, value) in members.as_object().into_iter().flatten() {
-        if fields.0.get(name).is_none_or(|stored| stored.get() == "null") {
-            fields.set(name, value);
-        }
     }
 }

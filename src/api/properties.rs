@@ -1,0 +1,59 @@
+//! What a status records of a request to a broker.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Scope,
+    shared::UserInfo,
+    wire::{Object, RawJson, Text, is_absent},
+};
+
+/// One request to a broker, about an instance or a binding.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Properties<'a> {
+    /// The external name of the ClusterServicePlan.
+    #[serde(borrow)]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub cluster_service_plan_external_name: Text<'a>,
+    /// The external ID of the ClusterServicePlan.
+    #[serde(rename = "clusterServicePlanExternalID")]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub cluster_service_plan_external_id: Text<'a>,
+    /// The external name of the ServicePlan.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub service_plan_external_name: Text<'a>,
+    /// The external ID of the ServicePlan.
+    #[serde(rename = "servicePlanExternalID")]
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub service_plan_external_id: Text<'a>,
+    /// The parameters. Values that came from Secrets read `<redacted>`.
+    pub parameters: RawJson<'a>,
+    /// The SHA-256 of the parameters, as 64 hexadecimal digits.
+    pub parameter_checksum: Text<'a>,
+    /// The user on whose behalf the request was made.
+    pub user_info: Object<UserInfo<'a>>,
+}
+
+impl Properties<'_> {
+    /// Records a plan of this scope.
+    pub fn set_plan(&mut self, scope: Scope, external_name: &str, external_id: &str) {
+        let (name, id) = scope.pick(
+            (
+                &mut self.cluster_service_plan_external_name,
+                &mut self.cluster_service_plan_external_id,
+            ),
+            (&mut self.service_plan_external_name, &mut self.service_plan_external_id),
+        );
+        *name = external_name.to_owned().into();
+        *id = external_id.to_owned().into();
+    }
+
+    /// The plan's external ID, of whichever scope. Empty if there is none.
+    pub fn plan_id(&self) -> &str {
+        let ids = [&self.cluster_service_plan_external_id, &self.service_plan_external_id];
+        ids.into_iter().find(|id| !id.is_empty()).map_or("", |id| id)
+    }
+}
