@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use kube::ResourceExt;
 
-use super::{Concept, Kind, StoredObject};
+use super::{Concept, Kind, StoredObject, shared::Ref};
 
 /// A kind, a namespace and a name. It displays as `--skip` and `--only` take it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,6 +24,12 @@ impl Key {
     /// The key of a stored object.
     pub fn of(kind: Kind, object: &StoredObject) -> Self {
         Self::new(kind, &object.namespace().unwrap_or_default(), &object.name_any())
+    }
+
+    /// The instance that a binding names.
+    pub fn instance_of(binding: &StoredObject) -> Self {
+        let name = binding.spec.get::<Ref>("instanceRef").unwrap_or_default().name;
+        Self::new(Kind::INSTANCE, &binding.namespace().unwrap_or_default(), &name)
     }
 
     /// A broker, class or plan in the same scope and namespace.

@@ -26,7 +26,7 @@ use crate::{
     api::{Concept, Key, Kind, Scope, StoredObject},
     k8s::{Collection, Crds, Error, Event, retry},
     proof::Creation,
-    reconcile::{index::Index, records::Record},
+    reconcile::cache::{Index, Record},
 };
 
 /// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.

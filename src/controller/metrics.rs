@@ -9,7 +9,7 @@ use crate::{
     api::{Concept, Kind, Scope},
     k8s::metrics::{ClientMetrics, Description, Registry},
     osb::Method,
-    reconcile::{health::State, index::Index, records::Record},
+    reconcile::cache::{Index, Record, health::State},
 };
 
 /// Brokers answer in milliseconds, or take as long as the timeout allows.
@@ -143,7 +143,7 @@ impl Metrics {
     pub(super) fn render(&self, index: &Index, now: i64) -> String {
         let registry = self.registry.lock();
         self.count_states(index, now);
-        self.count_entries(index);
+        self.count_offerings(index);
         registry.render()
     }
 
@@ -172,17 +172,17 @@ impl Metrics {
         }
     }
 
-    fn count_entries(&self, index: &Index) {
+    fn count_offerings(&self, index: &Index) {
         for (gauge, concept) in [(&self.classes, Concept::Class), (&self.plans, Concept::Plan)] {
             gauge.reset();
             for scope in Scope::BOTH {
                 let brokers = index.of_kind(Kind { concept: Concept::Broker, scope });
                 let mut counts: BTreeMap<_, _> = brokers.map(|(key, _)| (key, 0)).collect();
                 for (_, record) in index.of_kind(Kind { concept, scope }) {
-                    if let Record::Entry(entry) = record
-                        && let Some(count) = counts.get_mut(&entry.broker)
+                    if let Record::Offering(offering) = record
+                        && let Some(count) = counts.get_mut(&offering.broker)
                     {
-                        *count += i64::from(!entry.is_removed);
+                        *count += i64::from(!offering.is_removed);
                     }
                 }
                 for (broker, count) in counts {

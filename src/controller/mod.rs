@@ -3,16 +3,17 @@
 mod brokers;
 mod cache;
 mod cluster_id;
+mod effects;
 mod election;
-mod entries;
 mod events;
 mod halt;
 pub mod metrics;
+mod offerings;
 mod port;
 mod queue;
 mod reads;
 mod secrets;
-mod worker;
+pub mod worker;
 
 use std::{
     net::IpAddr,
@@ -85,8 +86,8 @@ struct Controller {
     crd_check: CrdCheck,
     halt: Halt,
     passes: Semaphore,
-    /// The turns for writing an instance's refs.
-    turns: PerNamespace,
+    /// One permit in each namespace for writing an instance's spec.
+    spec_writes: PerNamespace,
     metrics: Metrics,
     /// Set by the first signal. No call starts after it.
     stopping: CancellationToken,
@@ -122,7 +123,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         crd_check: CrdCheck::default(),
         halt: Halt::default(),
         passes: Semaphore::new(PASSES),
-        turns: PerNamespace::new(1),
+        spec_writes: PerNamespace::new(1),
         metrics,
         stopping: CancellationToken::new(),
         client,

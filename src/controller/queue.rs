@@ -19,7 +19,7 @@ use tokio::{
 use super::{Controller, worker::State};
 use crate::{
     api::{Concept, Key, Kind},
-    reconcile::{Wait, records::Record},
+    reconcile::{Wait, cache::Record},
 };
 
 /// How often the objects that wait for a class, plan or broker are woken, if any has changed. A

@@ -10,7 +10,7 @@ use crate::{
     api::{Concept, Key, Kind, StoredObject, kind::Tier, labels},
     k8s::{Client, Collection, Crds, Error, optional},
     proof::CrdHistory,
-    reconcile::{Fact, Need, records::Binding},
+    reconcile::{Fact, Need, cache::Binding},
     syntax::names::Name,
 };
 
@@ -52,7 +52,7 @@ impl Controller {
             }
             Need::Login(broker) => Fact::Login(broker.key.clone(), self.read_login(broker).await),
             Need::Bindings => Fact::Bindings(self.list_bindings(subject).await?),
-            Need::Instances(entries) => Fact::Instances(self.count_instances(entries).await?),
+            Need::Instances(offerings) => Fact::Instances(self.count_instances(offerings).await?),
             Need::CrdHistory => Fact::CrdHistory(self.crd_check.run(&self.client).await?),
         })
     }
@@ -85,14 +85,15 @@ impl Controller {
         Ok(found)
     }
 
-    /// The entries are all of one kind and namespace.
-    async fn count_instances(&self, entries: &[Key]) -> Result<usize, Error> {
+    /// The offerings are all of one kind and namespace.
+    async fn count_instances(&self, offerings: &[Key]) -> Result<usize, Error> {
         let mut count = 0;
-        for some in entries.chunks(50) {
+        for some in offerings.chunks(50) {
             let Key { kind, namespace, .. } = &some[0];
             let tier = if kind.concept == Concept::Class { Tier::Class } else { Tier::Plan };
             let label = labels::key(&format!("{}.name", kind.scope.ref_field(tier)));
-            let values: Vec<_> = some.iter().map(|entry| labels::value(&entry.name)).collect();
+            let values: Vec<_> =
+                some.iter().map(|offering| labels::value(&offering.name)).collect();
             let selector =
                 ListParams::default().labels(&format!("{label} in ({})", values.join(",")));
             let instances = Collection::catalog(Kind::INSTANCE, namespace).matching(selector);

@@ -13,8 +13,8 @@ use crate::{
     api::{BINDING_ID_ANNOTATION, Key, Kind, StoredObject},
     k8s::{Collection, Error, optional},
     reconcile::{
-        Secret, SecretChange, SecretName,
-        records::{Binding, Record, controller_of},
+        SecretChange,
+        cache::{Binding, Record, Secret, SecretName, controller_of},
     },
     syntax::{names::Name, path::Quoted},
 };
@@ -152,7 +152,7 @@ impl Controller {
         let call =
             collection(&key.namespace).get_metadata(binding.secret.as_deref().unwrap_or_default());
         let is_own = |secret: StoredObject| {
-            controller_of(&secret).is_some_and(|owner| *owner.uid == *binding.service.uid)
+            controller_of(&secret).is_some_and(|owner| *owner.uid == *binding.common.uid)
         };
         if optional(self.client.call(&call).await).is_ok_and(|secret| !secret.is_some_and(is_own)) {
             self.queue.force(key);

@@ -3,82 +3,64 @@
 //! A [`Pass`] holds one object and what is known about it. [`Pass::decide`] says what the next
 //! [`Step`] is. Whoever carries the step out reports to [`Pass::advance`], and asks again, until the
 //! step is to wait.
+//!
+//! `broker` and `service` decide. Both build on `pass`, and that on `cache`.
 
-mod binding;
 mod broker;
-pub mod catalog;
-mod credentials;
-mod draft;
-mod entry;
-mod facts;
-pub mod health;
-pub mod index;
-mod instance;
-mod late_create;
-mod memory;
-mod mitigation;
-mod names;
-mod operation;
-mod outcomes;
-mod parameters;
+pub mod cache;
+mod pass;
 pub mod past;
-mod pause;
-mod quoting;
-pub mod records;
-mod route;
-mod secret;
 mod service;
-mod shared_id;
-mod step;
-mod teardown;
 pub mod undelete;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::ResourceExt;
-use time::OffsetDateTime;
 
-use self::{draft::Draft, facts::Facts, index::Index};
 pub use self::{
-    facts::{Fact, Need, Secret, SecretName},
-    memory::Memory,
-    route::NO_ID,
-    step::{Decision, Done, Event, SecretChange, Step, Wait},
+    broker::objects,
+    pass::{
+        Action, Change, Done, Environment, Event, Fact, Need, SecretChange, Settings, Step, Wait,
+    },
+    service::subject::NO_ID,
+};
+use self::{
+    broker::offering,
+    pass::{Answer, Draft, Ending, Facts, Pace, end, holds},
 };
 use crate::api::{Concept, Key, StoredObject};
 
-/// The operator's choices.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// For a broker with no `relistDuration`.
-    pub relist_interval: Duration,
-    /// How long an operation is retried.
-    pub deadline: Duration,
-    /// The time that one call may take.
-    pub request_timeout: Duration,
-    /// The longest pause between retries.
-    pub max_backoff: Duration,
-    pub originating_identity: bool,
-    pub plan_defaults: bool,
-    pub async_bindings: bool,
-    pub update_dashboard_url: bool,
-    pub cascading_deletion: bool,
+/// What the controller remembers of an object between passes.
+#[derive(Clone, Default)]
+pub struct Memory {
+    uid: String,
+    pace: Pace,
+    answer: Answer,
+    own: Own,
 }
 
-/// Everything that a decision depends on, other than its own object.
-#[derive(Clone, Copy)]
-pub struct Environment<'e> {
-    pub settings: &'e Settings,
-    pub index: &'e Index,
-    pub cluster_id: &'e str,
-    /// The API server's time, for whatever is stored.
-    pub now: OffsetDateTime,
-    /// A clock that never jumps, for pauses.
-    pub uptime: Duration,
-    /// For how long this process has been the leader.
-    pub leading_for: Duration,
-    /// A random number from 0 to 1.
-    pub jitter: f64,
+/// The part of a memory that depends on the object's kind.
+#[derive(Clone, Default)]
+enum Own {
+    #[default]
+    Offering,
+    Broker(broker::Memory),
+    Service(service::Memory),
+}
+
+impl Memory {
+    /// Whether something that a broker has said is not stored yet.
+    pub fn holds_answer(&self) -> bool {
+        self.answer.outcome.is_some()
+            || matches!(&self.own, Own::Service(own) if own.credentials.is_some())
+    }
+}
+
+/// A step, and what holds once it has been carried out.
+pub struct Decision {
+    pub step: Step,
+    events: Vec<Event>,
+    memory: Memory,
 }
 
 /// Work on one object, from reading it until there is nothing to do but wait.
@@ -94,29 +76,52 @@ pub struct Pass<'m> {
 impl<'m> Pass<'m> {
     /// Starts a pass. What is remembered of an earlier object of that name is forgotten.
     pub fn new(key: Key, object: StoredObject, memory: &'m mut Memory) -> Self {
-        memory.belong_to(object.uid().unwrap_or_default());
+        let uid = object.uid().unwrap_or_default();
+        if memory.uid != uid {
+            let own = match key.kind.concept {
+                Concept::Broker => Own::Broker(Default::default()),
+                Concept::Class | Concept::Plan => Own::Offering,
+                Concept::Instance | Concept::Binding => Own::Service(Default::default()),
+            };
+            *memory = Memory { uid, own, ..Memory::default() };
+        }
         Self { key, object, facts: Facts::default(), memory, has_succeeded: false }
     }
 
     /// The next step. Nothing changes until it has been carried out, so one that fails is decided
     /// again, with any answer from the broker still in hand.
     pub fn decide(&self, environment: Environment<'_>) -> Decision {
-        let mut draft = Draft::new(environment, &self.key, &self.object, &self.facts, self.memory);
-        let decided = match self.key.kind.concept {
-            _ if self.object.is_being_restored() && !teardown::is_abandoned(&draft) => {
-                Ok(Step::Wait(Wait::Rest))
+        let mut decision = match self.memory.own.clone() {
+            Own::Offering => {
+                self.decide_with(environment, (), offering::decide, |()| Own::Offering)
             }
-            Concept::Broker => broker::decide(&mut draft),
-            Concept::Class | Concept::Plan => entry::decide(&mut draft),
-            Concept::Instance | Concept::Binding => service::decide(&mut draft),
+            Own::Broker(own) => self.decide_with(environment, own, broker::decide, Own::Broker),
+            Own::Service(own) => self.decide_with(environment, own, service::decide, Own::Service),
         };
-        let (Ok(step) | Err(step)) = decided;
-        let step = match (step, late_create::time_left(&draft)) {
-            // What is remembered of an object is dropped when it comes to rest.
-            (Step::Wait(Wait::Rest), Some(left)) => Step::Wait(Wait::For(left)),
-            (step, _) => step,
-        };
-        draft.into_decision(step)
+        // What is remembered of an object is dropped when it comes to rest.
+        if let (Step::Wait(Wait::Rest), Own::Service(own)) = (&decision.step, &decision.memory.own)
+            && let Some(left) = service::late_create::time_left(own, environment.uptime)
+        {
+            decision.step = Step::Wait(Wait::For(left));
+        }
+        decision
+    }
+
+    fn decide_with<M>(
+        &self,
+        environment: Environment<'_>,
+        own: M,
+        decide: fn(&mut Draft<'_, M>) -> Ending,
+        wrap: fn(M) -> Own,
+    ) -> Decision {
+        let memory = (self.memory.pace, self.memory.answer.clone(), own);
+        let mut draft = Draft::new(environment, &self.key, &self.object, &self.facts, memory);
+        let is_left_alone = self.object.is_being_restored() && !holds::is_abandoned(&self.object);
+        let Err(step) =
+            if is_left_alone { end(Step::Wait(Wait::Rest)) } else { decide(&mut draft) };
+        let Draft { pace, answer, memory, events, .. } = draft;
+        let memory = Memory { uid: self.memory.uid.clone(), pace, answer, own: wrap(memory) };
+        Decision { step, events, memory }
     }
 
     /// Notes that a decision's step has been carried out. Returns the events that now hold.
@@ -128,7 +133,7 @@ impl<'m> Pass<'m> {
         }
         *self.memory = decision.memory;
         match done {
-            Done::Nothing | Done::Read(_) => {}
+            Done::Nothing | Done::Read(_) | Done::Deleted => {}
             Done::HandedOver => self.facts.forget_objects(self.key.kind),
             Done::Stored(object) => {
                 self.object = *object;
@@ -136,9 +141,11 @@ impl<'m> Pass<'m> {
                 self.facts.forget_objects(self.key.kind);
             }
             Done::Answered(outcome) => {
-                self.has_succeeded |=
-                    self.memory.attempt.is_some_and(|attempt| attempt.has_created(&outcome));
-                self.memory.outcome = Some(Arc::from(outcome));
+                if let Own::Service(own) = &self.memory.own {
+                    self.has_succeeded |=
+                        own.attempt.is_some_and(|attempt| attempt.has_created(&outcome));
+                }
+                self.memory.answer.outcome = Some(Arc::from(outcome));
                 // A call can take a minute, in which anything may have changed.
                 self.facts = Facts::default();
             }
@@ -149,13 +156,13 @@ impl<'m> Pass<'m> {
                 self.facts.forget_secret(name)
             }
             Done::SecretChanged(result) => self.facts.secret_change = Some(result),
-            Done::EntriesChanged(problems) => self.facts.entry_problems = Some(problems),
+            Done::OfferingsChanged(problems) => self.facts.offering_problems = Some(problems),
         }
         decision.events
     }
 
     /// Whether a broker has said in this pass that it holds the instance or binding. The caller must
-    /// then [forget its creation](Index::forget_creation) at once, whatever becomes of the answer.
+    /// then [forget its creation](cache::Index::forget_creation) at once, whatever becomes of the answer.
     pub fn has_succeeded(&self) -> bool {
         self.has_succeeded
     }

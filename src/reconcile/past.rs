@@ -6,7 +6,7 @@
 use kube::ResourceExt;
 use time::OffsetDateTime;
 
-use super::{route, undelete};
+use super::{cache::Refs, undelete};
 use crate::{
     api::{
         Concept, Kind, PAUSED_ANNOTATION, Reason, StoredObject,
@@ -69,7 +69,7 @@ impl Doubt {
         if *self == Self::Deleted && status.is_settled(concept, generation) {
             return object;
         }
-        let refs = route::refs_of(&object);
+        let refs = Refs::of(&object);
         // The create may have been sent since, unless it waited for a class or a plan.
         if concept == Concept::Binding || refs.is_some() || status.condition(READY).is_none() {
             status.set_teardown(concept, Teardown::Required);

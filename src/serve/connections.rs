@@ -1,9 +1,9 @@
 //! Which connections of a port may stay open.
 //!
-//! A connection that is being served costs memory, so a port has a limited number of places for
+//! A connection that is being served costs memory, so a port has a limited number of slots for
 //! them. The others wait, which costs only a socket.
 //!
-//! The API server does not repeat a call whose connection we close. So when the places are taken, a
+//! The API server does not repeat a call whose connection we close. So when the slots are taken, a
 //! new connection waits until another has ended or has been quiet for a while. An address that has
 //! few connections never waits, so a flood from other addresses does not hold up the API server.
 
@@ -29,13 +29,13 @@ const RECHECK: Duration = Duration::from_millis(50);
 /// How many connections a port may have.
 #[derive(Clone, Copy)]
 pub struct Limits {
-    /// Places for connections that are being served.
-    pub places: usize,
-    /// An address with fewer connections than this gets a place at once.
+    /// Slots for connections that are being served.
+    pub slots: usize,
+    /// An address with fewer connections than this gets a slot at once.
     pub few: usize,
-    /// Further places, which only such addresses may take.
+    /// Further slots, which only such addresses may take.
     pub reserve: usize,
-    /// Connections that have sent nothing, or wait for a place.
+    /// Connections that have sent nothing, or wait for a slot.
     pub waiting: usize,
 }
 
@@ -44,7 +44,7 @@ pub struct Limits {
 pub enum Stage {
     /// It has sent nothing.
     Silent,
-    /// It waits for a place.
+    /// It waits for a slot.
     Queued,
     /// It is in its handshake, or is sending its first request's headers.
     SettingUp,
@@ -84,8 +84,8 @@ pub struct Connections {
     next_id: AtomicU64,
     waiting: Mutex<Table>,
     served: Mutex<Table>,
-    /// Held by the first connection in the queue for a place.
-    turn: Semaphore,
+    /// Held by the first connection in the queue for a slot.
+    first_in_queue: Semaphore,
     closed: Notify,
 }
 
@@ -103,7 +103,7 @@ struct Activity {
     is_displaced: AtomicBool,
 }
 
-/// An open connection, which gives up its place when this is dropped.
+/// An open connection, which gives up its slot when this is dropped.
 pub struct Connection {
     port: Arc<Connections>,
     address: IpAddr,
@@ -154,12 +154,12 @@ impl Connections {
             next_id: AtomicU64::new(0),
             waiting: Mutex::default(),
             served: Mutex::default(),
-            turn: Semaphore::new(1),
+            first_in_queue: Semaphore::new(1),
             closed: Notify::new(),
         })
     }
 
-    /// Notes a new connection. It has no place yet.
+    /// Notes a new connection. It has no slot yet.
     pub fn accept(self: &Arc<Self>, address: IpAddr) -> Arc<Connection> {
         let activity = Arc::new(Activity {
             stage: Mutex::new((Stage::Silent, Instant::now())),
@@ -179,11 +179,11 @@ impl Connections {
 
 impl Connection {
     /// Waits until the connection may be served.
-    pub async fn take_place(&self) {
+    pub async fn take_slot(&self) {
         self.enter(Stage::Queued);
-        if !self.take_reserved_place() {
-            let _turn = self.port.turn.acquire().await;
-            while !self.take_ordinary_place() {
+        if !self.take_reserved_slot() {
+            let _permit = self.port.first_in_queue.acquire().await;
+            while !self.take_ordinary_slot() {
                 drop(timeout(RECHECK, self.port.closed.notified()).await);
             }
         }
@@ -191,23 +191,23 @@ impl Connection {
         self.enter(Stage::SettingUp);
     }
 
-    fn take_reserved_place(&self) -> bool {
+    fn take_reserved_slot(&self) -> bool {
         let limits = self.port.limits;
         let mut served = self.port.served.lock();
         if served.count(self.address) >= limits.few {
             return false;
         }
-        if served.len >= limits.places + limits.reserve {
+        if served.len >= limits.slots + limits.reserve {
             served.displace(|_, _| true);
         }
         served.insert(self);
         true
     }
 
-    fn take_ordinary_place(&self) -> bool {
+    fn take_ordinary_slot(&self) -> bool {
         let now = Instant::now();
         let mut served = self.port.served.lock();
-        while served.len >= self.port.limits.places {
+        while served.len >= self.port.limits.slots {
             if served.displace(|stage, since| since + stage.grace() <= now).is_none() {
                 return false;
             }
@@ -235,9 +235,9 @@ impl Connection {
         self.activity.stage.lock().0 >= Stage::Idle
     }
 
-    /// Whether another connection waits for a place.
+    /// Whether another connection waits for a slot.
     pub fn is_wanted_by_another(&self) -> bool {
-        self.port.turn.available_permits() == 0
+        self.port.first_in_queue.available_permits() == 0
     }
 
     /// Waits until the connection has to be closed, and says why.
@@ -277,7 +277,7 @@ impl Drop for InProgress {
 mod tests {
     use super::*;
 
-    const LIMITS: Limits = Limits { places: 3, few: 1, reserve: 1, waiting: 2 };
+    const LIMITS: Limits = Limits { slots: 3, few: 1, reserve: 1, waiting: 2 };
 
     fn host(number: u8) -> IpAddr {
         [10, 0, 0, number].into()
@@ -285,7 +285,7 @@ mod tests {
 
     async fn served(port: &Arc<Connections>, address: IpAddr) -> Arc<Connection> {
         let connection = port.accept(address);
-        connection.take_place().await;
+        connection.take_slot().await;
         connection
     }
 
@@ -327,7 +327,7 @@ mod tests {
         let port = Connections::new(LIMITS);
         let started = Instant::now();
         let mut flood = Vec::new();
-        for _ in 0..LIMITS.places {
+        for _ in 0..LIMITS.slots {
             flood.push(served(&port, host(1)).await);
         }
         let in_reserve = served(&port, host(2)).await;

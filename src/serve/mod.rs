@@ -35,8 +35,8 @@ use tracing::{debug, warn};
 
 use self::connections::{Connection, Connections, Limits, Stage};
 
-const SECURE_LIMITS: Limits = Limits { places: 512, few: 32, reserve: 128, waiting: 4096 };
-const PLAIN_LIMITS: Limits = Limits { places: 64, few: 4, reserve: 16, waiting: 256 };
+const SECURE_LIMITS: Limits = Limits { slots: 512, few: 32, reserve: 128, waiting: 4096 };
+const PLAIN_LIMITS: Limits = Limits { slots: 64, few: 4, reserve: 16, waiting: 256 };
 /// Bounds the headers of a request, and what is read ahead of its handler.
 const MAX_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
@@ -135,7 +135,7 @@ impl Port {
         // Without this a reply can wait 40 ms for an acknowledgement.
         drop(stream.set_nodelay(true));
         stream.peek(&mut [0]).await.ok()?;
-        connection.take_place().await;
+        connection.take_slot().await;
         let Some(tls) = &self.tls else { return Some(Either::Left(stream)) };
         let handshake = tls().accept(stream).await.inspect_err(|error| {
             self.dropped.with_label_values(&["handshake"]).inc();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use service_catalog::{
     admission::routes::Phase,
     api::{Concept, Key, Kind, Scope, StoredObject},
-    reconcile::{Secret, SecretName},
+    reconcile::cache::{Secret, SecretName},
 };
 use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 

@@ -5,6 +5,7 @@ mod bindings;
 mod broker;
 mod catalogs;
 mod cluster;
+mod effects;
 mod instances;
 mod model;
 mod pauses;

@@ -1,4 +1,4 @@
-//! Carries the controller's steps out on the models, and wakes objects as the controller does. It
+//! Wakes objects as the controller does, and has its worker run on the models. It
 //! has no resync, so a missed wake-up shows as an object that is stuck.
 
 use std::{
@@ -6,21 +6,20 @@ use std::{
     time::Duration,
 };
 
-use serde_json::Value;
 use service_catalog::{
-    api::{FINALIZER, Key, Kind, Scope, StoredObject},
-    osb::{Method, Outcome},
+    api::{Key, Kind, Scope},
+    controller::worker::State,
     proof::Creation,
     reconcile::{
-        Done, Environment, Memory, Pass, Settings, Step, Wait,
-        index::Index,
-        records::{self, Record},
+        Settings, Wait,
+        cache::{Index, Record},
     },
 };
 
 use crate::{
     broker::{Behaviour, Broker},
-    cluster::{self, Cluster, Snapshot, start_of_time, stored, to_value},
+    cluster::{self, Cluster, Snapshot, start_of_time, stored},
+    effects,
 };
 
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -39,9 +38,9 @@ pub struct Model {
     /// The paths of all for which a user's deletion has reached the broker.
     pub deleted: BTreeSet<String>,
     /// The uptime at the last restart.
-    started: Duration,
-    index: Index,
-    memories: BTreeMap<Key, Memory>,
+    pub started: Duration,
+    pub index: Index,
+    states: BTreeMap<Key, State>,
     due: BTreeMap<Key, Duration>,
     waiting: Vec<Key>,
 }
@@ -85,7 +84,7 @@ impl Model {
             deleted: BTreeSet::new(),
             started: Duration::ZERO,
             index: Index::default(),
-            memories: BTreeMap::new(),
+            states: BTreeMap::new(),
             due: BTreeMap::new(),
             waiting: Vec::new(),
         };
@@ -124,7 +123,7 @@ impl Model {
     pub fn restart(&mut self) -> &mut Self {
         self.started = self.uptime;
         self.index = Index::default();
-        self.memories.clear();
+        self.states.clear();
         self.due.clear();
         self.list_again()
     }
@@ -165,8 +164,8 @@ impl Model {
         };
         self.due.remove(&key);
         self.skip(due.saturating_sub(self.uptime));
-        let mut memory = self.memories.remove(&key).unwrap_or_default();
-        let pause = match self.steps(&key, &mut memory, fate) {
+        let mut state = self.states.remove(&key).unwrap_or_default();
+        let pause = match effects::work_on(self, &key, &mut state, fate) {
             None => {
                 self.restart();
                 return true;
@@ -179,168 +178,8 @@ impl Model {
             Some(pause) => drop(self.due.entry(key.clone()).or_insert(self.uptime + pause)),
             None => self.waiting.push(key.clone()),
         }
-        self.memories.insert(key, memory);
+        self.states.insert(key, state);
         true
-    }
-
-    /// `None` is a crash.
-    fn steps(
-        &mut self,
-        key: &Key,
-        memory: &mut Memory,
-        fate: &mut dyn FnMut(&mut Self) -> Fate,
-    ) -> Option<Wait> {
-        const SOON: Wait = Wait::For(Duration::from_secs(1));
-        let Some(object) = self.cluster.objects.get(key) else { return Some(Wait::Rest) };
-        let mut pass = Pass::new(key.clone(), stored(object), memory);
-        for _ in 0..100 {
-            let decision = pass.decide(Environment {
-                settings: &self.settings,
-                index: &self.index,
-                cluster_id: "cluster",
-                now: self.cluster.now,
-                uptime: self.uptime,
-                leading_for: self.uptime - self.started,
-                jitter: 0.0,
-            });
-            let step = &decision.step;
-            let wait = if let Step::Wait(wait) = step { Some(*wait) } else { None };
-            let is_write = matches!(
-                step,
-                Step::WriteStatus(_)
-                    | Step::WriteSpec(_)
-                    | Step::AddFinalizer
-                    | Step::RemoveFinalizer
-            );
-            let fate = if wait.is_some() { Fate::Succeeds } else { fate(self) };
-            let version =
-                self.cluster.objects.get(key).map(|object| &object["metadata"]["resourceVersion"]);
-            let is_stale =
-                version.and_then(Value::as_str) != pass.object.metadata.resource_version.as_deref();
-            match fate {
-                Fate::CrashBefore => return None,
-                _ if is_write && (is_stale || fate == Fate::Fails) => return Some(SOON),
-                _ => {}
-            }
-            let Some(done) = self.carry_out(&pass, step) else { return Some(SOON) };
-            match fate {
-                Fate::CrashAfter => return None,
-                Fate::SeemsToFail if is_write => return Some(SOON),
-                _ => {}
-            }
-            let events = pass.advance(decision, done).into_iter();
-            self.events
-                .extend(events.map(|event| format!("{}: {}", event.reason.name(), event.message)));
-            if pass.has_succeeded() {
-                self.index.forget_creation(key);
-            }
-            if wait.is_some() {
-                return wait;
-            }
-        }
-        panic!("a pass of {key} does not end");
-    }
-
-    /// `None` ends the pass.
-    fn carry_out(&mut self, pass: &Pass<'_>, step: &Step) -> Option<Done> {
-        let key = &pass.key;
-        let mut write = |changed: StoredObject| {
-            self.cluster
-                .write(to_value(&changed))
-                .map(|object| Done::Stored(stored(&object).into()))
-        };
-        Some(match step {
-            Step::Continue | Step::Wait(_) => Done::Nothing,
-            Step::WriteSpec(spec) => {
-                write(StoredObject { spec: spec.clone(), ..pass.object.clone() }).unwrap_or_else(
-                    |denial| {
-                        assert!(denial.contains("CatalogPolicy"), "{denial}");
-                        Done::Denied(denial)
-                    },
-                )
-            }
-            Step::AddFinalizer => {
-                let mut changed = pass.object.clone();
-                changed.metadata.finalizers.get_or_insert_default().push(FINALIZER.into());
-                write(changed).unwrap()
-            }
-            Step::HandOver(key, heir) => {
-                let now = self.cluster.objects.get(key).map(stored)?;
-                (now.metadata.resource_version == heir.metadata.resource_version).then_some(())?;
-                self.cluster.write_status(key, to_value(&heir.status));
-                Done::HandedOver
-            }
-            Step::RemoveFinalizer => {
-                let mut changed = pass.object.clone();
-                changed
-                    .metadata
-                    .finalizers
-                    .get_or_insert_default()
-                    .retain(|name| name != FINALIZER);
-                write(changed).unwrap()
-            }
-            Step::WriteStatus(status) => {
-                let object = self.cluster.write_status(key, to_value(status));
-                self.use_if_ready(&object);
-                Done::Stored(stored(&object).into())
-            }
-            Step::Read(need) => Done::Read(self.cluster.read(key, need)),
-            Step::Delete => {
-                self.cluster.delete(key);
-                return None;
-            }
-            Step::DeleteBindings(bindings) => {
-                bindings.iter().for_each(|(binding, _)| self.cluster.delete(binding));
-                return None;
-            }
-            Step::ChangeSecret(name, change) => {
-                Done::SecretChanged(self.cluster.change_secret(&pass.object, name, change))
-            }
-            Step::ChangeEntries(changes) => {
-                let broker = records::Broker::of(key, &pass.object);
-                let problems = changes
-                    .iter()
-                    .filter_map(|change| self.cluster.change_entry(&broker, change).err())
-                    .collect();
-                self.deliver(usize::MAX);
-                Done::EntriesChanged(problems)
-            }
-            Step::Call { request, .. } => {
-                if matches!(request.method, Method::DeprovisionInstance | Method::Unbind) {
-                    self.check_deletion(&pass.object, &request.path);
-                }
-                Done::Answered(Outcome::of(request, self.broker.call(request, self.uptime)).into())
-            }
-        })
-    }
-
-    /// An application writes into a service as soon as it is Ready.
-    fn use_if_ready(&mut self, object: &Value) {
-        if let Some(id) = object["spec"]["externalID"].as_str()
-            && object["status"]["conditions"][0]["status"] == "True"
-        {
-            let paths = self.broker.held.iter().filter(|path| path.ends_with(&format!("/{id}")));
-            self.ever_ready.extend(paths.clone().cloned());
-            self.broker.with_data.extend(paths.cloned());
-        }
-    }
-
-    /// Holds in every test: a DELETE that no user has asked for hits nothing that was ever Ready.
-    fn check_deletion(&mut self, object: &StoredObject, path: &str) {
-        let uid = object.metadata.uid.as_ref().unwrap();
-        assert!(!object.is_protected(), "a DELETE of the protected {path}");
-        if object.is_deleting() && !self.cluster.deleted_with_crd.contains(uid) {
-            self.deleted.insert(path.into());
-            return;
-        }
-        let status = to_value(&object.status);
-        assert!(
-            !self.ever_ready.contains(path),
-            "an unasked DELETE of {path}, which was Ready: {}",
-            to_value(object)
-        );
-        let is_late = status.to_string().contains("ErrorReconciliationRetryTimeout");
-        assert!(self.broker.in_doubt.contains(path) || is_late, "a DELETE of {path} with {status}");
     }
 
     /// Has an object looked at, as the search for lost Secrets does.

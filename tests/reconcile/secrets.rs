@@ -1,7 +1,7 @@
 //! A binding is Ready only beside its own credentials, and no message shows them.
 
 use serde_json::json;
-use service_catalog::reconcile::Secret;
+use service_catalog::reconcile::cache::Secret;
 
 use crate::{
     broker::Behaviour::*,

@@ -6,9 +6,9 @@ use service_catalog::{
     api::{Key, Kind, StoredObject},
     proof::CrdHistory,
     reconcile::{
-        Fact, Need, Secret, SecretChange, SecretName,
-        catalog::{self, Action, Change},
-        records::{self, Binding, Refs},
+        Action, Change, Fact, Need, SecretChange,
+        cache::{self, Binding, Refs, Secret, SecretName},
+        objects,
     },
 };
 
@@ -44,8 +44,7 @@ impl Cluster {
                 )
             }
             Need::Instances(entries) => {
-                let refs = of_kind(Kind::INSTANCE)
-                    .filter_map(|(_, object)| Refs::of("team", &object.spec.view()));
+                let refs = of_kind(Kind::INSTANCE).filter_map(|(_, object)| Refs::of(&object));
                 Fact::Instances(
                     refs.filter(|refs| refs.keys().any(|key| entries.contains(key))).count(),
                 )
@@ -112,16 +111,16 @@ impl Cluster {
         }
     }
 
-    pub fn change_entry(
+    pub fn change_offering(
         &mut self,
-        broker: &records::Broker,
+        broker: &cache::Broker,
         change: &Change,
     ) -> Result<(), String> {
         let key = &change.key;
         if let Action::Write { spec, .. } = &change.action {
             let object = match self.objects.get(key) {
-                None => Some(catalog::created(key, spec, change.class.as_deref(), broker)),
-                Some(object) => catalog::updated(key, &stored(object), spec, broker)?,
+                None => Some(objects::created(key, spec, change.class.as_deref(), broker)),
+                Some(object) => objects::updated(key, &stored(object), spec, broker)?,
             };
             object.map(|object| self.write(to_value(&object))).transpose()?;
         }

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 use service_catalog::{
     osb::Method,
-    reconcile::{Secret, SecretName},
+    reconcile::cache::{Secret, SecretName},
 };
 
 use crate::model::{Fate, MINUTE, Model};

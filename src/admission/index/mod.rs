@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 
 use serde_json::value::RawValue;
 
-pub use self::records::{ClassOrPlan, InstanceOrBinding};
+pub use self::records::{InstanceOrBinding, Offering};
 use self::{
     records::Record,
     table::{Key, Table},
@@ -56,8 +56,8 @@ impl Index {
     /// Adds or replaces an object.
     pub fn insert(&mut self, kind: impl Into<AnyKind>, object: &RawValue) {
         let kind = kind.into();
-        if let Some(entry) = records::entry(kind, object) {
-            self.0.entry(kind).or_default().table.insert(entry);
+        if let Some(row) = records::row(kind, object) {
+            self.0.entry(kind).or_default().table.insert(row);
         }
     }
 
@@ -140,11 +140,9 @@ impl Index {
         namespace: &str,
         style: Style,
         value: &str,
-    ) -> Vec<&ClassOrPlan> {
+    ) -> Vec<&Offering> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class: "", style, value };
-        offering::selected(self.classes_or_plans(Tier::Class.kind(scope), key), |class| {
-            class.removed
-        })
+        offering::selected(self.offerings(Tier::Class.kind(scope), key), |class| class.removed)
     }
 
     /// Every class of a scope that an instance in this namespace could select.
@@ -152,9 +150,9 @@ impl Index {
         &self,
         scope: Scope,
         namespace: &str,
-    ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
+    ) -> impl Iterator<Item = &Offering> + use<'_> {
         let key = Key::Class { namespace: scope.pick("", namespace), class: "" };
-        self.classes_or_plans(Tier::Class.kind(scope), key)
+        self.offerings(Tier::Class.kind(scope), key)
     }
 
     /// The plan of a class that a selector means. Of several, every replica picks the same.
@@ -165,9 +163,9 @@ impl Index {
         class: &str,
         style: Style,
         value: &str,
-    ) -> Option<&ClassOrPlan> {
+    ) -> Option<&Offering> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class, style, value };
-        let matches = self.classes_or_plans(Tier::Plan.kind(scope), key);
+        let matches = self.offerings(Tier::Plan.kind(scope), key);
         offering::selected(matches, |plan| plan.removed).into_iter().min_by_key(|plan| &plan.name)
     }
 
@@ -177,9 +175,9 @@ impl Index {
         scope: Scope,
         namespace: &str,
         class: &str,
-    ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
+    ) -> impl Iterator<Item = &Offering> + use<'_> {
         let key = Key::Class { namespace: scope.pick("", namespace), class };
-        self.classes_or_plans(Tier::Plan.kind(scope), key)
+        self.offerings(Tier::Plan.kind(scope), key)
     }
 
     /// An instance, by its name.
@@ -218,7 +216,7 @@ impl Index {
     pub fn broker_has_instances(&self, scope: Scope, namespace: &str, broker: &str) -> bool {
         let namespace = scope.pick("", namespace);
         let mut classes =
-            self.classes_or_plans(Tier::Class.kind(scope), Key::Broker { namespace, broker });
+            self.offerings(Tier::Class.kind(scope), Key::Broker { namespace, broker });
         classes.any(|class| {
             self.find(Kind::INSTANCE.into(), Key::Class { namespace, class: &class.name })
                 .next()
@@ -230,13 +228,9 @@ impl Index {
         self.0.get(&kind).map(|held| held.table.find(key)).into_iter().flatten()
     }
 
-    fn classes_or_plans(
-        &self,
-        kind: Kind,
-        key: Key<'_>,
-    ) -> impl Iterator<Item = &ClassOrPlan> + use<'_> {
+    fn offerings(&self, kind: Kind, key: Key<'_>) -> impl Iterator<Item = &Offering> + use<'_> {
         self.find(kind.into(), key).filter_map(|record| match record {
-            Record::ClassOrPlan(found) => Some(&**found),
+            Record::Offering(found) => Some(&**found),
             _ => None,
         })
     }

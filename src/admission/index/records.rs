@@ -3,7 +3,7 @@
 use kube::ResourceExt;
 use serde_json::value::RawValue;
 
-use super::table::{Entry, Key};
+use super::table::{Key, Row};
 use crate::{
     admission::{
         findings::Findings,
@@ -18,7 +18,7 @@ use crate::{
         instance::{Choice, Instance},
         kind::{Style, Tier},
         meta::Metadata,
-        offering::{Offering, Purpose},
+        offering::{self, Purpose},
         wire::RawJson,
     },
     syntax::{
@@ -30,32 +30,30 @@ use crate::{
 
 /// What the index keeps of one object.
 pub enum Record {
-    ClassOrPlan(Box<ClassOrPlan>),
+    Offering(Box<Offering>),
     InstanceOrBinding(InstanceOrBinding),
     Policy(Box<Policy>),
     Namespace(Labels),
 }
 
-/// The entry for an object. Values that cannot be decoded count as absent.
-pub fn entry(kind: AnyKind, object: &RawValue) -> Option<Entry> {
+/// The row for an object. Values that cannot be decoded count as absent.
+pub fn row(kind: AnyKind, object: &RawValue) -> Option<Row> {
     let AnyKind::Catalog(kind) = kind else {
         let known = StoredObject::metadata_of(object)?;
         let name = known.name_any();
         return Some(if kind == AnyKind::Policy {
             let policy = Policy::read(&name, RawSpec::of(object), &mut Findings::default());
             let keys = [Key::Namespace(""), Key::Label(policy.required_label())];
-            Entry::new(Record::Policy(policy.into()), "", &name, keys)
+            Row::new(Record::Policy(policy.into()), "", &name, keys)
         } else {
-            Entry::new(Record::Namespace(Labels::new(&name, known.labels())), "", &name, [])
+            Row::new(Record::Namespace(Labels::new(&name, known.labels())), "", &name, [])
         });
     };
     let scratch = Scratch::default();
     let concept = kind.concept;
     Some(match concept {
         Concept::Broker => return None,
-        Concept::Class | Concept::Plan => {
-            class_or_plan(kind, &decode::read(concept, object, &scratch)?)
-        }
+        Concept::Class | Concept::Plan => offering(kind, &decode::read(concept, object, &scratch)?),
         Concept::Instance => instance(&decode::read(concept, object, &scratch)?),
         Concept::Binding => binding(&decode::read(concept, object, &scratch)?),
     })
@@ -63,7 +61,7 @@ pub fn entry(kind: AnyKind, object: &RawValue) -> Option<Entry> {
 
 /// A class or a plan.
 #[derive(Debug)]
-pub struct ClassOrPlan {
+pub struct Offering {
     pub name: Box<str>,
     pub external_name: Box<str>,
     pub external_id: Box<str>,
@@ -112,7 +110,7 @@ impl Defaults {
     }
 }
 
-impl ClassOrPlan {
+impl Offering {
     /// What an instance would write to select it in this style.
     pub fn selector(&self, style: Style) -> &str {
         match style {
@@ -128,8 +126,9 @@ impl ClassOrPlan {
     }
 }
 
-fn class_or_plan(kind: Kind, Offering { metadata, spec, status, .. }: &Offering<'_>) -> Entry {
-    let record = ClassOrPlan {
+fn offering(kind: Kind, object: &offering::Offering<'_>) -> Row {
+    let offering::Offering { metadata, spec, status, .. } = object;
+    let record = Offering {
         name: Box::from(&*metadata.name),
         external_name: Box::from(&*spec.external_name),
         external_id: Box::from(&*spec.external_id),
@@ -155,7 +154,7 @@ fn class_or_plan(kind: Kind, Offering { metadata, spec, status, .. }: &Offering<
         Key::Class { namespace, class },
         Key::Broker { namespace, broker: spec.broker(kind.scope) },
     ];
-    Entry::new(Record::ClassOrPlan(record.into()), namespace, &metadata.name, keys)
+    Row::new(Record::Offering(record.into()), namespace, &metadata.name, keys)
 }
 
 /// An instance or a binding.
@@ -205,7 +204,7 @@ impl InstanceOrBinding {
     }
 }
 
-fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Entry {
+fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Row {
     let classes = Scope::BOTH.into_iter().filter_map(|scope| {
         let class = &spec.resolved(scope, Tier::Class).get()?.name;
         Some(Key::Class { namespace: scope.pick("", &metadata.namespace), class })
@@ -224,7 +223,7 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Entry {
     instance_or_binding(metadata, plan, classes.chain(keys))
 }
 
-fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Entry {
+fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Row {
     let namespace = &*metadata.namespace;
     let keys = [
         Key::ExternalId(&spec.external_id),
@@ -238,7 +237,7 @@ fn instance_or_binding<'k>(
     metadata: &'k Metadata<'_>,
     plan: Option<InstancePlan>,
     keys: impl IntoIterator<Item = Key<'k>>,
-) -> Entry {
+) -> Row {
     let record = InstanceOrBinding {
         namespace: Box::from(&*metadata.namespace),
         name: Box::from(&*metadata.name),
@@ -248,5 +247,5 @@ fn instance_or_binding<'k>(
     let keys = keys
         .into_iter()
         .chain(metadata.is_protected().then_some(Key::Protected(&metadata.namespace)));
-    Entry::new(Record::InstanceOrBinding(record), &metadata.namespace, &metadata.name, keys)
+    Row::new(Record::InstanceOrBinding(record), &metadata.namespace, &metadata.name, keys)
 }

@@ -32,16 +32,16 @@ pub enum Key<'a> {
     Secret { namespace: &'a str, secret: &'a str },
 }
 
-/// A record and the hashes of its keys. Only the hashes are kept, so that an entry's size does not
+/// A record and the hashes of its keys. Only the hashes are kept, so that a row's size does not
 /// depend on what a tenant writes.
-pub struct Entry {
+pub struct Row {
     record: Record,
     /// The first is that of [`Key::Name`].
     keys: Box<[u64]>,
 }
 
-impl Entry {
-    /// An entry for the object with this namespace and name.
+impl Row {
+    /// A row for the object with this namespace and name.
     pub fn new<'k>(
         record: Record,
         namespace: &'k str,
@@ -57,7 +57,7 @@ impl Entry {
 #[derive(Clone, Default)]
 pub struct Table {
     /// By key, then by name, so that a change is cheap even if many records share a key.
-    entries: OrdMap<(u64, u64), Arc<Entry>>,
+    rows: OrdMap<(u64, u64), Arc<Row>>,
     len: usize,
 }
 
@@ -68,15 +68,15 @@ impl Table {
 
     pub fn find(&self, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
         let key = digest(key);
-        self.entries.range((key, 0)..=(key, u64::MAX)).map(|(_, entry)| &entry.record)
+        self.rows.range((key, 0)..=(key, u64::MAX)).map(|(_, row)| &row.record)
     }
 
-    /// Adds an entry, in place of any that has the same name.
-    pub fn insert(&mut self, entry: Entry) {
-        let name = entry.keys[0];
+    /// Adds a row, in place of any that has the same name.
+    pub fn insert(&mut self, row: Row) {
+        let name = row.keys[0];
         self.remove_by_hash(name);
-        let entry = Arc::new(entry);
-        self.entries.extend(entry.keys.iter().map(|&key| ((key, name), entry.clone())));
+        let row = Arc::new(row);
+        self.rows.extend(row.keys.iter().map(|&key| ((key, name), row.clone())));
         self.len += 1;
     }
 
@@ -85,9 +85,9 @@ impl Table {
     }
 
     fn remove_by_hash(&mut self, name: u64) {
-        let Some(entry) = self.entries.remove(&(name, name)) else { return };
-        for &key in &entry.keys {
-            self.entries.remove(&(key, name));
+        let Some(row) = self.rows.remove(&(name, name)) else { return };
+        for &key in &row.keys {
+            self.rows.remove(&(key, name));
         }
         self.len -= 1;
     }

@@ -10,7 +10,7 @@ use futures::FutureExt;
 
 use crate::{
     admission::{
-        index::{ClassOrPlan, Coverage, Index, InstanceOrBinding},
+        index::{Coverage, Index, InstanceOrBinding, Offering},
         json_schema::{Cache, Schema},
         policy::Labels,
     },
@@ -187,7 +187,7 @@ impl<'f> Facts<'f> {
         namespace: &str,
         style: Style,
         value: &str,
-    ) -> Result<Vec<&'f ClassOrPlan>, Unknown> {
+    ) -> Result<Vec<&'f Offering>, Unknown> {
         let filter = || match style {
             Style::ExternalName => Filter::Label(labels::selector("externalName", value)),
             Style::ExternalId => Filter::Label(labels::selector("externalID", value)),
@@ -205,7 +205,7 @@ impl<'f> Facts<'f> {
         scope: Scope,
         namespace: &str,
         class: &str,
-    ) -> Result<Vec<&'f ClassOrPlan>, Unknown> {
+    ) -> Result<Vec<&'f Offering>, Unknown> {
         Ok(self
             .with_plans(source, scope, namespace, class)?
             .plans(scope, namespace, class)
@@ -218,7 +218,7 @@ impl<'f> Facts<'f> {
         source: Source,
         namespace: &str,
         choice: Choice<'_>,
-    ) -> Result<Option<(&'f ClassOrPlan, Option<&'f ClassOrPlan>)>, Unknown> {
+    ) -> Result<Option<(&'f Offering, Option<&'f Offering>)>, Unknown> {
         let Choice { scope, class: (class_style, class), plan: (plan_style, plan) } = choice;
         let [class] = self.classes(source, scope, namespace, class_style, class)?[..] else {
             return Ok(None);
@@ -261,7 +261,7 @@ impl<'f> Facts<'f> {
         &self,
         scope: Scope,
         namespace: &str,
-        plan: &ClassOrPlan,
+        plan: &Offering,
         purpose: Purpose,
     ) -> Result<Option<Arc<Schema>>, Unknown> {
         let Some(digest) = plan.schema(purpose) else { return Ok(None) };

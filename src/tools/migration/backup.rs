@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::{
     Controller,
-    archive::{self, Archive, Entry, Origin, Writer, fingerprint},
+    archive::{self, Archive, Item, Origin, Writer, fingerprint},
     blocker, cluster_id, governance, object,
     secrets::{self, Outcome},
 };
@@ -211,7 +211,7 @@ async fn snapshot(
         report.count(
             kind.name(),
             "backed up",
-            archive.entries.iter().filter(|entry| entry.key.kind == kind).count(),
+            archive.items.iter().filter(|item| item.key.kind == kind).count(),
         );
     }
     if let Some(governance) = &archive.governance {
@@ -274,17 +274,16 @@ async fn compare(
     archive: &Archive,
     deletions: Deletions,
 ) -> anyhow::Result<()> {
-    let mut unseen: HashMap<_, _> =
-        archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
+    let mut unseen: HashMap<_, _> = archive.items.iter().map(|item| (&item.key, item)).collect();
     for kind in Kind::ALL {
         let mut changed = None;
         object::for_each(api, kind, |object, _| {
-            let is_same = |entry: &Entry| {
+            let is_same = |item: &Item| {
                 if deletions == Deletions::AreOurs && object.is_deleting() {
                     // The aggregated server writes the deleter into the spec.
-                    return object.uid().is_some_and(|uid| uid == entry.uid);
+                    return object.uid().is_some_and(|uid| uid == item.uid);
                 }
-                entry.fingerprint == fingerprint(&object) && entry.deleting == object.is_deleting()
+                item.fingerprint == fingerprint(&object) && item.deleting == object.is_deleting()
             };
             let key = Key::of(kind, &object);
             if !unseen.remove(&key).is_some_and(is_same) {
@@ -304,10 +303,10 @@ async fn compare(
 
 async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Report) {
     let bindings: Vec<_> =
-        archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING).collect();
+        archive.items.iter().filter(|item| item.key.kind == Kind::BINDING).collect();
     let bar = progress::bar("Detaching Secrets", Some(bindings.len()));
-    for (entry, outcome) in
-        progress::each(&bar, &bindings, async |entry| secrets::detach(api, &entry.load()?).await)
+    for (item, outcome) in
+        progress::each(&bar, &bindings, async |item| secrets::detach(api, &item.load()?).await)
             .await
     {
         match outcome {
@@ -316,7 +315,7 @@ async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Re
                 "secrets detached",
                 usize::from(outcome == Outcome::Done),
             ),
-            Err(error) => report.error(format!("the Secret of {}", entry.key), error),
+            Err(error) => report.error(format!("the Secret of {}", item.key), error),
         }
     }
 }
@@ -326,34 +325,34 @@ async fn delete_source(
     archive: &Archive,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let entries: Vec<_> = archive.entries.iter().rev().collect();
+    let items: Vec<_> = archive.items.iter().rev().collect();
     // Every finalizer goes before any object does, since a deletion can cascade. A controller
     // that met a deleted object with its finalizer still on would deprovision it.
-    let bar = progress::bar("Removing finalizers", Some(entries.len()));
-    for (entry, released) in progress::each(&bar, &entries, async |entry| {
-        object::remove_finalizer(api, &entry.key, FINALIZER).await
+    let bar = progress::bar("Removing finalizers", Some(items.len()));
+    for (item, released) in progress::each(&bar, &items, async |item| {
+        object::remove_finalizer(api, &item.key, FINALIZER).await
     })
     .await
     {
-        released.unwrap_or_else(|error| report.error(&entry.key, error));
+        released.unwrap_or_else(|error| report.error(&item.key, error));
     }
     ensure!(
         report.error_count() == 0,
         "nothing was deleted; fix the problems above and run this again"
     );
     drop(bar);
-    let bar = progress::bar("Deleting", Some(entries.len()));
-    let delete = async |entry: &Entry| {
-        if entry.load()?.is_protected() {
-            object::unprotect(api, &entry.key).await?;
+    let bar = progress::bar("Deleting", Some(items.len()));
+    let delete = async |item: &Item| {
+        if item.load()?.is_protected() {
+            object::unprotect(api, &item.key).await?;
         }
-        let Entry { key, uid, .. } = entry;
+        let Item { key, uid, .. } = item;
         anyhow::Ok(optional(api.send(Collection::of(key).delete(&key.name, Some(uid))).await)?)
     };
-    for (entry, deleted) in progress::each(&bar, &entries, delete).await {
+    for (item, deleted) in progress::each(&bar, &items, delete).await {
         match deleted {
-            Ok(_) => report.count(entry.key.kind.name(), "deleted", 1),
-            Err(error) => report.error(&entry.key, error),
+            Ok(_) => report.count(item.key.kind.name(), "deleted", 1),
+            Err(error) => report.error(&item.key, error),
         }
     }
     Ok(())

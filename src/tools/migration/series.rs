@@ -40,7 +40,7 @@ pub fn prune(parent: &Path, keep: usize, report: &mut Report) -> anyhow::Result<
             if kept < keep || !has_instances { Archive::open_sealed(&folder) } else { Ok(None) };
         let archive = opened.as_ref().ok().and_then(Option::as_ref);
         let is_good = archive.is_some_and(|archive| {
-            archive.entries.iter().any(|entry| entry.key.kind == Kind::INSTANCE)
+            archive.items.iter().any(|item| item.key.kind == Kind::INSTANCE)
         });
         // One that cannot be read now may be that last one.
         if kept < keep || is_good || opened.is_err() {

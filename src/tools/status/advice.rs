@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Concept, Reason, StoredObject, shared::Condition},
-    reconcile::health::{self, State},
+    reconcile::cache::health::{self, State},
 };
 
 const NOT_TAKEN_UP: &str =

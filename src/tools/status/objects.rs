@@ -10,7 +10,7 @@ use super::{Options, Verdict, advice, components::Found};
 use crate::{
     api::{Concept, Kind, StoredObject},
     k8s::{Collection, Error, RetryingClient},
-    reconcile::health::{self, Health, State},
+    reconcile::cache::health::{self, Health, State},
 };
 
 /// The Go controller does not limit its messages.

@@ -125,13 +125,13 @@ struct Move<'m> {
 /// One of an object's `managedFields`.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Entry {
+pub struct ManagedFields {
     pub api_version: String,
     manager: String,
     operation: String,
 }
 
-pub fn managers(object: &StoredObject) -> impl Iterator<Item = Entry> {
+pub fn managers(object: &StoredObject) -> impl Iterator<Item = ManagedFields> {
     object.managed_fields.iter().map(|entry| serde_json::from_str(entry.get()).unwrap_or_default())
 }
 

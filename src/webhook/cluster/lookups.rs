@@ -97,11 +97,11 @@ impl Cluster {
     async fn look_up(&self, need: &Need, requester: &Requester<'_>) -> Result<Answer, Error> {
         match need {
             Need::Access(permission) => {
-                let _turn = self.queues.access_reviews.turn(&requester.namespace).await;
+                let _permit = self.queues.access_reviews.acquire(&requester.namespace).await;
                 self.client.review_access(permission, &requester.user).await.map(Answer::Access)
             }
             Need::Objects { kind, namespace, filter } => {
-                let _turn = self.queues.reads.turn(&requester.namespace).await;
+                let _permit = self.queues.reads.acquire(&requester.namespace).await;
                 self.find(*kind, namespace, filter).await.map(Answer::Objects)
             }
             Need::Protected(namespace) => self.count_protected(namespace).await.map(Answer::Count),
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     async fn count_protected(&self, namespace: &str) -> Result<usize, Error> {
-        let _turn = self.queues.reads.turn(namespace).await;
+        let _permit = self.queues.reads.acquire(namespace).await;
         let labelled = ListParams::default().labels(&format!("{PROTECTION_LABEL}=true"));
         let kinds = Kind::ALL
             .into_iter()
@@ -158,9 +158,9 @@ impl Cluster {
         }
     }
 
-    /// The plan is read only once it is this review's turn, so waiting reviews hold no copy of it.
+    /// The plan is read only once this review has a permit, so waiting reviews hold no copy of it.
     async fn compile(&self, need: &SchemaNeed, for_namespace: &str) -> Result<Answer, Error> {
-        let turn = self.queues.schemas.turn(for_namespace).await;
+        let permit = self.queues.schemas.acquire(for_namespace).await;
         // A review that was ahead in the queue may have needed the same one.
         if let Some(schema) = self.schemas.get(need.digest) {
             return Ok(Answer::Schema(Some(schema)));
@@ -169,8 +169,8 @@ impl Cluster {
         let object = self.get(kind.into(), &namespace, &plan).await?;
         let schemas = self.schemas.clone();
         let compile = move || {
-            // The thread goes on if the review gives up, so the turn is the thread's to end.
-            let _turn = turn;
+            // The thread goes on if the review gives up, so the permit is the thread's to end.
+            let _permit = permit;
             let schema = schemas.of_plan(&object?, purpose)?;
             if let Some(defect) = schema.defect() {
                 info!(

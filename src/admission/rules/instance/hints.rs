@@ -3,7 +3,7 @@
 
 use crate::{
     admission::{
-        index::{ClassOrPlan, Index},
+        index::{Index, Offering},
         rules::Request,
     },
     api::{
@@ -44,11 +44,11 @@ pub fn for_plan(
     request: &Request<'_, '_>,
     cache: &Index,
     selection: Selection<'_>,
-    class: &ClassOrPlan,
+    class: &Offering,
 ) -> String {
     let Selection { scope, style, plan, .. } = selection;
     let find =
-        |class: &ClassOrPlan, style| cache.plan(scope, request.namespace, &class.name, style, plan);
+        |class: &Offering, style| cache.plan(scope, request.namespace, &class.name, style, plan);
     if let Some(found) = Style::ALL.into_iter().find_map(|style| find(class, style)) {
         return format!(
             "; in the style of the class's selector, that plan is {}",
@@ -68,10 +68,6 @@ pub fn for_plan(
     format!("; it belongs to class {}{near}", listed(owners, 2))
 }
 
-fn near_names<'c>(
-    typed: &str,
-    style: Style,
-    known: impl Iterator<Item = &'c ClassOrPlan>,
-) -> String {
+fn near_names<'c>(typed: &str, style: Style, known: impl Iterator<Item = &'c Offering>) -> String {
     did_you_mean(typed, known.filter(|known| !known.removed).map(|known| known.selector(style)))
 }

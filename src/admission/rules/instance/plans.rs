@@ -4,7 +4,7 @@ use super::{hints, ref_path, selectors};
 use crate::{
     admission::{
         findings::{Cause, Finding, Findings},
-        index::ClassOrPlan,
+        index::Offering,
         rules::{
             Request,
             edits::{Edits, Parent},
@@ -50,7 +50,7 @@ fn only_plan<'r>(
     request: &Request<'r, '_>,
     source: Source,
     selection: Selection<'_>,
-) -> Result<Result<&'r ClassOrPlan, Finding>, Unknown> {
+) -> Result<Result<&'r Offering, Finding>, Unknown> {
     let Selection { scope, style, class, .. } = selection;
     let Request { facts, namespace, .. } = *request;
     let kind = Tier::Class.kind(scope);

@@ -9,7 +9,7 @@ use super::{changes, selectors};
 use crate::{
     admission::{
         findings::{Cause, Findings},
-        index::ClassOrPlan,
+        index::Offering,
         policy::{Action, Matcher, PlanFacts, Policy},
         rules::{
             Request,
@@ -35,8 +35,8 @@ const REPORTED: usize = 5;
 #[derive(Clone, Copy)]
 pub struct Found<'f> {
     pub scope: Scope,
-    pub class: &'f ClassOrPlan,
-    pub plan: Option<&'f ClassOrPlan>,
+    pub class: &'f Offering,
+    pub plan: Option<&'f Offering>,
 }
 
 impl<'f> Found<'f> {
@@ -193,7 +193,7 @@ impl<'r> Case<'_, 'r, '_> {
     /// What to order instead: plans of the same class or, failing that, other classes.
     fn suggest(&self, found: Found<'r>, policies: &[&Policy], usage: &Usage<'_>) -> String {
         let Request { facts, namespace, .. } = *self.request;
-        let passing = |scope: Scope, class: &'r ClassOrPlan| {
+        let passing = |scope: Scope, class: &'r Offering| {
             let cache = facts.cached(&[Tier::Plan.kind(scope)]);
             let plans =
                 cache.into_iter().flat_map(move |cache| cache.plans(scope, namespace, &class.name));

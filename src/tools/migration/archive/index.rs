@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{INDEX, entry::Place, parse};
+use super::{INDEX, item::Place, parse};
 use crate::{
     api::{AnyKind, StoredObject},
     syntax::hex,

@@ -1,7 +1,7 @@
 //! A backup on disk: one file of JSON lines for each kind, sealed by an index.
 
-mod entry;
 mod index;
+mod item;
 mod original;
 mod write;
 
@@ -12,11 +12,11 @@ use kube::ResourceExt;
 use serde::Deserialize;
 
 use self::{
-    entry::Place,
     index::{Index, Seal, file_name},
+    item::Place,
 };
 pub use self::{
-    entry::{Entry, fingerprint},
+    item::{Item, fingerprint},
     write::{Writer, mark_nothing_to_migrate},
 };
 use crate::{
@@ -36,9 +36,9 @@ const NOTHING_TO_MIGRATE: &str = "nothing-to-migrate";
 pub struct Archive {
     pub id: String,
     /// Each kind before those that depend on it.
-    pub entries: Vec<Entry>,
+    pub items: Vec<Item>,
     /// The objects that a partial restore was not asked for.
-    pub unselected: Vec<Entry>,
+    pub unselected: Vec<Item>,
     /// `None` if the backup could not record it.
     pub governance: Option<Governance>,
     pub origin: Origin,
@@ -136,7 +136,7 @@ impl Archive {
         };
         for kind in Kind::ALL {
             index.read_file(folder, kind.into(), |object, place| {
-                archive.entries.push(Entry::new(kind, object, place)?);
+                archive.items.push(Item::new(kind, object, place)?);
                 Ok(())
             })?;
         }
@@ -163,12 +163,12 @@ impl Archive {
     }
 
     /// Every object that is not skipped, whether or not it is to be restored.
-    pub fn all(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().chain(&self.unselected)
+    pub fn all(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().chain(&self.unselected)
     }
 
-    /// The entries by their old UID.
-    pub fn by_uid(&self) -> HashMap<&str, &Entry> {
-        self.entries.iter().map(|entry| (&*entry.uid, entry)).collect()
+    /// The items by their old UID.
+    pub fn by_uid(&self) -> HashMap<&str, &Item> {
+        self.items.iter().map(|item| (&*item.uid, item)).collect()
     }
 }

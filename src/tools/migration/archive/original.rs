@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{Archive, Entry, Place, parse};
+use super::{Archive, Item, Place, parse};
 use crate::{
     api::{Concept, Kind, StoredObject},
     syntax::hex,
@@ -38,11 +38,11 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
     let mut seen = HashMap::new();
     for (kind, path) in files(folder)? {
         let entry = read(kind, &path)
-            .and_then(|object| Entry::new(kind, object, Place::Original(path.clone())));
+            .and_then(|object| Item::new(kind, object, Place::Original(path.clone())));
         let entry = entry.with_context(|| format!("{} is damaged", path.display()))?;
         let content = (entry.fingerprint, entry.deleting);
         match seen.insert(entry.key.clone(), (content, path.clone())) {
-            None => archive.entries.push(entry),
+            None => archive.items.push(entry),
             Some((same, _)) if same == content => {}
             Some((_, other)) => bail!(
                 "{} and {} both describe {}; remove the wrong one",
@@ -52,9 +52,9 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
             ),
         }
     }
-    let fingerprints: Vec<_> = archive.entries.iter().map(|entry| entry.fingerprint).collect();
+    let fingerprints: Vec<_> = archive.items.iter().map(|entry| entry.fingerprint).collect();
     archive.id = hex(&Sha256::digest(fingerprints.concat())[..8]);
-    Ok(Some(archive).filter(|archive| !archive.entries.is_empty()))
+    Ok(Some(archive).filter(|archive| !archive.items.is_empty()))
 }
 
 pub fn read(kind: Kind, path: &Path) -> anyhow::Result<StoredObject> {

@@ -15,7 +15,7 @@ use crate::{
     tools::{
         migration::{
             Controller,
-            archive::{Archive, Entry, Origin},
+            archive::{Archive, Item, Origin},
             secrets::{self, Outcome},
         },
         report::Report,
@@ -31,7 +31,7 @@ pub async fn run<'a>(
     Plan { pending, mut uids, .. }: Plan<'a>,
     stopped: Option<&Controller>,
     report: &mut Report,
-) -> anyhow::Result<Vec<&'a Entry>> {
+) -> anyhow::Result<Vec<&'a Item>> {
     let check_stopped = async || match stopped {
         Some(controller) => controller.check_stopped(api).await,
         None => Ok(()),
@@ -41,45 +41,42 @@ pub async fn run<'a>(
     let mut left_out = Vec::new();
     for kind in Kind::ALL {
         check_stopped().await?;
-        let entries: Vec<_> =
-            pending.iter().copied().filter(|entry| entry.key.kind == kind).collect();
-        let create = async |entry| steps.create_if_it_fits(entry).await;
-        for (entry, outcome) in phase(kind.plural(), &entries, report, create).await {
+        let items: Vec<_> = pending.iter().copied().filter(|item| item.key.kind == kind).collect();
+        let create = async |item| steps.create_if_it_fits(item).await;
+        for (item, outcome) in phase(kind.plural(), &items, report, create).await {
             let uid = match outcome {
                 Created::ByUs(uid) => {
-                    created.push(entry);
+                    created.push(item);
                     Some(uid)
                 }
                 Created::ByAnother(uid) => {
                     report.note(format!(
                         "{}: it has been created again meanwhile, and is left as it is.",
-                        entry.key
+                        item.key
                     ));
                     Some(uid)
                 }
                 Created::TooLarge => {
-                    left_out.push(entry);
+                    left_out.push(item);
                     None
                 }
             };
-            uids.insert(entry.uid.clone(), uid);
+            uids.insert(item.uid.clone(), uid);
         }
     }
     let failed: Vec<_> =
-        pending.iter().copied().filter(|entry| !uids.contains_key(&entry.uid)).collect();
+        pending.iter().copied().filter(|item| !uids.contains_key(&item.uid)).collect();
     let mut created = without_dependents(created, &failed)?;
     let attached = attach_secrets(api, archive, &pending, &uids, report).await;
-    created.retain(|entry| entry.key.kind != Kind::BINDING || attached.contains(&entry.key));
+    created.retain(|item| item.key.kind != Kind::BINDING || attached.contains(&item.key));
 
     // Last, because no binding can be created for an instance that is being deleted.
     if report.error_count() == 0 {
-        let deleting: Vec<_> =
-            created.iter().copied().filter(|entry| entry.deleting).rev().collect();
-        phase("Resuming deletions", &deleting, report, async |entry| steps.delete(entry).await)
-            .await;
+        let deleting: Vec<_> = created.iter().copied().filter(|item| item.deleting).rev().collect();
+        phase("Resuming deletions", &deleting, report, async |item| steps.delete(item).await).await;
     }
     if report.error_count() > 0 {
-        created.retain(|entry| !entry.deleting);
+        created.retain(|item| !item.deleting);
     }
 
     check_stopped().await?;
@@ -87,50 +84,47 @@ pub async fn run<'a>(
     ensure!(report.error_count() == 0, "some objects could not be restored");
     let live = survey::live_objects(api).await?;
     // A running controller removes a class or a plan that its broker has withdrawn.
-    let is_lost = |entry: &Entry| {
-        entry.key.kind.has_finalizer()
-            && !entry.deleting
-            && live.get(&entry.key).is_none_or(|object| object.deleting)
+    let is_lost = |item: &Item| {
+        item.key.kind.has_finalizer()
+            && !item.deleting
+            && live.get(&item.key).is_none_or(|object| object.deleting)
     };
-    match created.into_iter().find(|entry| is_lost(entry)) {
-        Some(entry) => bail!("{} was deleted during the restore", entry.key),
+    match created.into_iter().find(|item| is_lost(item)) {
+        Some(item) => bail!("{} was deleted during the restore", item.key),
         None => Ok(left_out),
     }
 }
 
-/// Leaves out each entry that refers to a failed one, or is owned by one.
-fn without_dependents<'a>(
-    entries: Vec<&'a Entry>,
-    failed: &[&Entry],
-) -> anyhow::Result<Vec<&'a Entry>> {
+/// Leaves out each item that refers to a failed one, or is owned by one.
+fn without_dependents<'a>(items: Vec<&'a Item>, failed: &[&Item]) -> anyhow::Result<Vec<&'a Item>> {
     if failed.is_empty() {
-        return Ok(entries);
+        return Ok(items);
     }
-    let keys: HashSet<_> = failed.iter().map(|entry| &entry.key).collect();
-    let uids: HashSet<_> = failed.iter().map(|entry| &entry.uid).collect();
+    let keys: HashSet<_> = failed.iter().map(|item| &item.key).collect();
+    let uids: HashSet<_> = failed.iter().map(|item| &item.uid).collect();
     let mut kept = Vec::new();
-    for entry in entries {
+    for item in items {
         let refers =
-            selection::needs(&entry.key, &entry.read()?).iter().any(|key| keys.contains(key));
-        if !refers && entry.owners.iter().all(|owner| !uids.contains(&owner.uid)) {
-            kept.push(entry);
+            selection::needs(&item.key, &item.read()?).iter().any(|key| keys.contains(key));
+        if !refers && item.owners.iter().all(|owner| !uids.contains(&owner.uid)) {
+            kept.push(item);
         }
     }
     Ok(kept)
 }
 
-async fn finish(steps: &Steps<'_>, entries: &[&Entry], uids: &Uids, report: &mut Report) {
-    let finish = async |entry| steps.finish(entry, uids).await;
-    for (entry, not_restored) in phase("Verifying", entries, report, finish).await {
+async fn finish(steps: &Steps<'_>, items: &[&Item], uids: &Uids, report: &mut Report) {
+    let finish = async |item| steps.finish(item, uids).await;
+    for (item, not_restored) in phase("Verifying", items, report, finish).await {
         report.count(
-            entry.key.kind.name(),
-            if entry.is_rescued && entry.is_undeleted { "undeleted" } else { "restored" },
+            item.key.kind.name(),
+            if item.is_rescued && item.is_undeleted { "undeleted" } else { "restored" },
             1,
         );
         if let Some(part) = not_restored {
             report.note(format!(
                 "{}: its {part} did not fit into this cluster's etcd, and were left out.",
-                entry.key
+                item.key
             ));
         }
     }
@@ -140,26 +134,26 @@ async fn finish(steps: &Steps<'_>, entries: &[&Entry], uids: &Uids, report: &mut
 async fn attach_secrets<'a>(
     api: &RetryingClient,
     archive: &'a Archive,
-    pending: &[&Entry],
+    pending: &[&Item],
     uids: &Uids,
     report: &mut Report,
 ) -> HashSet<&'a Key> {
     let bindings: Vec<_> =
-        archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING).collect();
+        archive.items.iter().filter(|item| item.key.kind == Kind::BINDING).collect();
     let lost: HashSet<_> =
-        pending.iter().filter(|entry| !entry.is_rescued).map(|entry| &entry.key).collect();
-    let attach = async |entry: &Entry| {
+        pending.iter().filter(|item| !item.is_rescued).map(|item| &item.key).collect();
+    let attach = async |item: &Item| {
         // The binding was left out, and its Secret stays as it is.
-        let Some(Some(uid)) = uids.get(&entry.uid) else { return Ok(Outcome::Absent) };
+        let Some(Some(uid)) = uids.get(&item.uid) else { return Ok(Outcome::Absent) };
         let may_have_lost_owner = match archive.origin {
             Origin::CutOver => false,
-            Origin::Running => lost.contains(&entry.key),
+            Origin::Running => lost.contains(&item.key),
             Origin::Original => true,
         };
-        secrets::attach(api, &entry.read()?, uid, may_have_lost_owner).await.context("its Secret")
+        secrets::attach(api, &item.read()?, uid, may_have_lost_owner).await.context("its Secret")
     };
     let mut done = HashSet::new();
-    for (entry, outcome) in phase("Attaching Secrets", &bindings, report, attach).await {
+    for (item, outcome) in phase("Attaching Secrets", &bindings, report, attach).await {
         report.count(
             Kind::BINDING.name(),
             "secrets attached",
@@ -168,10 +162,10 @@ async fn attach_secrets<'a>(
         if outcome == Outcome::NotTheBindings {
             report.note(format!(
                 "{}: the Secret that it names is not its own, and was left alone.",
-                entry.key
+                item.key
             ));
         }
-        done.insert(&entry.key);
+        done.insert(&item.key);
     }
     done
 }

@@ -29,7 +29,7 @@ pub use self::{owners::OutsideOwners, selection::Selection};
 use self::{receipt::Receipt, undelete::Rescue};
 use super::{
     Controller,
-    archive::{Archive, Entry},
+    archive::{Archive, Item},
     cluster_id, halt, series,
 };
 use crate::{
@@ -178,10 +178,10 @@ async fn restore(
     );
     if options.dry_run {
         plan.governance.describe("to restore", report);
-        for entry in &plan.pending {
-            report.count(entry.key.kind.name(), "to restore", 1);
-            if entry.is_rescued && entry.is_undeleted {
-                report.note(format!("{}: its deletion would be taken back.", entry.key));
+        for item in &plan.pending {
+            report.count(item.key.kind.name(), "to restore", 1);
+            if item.is_rescued && item.is_undeleted {
+                report.note(format!("{}: its deletion would be taken back.", item.key));
             }
         }
         report.note("Dry run: the restore can go ahead. Nothing was changed.");
@@ -240,10 +240,10 @@ async fn restore(
             "{state}. Fix the cause and run this again; it goes on where it stopped."
         ));
     })?;
-    for entry in left_out {
+    for item in left_out {
         let message = "it is too large for this cluster's etcd, and was left out; everything else is \
                        restored. It is still in the backup, and no broker was told";
-        report.error(&entry.key, message);
+        report.error(&item.key, message);
     }
     if options.is_partial() { Ok(()) } else { receipt.write(api).await }
 }
@@ -268,20 +268,20 @@ async fn start(api: &RetryingClient, options: &Options, report: &mut Report) -> 
     Ok(())
 }
 
-/// Does one step for each entry, and returns the results of those that succeed.
+/// Does one step for each item, and returns the results of those that succeed.
 async fn phase<'e, T>(
     title: &str,
-    entries: &[&'e Entry],
+    items: &[&'e Item],
     report: &mut Report,
-    step: impl AsyncFn(&'e Entry) -> anyhow::Result<T>,
-) -> Vec<(&'e Entry, T)> {
-    let results = progress::each(&progress::bar(title, Some(entries.len())), entries, step).await;
-    let succeeded = |(entry, result): (&'e Entry, anyhow::Result<T>)| {
+    step: impl AsyncFn(&'e Item) -> anyhow::Result<T>,
+) -> Vec<(&'e Item, T)> {
+    let results = progress::each(&progress::bar(title, Some(items.len())), items, step).await;
+    let succeeded = |(item, result): (&'e Item, anyhow::Result<T>)| {
         let failed = |error| {
-            report.count(entry.key.kind.name(), "failed", 1);
-            report.error(&entry.key, error);
+            report.count(item.key.kind.name(), "failed", 1);
+            report.error(&item.key, error);
         };
-        Some((entry, result.map_err(failed).ok()?))
+        Some((item, result.map_err(failed).ok()?))
     };
     results.into_iter().filter_map(succeeded).collect()
 }

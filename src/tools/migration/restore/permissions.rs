@@ -12,7 +12,7 @@ use crate::{
     k8s::{Collection, RetryingClient},
     tools::{
         migration::{
-            archive::{Archive, Entry},
+            archive::{Archive, Item},
             halt,
         },
         report::Report,
@@ -33,7 +33,7 @@ struct Rule<'r> {
 pub async fn check(
     api: &RetryingClient,
     archive: &Archive,
-    pending: &[&Entry],
+    pending: &[&Item],
     options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
@@ -57,7 +57,7 @@ pub async fn check(
     Ok(())
 }
 
-fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BTreeSet<Rule<'r>> {
+fn needed<'r>(archive: &Archive, pending: &[&Item], options: &'r Options) -> BTreeSet<Rule<'r>> {
     let controller = &options.controller;
     let anywhere = Rule::default();
     let at_home = Rule { namespace: &controller.namespace, ..anywhere };
@@ -70,7 +70,7 @@ fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BT
         rules.insert(Rule { verbs: &["patch"], group: "apps", resource: "deployments", ..at_home });
         rules.insert(Rule { verbs: &["list"], resource: "pods", ..at_home });
     }
-    for kind in pending.iter().map(|entry| entry.key.kind) {
+    for kind in pending.iter().map(|item| item.key.kind) {
         let of_kind = Rule { group: GROUP, resource: kind.plural(), ..anywhere };
         rules.insert(Rule { verbs: &["get", "create", "patch", "delete"], ..of_kind });
         rules.insert(Rule { verbs: &["update"], subresource: "status", ..of_kind });
@@ -83,7 +83,7 @@ fn needed<'r>(archive: &Archive, pending: &[&Entry], options: &'r Options) -> BT
             });
         }
     }
-    if archive.entries.iter().any(|entry| entry.key.kind == Kind::BINDING) {
+    if archive.items.iter().any(|item| item.key.kind == Kind::BINDING) {
         rules.insert(Rule { verbs: &["get", "patch"], resource: "secrets", ..anywhere });
     }
     rules

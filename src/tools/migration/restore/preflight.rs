@@ -30,7 +30,7 @@ use crate::{
     k8s::{Collection, Crds, RetryingClient},
     tools::{
         migration::{
-            archive::{Archive, Entry, Origin},
+            archive::{Archive, Item, Origin},
             blocker,
         },
         progress,
@@ -72,13 +72,13 @@ pub async fn run<'a>(
         && !options.drill
         && !options.trust_backup
     {
-        let is_new = |entry: &Entry| !live.contains_key(&entry.key) && !entry.is_rescued;
+        let is_new = |item: &Item| !live.contains_key(&item.key) && !item.is_rescued;
         brokers::compare(api, archive, &mut plan, is_new, options, report).await?;
     }
-    for entry in plan.pending.iter().filter(|entry| entry.is_undeleted && !entry.is_rescued) {
+    for item in plan.pending.iter().filter(|item| item.is_undeleted && !item.is_rescued) {
         report.note(format!(
             "{}: it was being deleted, and is restored as it was before that.",
-            entry.key
+            item.key
         ));
     }
     note_pauses(&plan.pending, report);
@@ -98,24 +98,22 @@ pub async fn run<'a>(
         plan.governance =
             surroundings::governance_to_restore(api, archive, is_same, options, report).await?;
     }
-    let is_new = |entry: &&Entry| {
-        !live.contains_key(&entry.key)
-            && !entry.is_rescued
-            && !absent.contains(&*entry.key.namespace)
+    let is_new = |item: &&Item| {
+        !live.contains_key(&item.key) && !item.is_rescued && !absent.contains(&*item.key.namespace)
     };
     let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
-    phase("Trying dry runs", &new, report, async |entry| dry_run(api, entry).await).await;
+    phase("Trying dry runs", &new, report, async |item| dry_run(api, item).await).await;
     Ok(plan)
 }
 
-fn note_pauses(pending: &[&Entry], report: &mut Report) {
+fn note_pauses(pending: &[&Item], report: &mut Report) {
     let mut is_any_paused = false;
-    for entry in pending {
-        if let Some(doubt) = &*entry.doubt.borrow() {
-            report.count(entry.key.kind.name(), "paused", 1);
+    for item in pending {
+        if let Some(doubt) = &*item.doubt.borrow() {
+            report.count(item.key.kind.name(), "paused", 1);
             report.note(format!(
                 "{}: it comes back paused, since in the backup {}.",
-                entry.key,
+                item.key,
                 doubt.explain()
             ));
             is_any_paused = true;
@@ -169,11 +167,11 @@ async fn check_ready(api: &RetryingClient) -> anyhow::Result<()> {
 /// Returns the namespaces that cannot take objects.
 async fn check_namespaces<'e>(
     api: &RetryingClient,
-    pending: &[&'e Entry],
+    pending: &[&'e Item],
     report: &mut Report,
 ) -> anyhow::Result<BTreeSet<&'e str>> {
     let names: BTreeSet<_> =
-        pending.iter().map(|entry| &*entry.key.namespace).filter(|name| !name.is_empty()).collect();
+        pending.iter().map(|item| &*item.key.namespace).filter(|name| !name.is_empty()).collect();
     let mut absent = BTreeSet::new();
     for name in names {
         let found =
@@ -195,28 +193,28 @@ async fn resolve_outside_owners(
 ) {
     let inside = archive.by_uid();
     let references =
-        plan.pending.iter().flat_map(|&entry| entry.owners.iter().map(move |owner| (entry, owner)));
+        plan.pending.iter().flat_map(|&item| item.owners.iter().map(move |owner| (item, owner)));
     let outside: Vec<_> =
         references.filter(|(_, owner)| !inside.contains_key(&*owner.uid)).collect();
-    let resolve = async |(entry, owner): (&Entry, _)| {
-        owners::resolve(api, &entry.key.namespace, owner, options.outside_owners).await
+    let resolve = async |(item, owner): (&Item, _)| {
+        owners::resolve(api, &item.key.namespace, owner, options.outside_owners).await
     };
-    for ((entry, owner), uid) in
+    for ((item, owner), uid) in
         progress::each(&progress::bar("Finding owners", Some(outside.len())), &outside, resolve)
             .await
     {
         match uid {
             Ok(uid) => drop(plan.uids.insert(owner.uid.clone(), uid)),
-            Err(error) => report.error(&entry.key, error),
+            Err(error) => report.error(&item.key, error),
         }
     }
 }
 
 /// A dry run of the create. A status write cannot have one, so our own rules judge that.
-async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
-    let kind = entry.key.kind;
-    let saved = entry.load()?;
-    let call = Collection::of(&entry.key).dry_run().create(&translate::manifest(kind, &saved));
+async fn dry_run(api: &RetryingClient, item: &Item) -> anyhow::Result<()> {
+    let kind = item.key.kind;
+    let saved = item.load()?;
+    let call = Collection::of(&item.key).dry_run().create(&translate::manifest(kind, &saved));
     let mut created: StoredObject = api.write(call).await?;
     let refs = translate::refs(kind, &saved);
     let generation =
@@ -229,7 +227,7 @@ async fn dry_run(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
         "a webhook would change {}; is the original's still running?",
         differences.join(", ")
     );
-    if entry.deleting || !kind.has_finalizer() {
+    if item.deleting || !kind.has_finalizer() {
         return Ok(());
     }
     let without_status = created.to_json();

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{AnyKind, Concept, Key, StoredObject},
-    reconcile::records::Record,
+    reconcile::cache::Record,
     tools::{migration::archive::Archive, report::Report},
 };
 
@@ -26,7 +26,7 @@ impl Selection {
 
     /// The objects of the backup that are asked for.
     pub(super) fn find(&self, archive: &Archive) -> anyhow::Result<HashSet<Key>> {
-        let keys = || archive.entries.iter().map(|entry| &entry.key);
+        let keys = || archive.items.iter().map(|item| &item.key);
         let is_asked_for = |key: &&Key| {
             self.is_everything() || self.namespaces.iter().any(|name| *name == *key.namespace)
         };
@@ -38,15 +38,14 @@ impl Selection {
             );
         }
         for name in &self.objects {
-            found.insert(archive.entries[position(archive, "--only", name)?].key.clone());
+            found.insert(archive.items[position(archive, "--only", name)?].key.clone());
         }
         Ok(found)
     }
 }
 
 fn position(archive: &Archive, flag: &str, name: &str) -> anyhow::Result<usize> {
-    let at =
-        archive.entries.iter().position(|entry| entry.key.to_string().eq_ignore_ascii_case(name));
+    let at = archive.items.iter().position(|item| item.key.to_string().eq_ignore_ascii_case(name));
     at.with_context(|| format!("{flag} {name}: the backup has no such Kind/namespace/name"))
 }
 
@@ -63,8 +62,8 @@ pub fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> any
             report.count(kind, "skipped", 1);
             continue;
         }
-        let entry = archive.entries.remove(position(archive, "--skip", name)?);
-        report.count(entry.key.kind.name(), "skipped", 1);
+        let item = archive.items.remove(position(archive, "--skip", name)?);
+        report.count(item.key.kind.name(), "skipped", 1);
     }
     Ok(())
 }
@@ -72,16 +71,16 @@ pub fn skip(archive: &mut Archive, names: &[String], report: &mut Report) -> any
 /// Keeps only these objects and what they need: their instance, plan, class, broker and owners.
 pub fn narrow(archive: &mut Archive, mut kept: HashSet<Key>) -> anyhow::Result<()> {
     let by_uid = archive.by_uid();
-    let by_key: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
+    let by_key: HashMap<_, _> = archive.items.iter().map(|item| (&item.key, item)).collect();
     let mut pending = Vec::from_iter(kept.iter().cloned());
     while let Some(key) = pending.pop() {
-        let Some(entry) = by_key.get(&key) else { continue };
+        let Some(item) = by_key.get(&key) else { continue };
         let owners =
-            entry.owners.iter().filter_map(|owner| Some(by_uid.get(&*owner.uid)?.key.clone()));
-        let needed = needs(&key, &entry.load()?).into_iter().chain(owners);
+            item.owners.iter().filter_map(|owner| Some(by_uid.get(&*owner.uid)?.key.clone()));
+        let needed = needs(&key, &item.load()?).into_iter().chain(owners);
         pending.extend(needed.filter(|needed| kept.insert(needed.clone())));
     }
-    archive.unselected.extend(archive.entries.extract_if(.., |entry| !kept.contains(&entry.key)));
+    archive.unselected.extend(archive.items.extract_if(.., |item| !kept.contains(&item.key)));
     Ok(())
 }
 
@@ -90,9 +89,9 @@ pub fn needs(key: &Key, object: &StoredObject) -> Vec<Key> {
     let key = Key::of(key.kind, object);
     match Record::of(&key, object) {
         Record::Broker(_) => Vec::new(),
-        Record::Entry(entry) => {
-            let class = entry.class.as_ref().map(|class| key.sibling(Concept::Class, class));
-            class.iter().chain([&entry.broker]).cloned().collect()
+        Record::Offering(offering) => {
+            let class = offering.class.as_ref().map(|class| key.sibling(Concept::Class, class));
+            class.into_iter().chain([offering.broker.clone()]).collect()
         }
         Record::Instance(instance) => {
             instance.refs.iter().flat_map(|refs| refs.keys()).cloned().collect()

@@ -46,16 +46,16 @@ pub async fn check(
 /// Keeps the backup from sending a call that nobody wants any more, or ever did.
 pub fn drop_doubtful_work(archive: &mut Archive, options: &Options) -> anyhow::Result<()> {
     let is_past = archive.origin == Origin::Running || options.is_partial();
-    for entry in archive.entries.iter_mut().filter(|entry| !entry.is_rescued) {
-        if is_past && [Kind::INSTANCE, Kind::BINDING].contains(&entry.key.kind) {
-            entry.doubt.replace(Doubt::of(entry.key.kind, &entry.read()?));
-            entry.deleting = false;
-        } else if entry.deleting {
-            let saved = entry.read()?;
+    for item in archive.items.iter_mut().filter(|item| !item.is_rescued) {
+        if is_past && [Kind::INSTANCE, Kind::BINDING].contains(&item.key.kind) {
+            item.doubt.replace(Doubt::of(item.key.kind, &item.read()?));
+            item.deleting = false;
+        } else if item.deleting {
+            let saved = item.read()?;
             let goes_with_a_crd =
                 archive.cluster.crds.holds(&saved) || undelete::goes_with_a_crd(&saved);
             if is_past || (goes_with_a_crd && !undelete::may_have_reached_broker(&saved)) {
-                entry.undelete();
+                item.undelete();
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::{
         RESTORING_ANNOTATION, StoredObject,
     },
     k8s::{self, Collection, RetryingClient, retry},
-    tools::migration::{archive::Entry, object},
+    tools::migration::{archive::Item, object},
 };
 
 pub struct Steps<'s> {
@@ -45,113 +45,113 @@ pub enum Created {
 
 impl Steps<'_> {
     /// Creates the object, if it fits.
-    pub async fn create_if_it_fits(&self, entry: &Entry) -> anyhow::Result<Created> {
+    pub async fn create_if_it_fits(&self, item: &Item) -> anyhow::Result<Created> {
         let mut tries = 0;
         loop {
-            let error = match self.create(entry).await {
+            let error = match self.create(item).await {
                 Ok(uid) => return Ok(Created::ByUs(uid)),
                 Err(error) if is_too_large(&error) => {
-                    return self.withdraw(entry).await.map(|()| Created::TooLarge);
+                    return self.withdraw(item).await.map(|()| Created::TooLarge);
                 }
                 Err(error) => error,
             };
             tries += 1;
-            if !entry.is_rescued || !error.is::<NameIsTaken>() || tries == overtaken::MAX_TRIES {
+            if !item.is_rescued || !error.is::<NameIsTaken>() || tries == overtaken::MAX_TRIES {
                 return Err(error);
             }
-            if let Some(uid) = overtaken::settle(self.api, entry).await? {
+            if let Some(uid) = overtaken::settle(self.api, item).await? {
                 return Ok(Created::ByAnother(uid));
             }
         }
     }
 
     /// Creates the object with its refs and its status.
-    async fn create(&self, entry: &Entry) -> anyhow::Result<String> {
+    async fn create(&self, item: &Item) -> anyhow::Result<String> {
         #[derive(Serialize)]
         struct Patch {
             spec: Fields,
         }
-        let saved = entry.load()?;
-        let collection = Collection::of(&entry.key);
+        let saved = item.load()?;
+        let collection = Collection::of(&item.key);
         let mut live = match self
             .api
-            .write(collection.create(&translate::manifest(entry.key.kind, &saved)))
+            .write(collection.create(&translate::manifest(item.key.kind, &saved)))
             .await
         {
             Ok(created) => created,
             // Admission comes before the check for a name that is taken, so a rerun can get any
             // refusal.
-            Err(error) => self.find(entry).await?.ok_or(error)?,
+            Err(error) => self.find(item).await?.ok_or(error)?,
         };
-        let spec = translate::refs(entry.key.kind, &saved);
+        let spec = translate::refs(item.key.kind, &saved);
         if !spec.0.is_empty() {
-            let call = collection.merge_patch(&entry.key.name, &Patch { spec });
+            let call = collection.merge_patch(&item.key.name, &Patch { spec });
             live = self.api.write(call).await.context("its refs")?;
         }
         let uid = live.uid().unwrap_or_default();
         // A deletion raises the generation, so such a status has to wait for it.
-        if !entry.deleting {
-            self.write_status(entry, &saved, Some(live)).await?;
+        if !item.deleting {
+            self.write_status(item, &saved, Some(live)).await?;
         }
         Ok(uid)
     }
 
     /// Removes an unfinished object. Its finalizers go first, so that no broker hears of it.
-    async fn withdraw(&self, entry: &Entry) -> anyhow::Result<()> {
-        let Some(live) = self.find(entry).await? else { return Ok(()) };
-        let collection = Collection::of(&entry.key);
+    async fn withdraw(&self, item: &Item) -> anyhow::Result<()> {
+        let Some(live) = self.find(item).await? else { return Ok(()) };
+        let collection = Collection::of(&item.key);
         let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null, "labels": {PROTECTION_LABEL: null}}});
-        self.api.send(collection.merge_patch(&entry.key.name, &patch)).await?;
-        Ok(self.api.send(collection.delete(&entry.key.name, live.uid().as_deref())).await?)
+        self.api.send(collection.merge_patch(&item.key.name, &patch)).await?;
+        Ok(self.api.send(collection.delete(&item.key.name, live.uid().as_deref())).await?)
     }
 
     /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.
-    pub async fn delete(&self, entry: &Entry) -> anyhow::Result<()> {
-        let saved = entry.load()?;
-        let uid = self.unfinished(entry).await?.uid();
+    pub async fn delete(&self, item: &Item) -> anyhow::Result<()> {
+        let saved = item.load()?;
+        let uid = self.unfinished(item).await?.uid();
         // The label is put back before the controller looks at the object.
         if saved.is_protected() {
-            object::unprotect(self.api, &entry.key).await?;
+            object::unprotect(self.api, &item.key).await?;
         }
         // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they
         // are.
-        self.api.send(Collection::of(&entry.key).delete(&entry.key.name, uid.as_deref())).await?;
-        let written = self.write_status(entry, &saved, None).await;
-        self.unless_finally_deleted(entry, &saved, written).await
+        self.api.send(Collection::of(&item.key).delete(&item.key.name, uid.as_deref())).await?;
+        let written = self.write_status(item, &saved, None).await;
+        self.unless_finally_deleted(item, &saved, written).await
     }
 
     /// Verifies the object, then gives it its owners and takes our marks off it. Returns the part
     /// of its metadata that had to be left out, if any.
-    pub async fn finish(&self, entry: &Entry, uids: &Uids) -> anyhow::Result<Option<&'static str>> {
-        let saved = entry.load()?;
-        let finished = self.verify_and_unmark(entry, &saved, uids).await;
-        self.unless_finally_deleted(entry, &saved, finished).await
+    pub async fn finish(&self, item: &Item, uids: &Uids) -> anyhow::Result<Option<&'static str>> {
+        let saved = item.load()?;
+        let finished = self.verify_and_unmark(item, &saved, uids).await;
+        self.unless_finally_deleted(item, &saved, finished).await
     }
 
     /// A deletion that waited only for someone else's finalizer may end at any moment.
     async fn unless_finally_deleted<T: Default>(
         &self,
-        entry: &Entry,
+        item: &Item,
         saved: &StoredObject,
         result: anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let may_go = result.is_err() && entry.deleting && !saved.has_finalizer();
-        if may_go && self.find(entry).await?.is_none() { Ok(T::default()) } else { result }
+        let may_go = result.is_err() && item.deleting && !saved.has_finalizer();
+        if may_go && self.find(item).await?.is_none() { Ok(T::default()) } else { result }
     }
 
     async fn verify_and_unmark(
         &self,
-        entry: &Entry,
+        item: &Item,
         saved: &StoredObject,
         uids: &Uids,
     ) -> anyhow::Result<Option<&'static str>> {
-        let live = self.unfinished(entry).await?;
-        let differences = translate::differences(entry.key.kind, saved, &live);
+        let live = self.unfinished(item).await?;
+        let differences = translate::differences(item.key.kind, saved, &live);
         ensure!(differences.is_empty(), "it differs from the backup in {}", differences.join(", "));
         if live.has_finalizer() && !saved.has_finalizer() {
-            object::remove_finalizer(self.api, &entry.key, FINALIZER).await?;
+            object::remove_finalizer(self.api, &item.key, FINALIZER).await?;
         }
-        let mut owners = entry.owners.clone();
+        let mut owners = item.owners.clone();
         owners.retain_mut(|owner| {
             uids.get(&owner.uid).cloned().flatten().map(|uid| owner.uid = uid).is_some()
         });
@@ -166,8 +166,8 @@ impl Steps<'_> {
             metadata["annotations"][RESTORING_ANNOTATION] = Value::Null;
             // The mutator removes this too, but is not called for an object that is being deleted.
             metadata["annotations"][RESTORE_ANNOTATION] = Value::Null;
-            let call = Collection::of(&entry.key)
-                .merge_patch(&entry.key.name, &json!({"metadata": metadata}));
+            let call = Collection::of(&item.key)
+                .merge_patch(&item.key.name, &json!({"metadata": metadata}));
             let done: StoredObject = self.api.write(call).await?;
             ensure!(
                 done.metadata.generation == live.metadata.generation,
@@ -188,7 +188,7 @@ impl Steps<'_> {
     /// `known` is the live object, if it has just been read.
     async fn write_status(
         &self,
-        entry: &Entry,
+        item: &Item,
         saved: &StoredObject,
         mut known: Option<StoredObject>,
     ) -> anyhow::Result<()> {
@@ -200,12 +200,12 @@ impl Steps<'_> {
             async move {
                 let mut live = match known {
                     Some(live) => live,
-                    None => self.unfinished(entry).await?,
+                    None => self.unfinished(item).await?,
                 };
                 live.status =
                     translate::status(saved, live.metadata.generation.unwrap_or_default());
                 self.api
-                    .send(Collection::of(&entry.key).replace_status(&entry.key.name, &live))
+                    .send(Collection::of(&item.key).replace_status(&item.key.name, &live))
                     .await
                     .context("its status")
             }
@@ -213,15 +213,15 @@ impl Steps<'_> {
         retry::on_conflict(write).await
     }
 
-    async fn unfinished(&self, entry: &Entry) -> anyhow::Result<StoredObject> {
-        self.find(entry).await?.context("it has been deleted meanwhile")
+    async fn unfinished(&self, item: &Item) -> anyhow::Result<StoredObject> {
+        self.find(item).await?.context("it has been deleted meanwhile")
     }
 
     /// The live object, which must be one that we created and have not finished.
-    async fn find(&self, entry: &Entry) -> anyhow::Result<Option<StoredObject>> {
-        let live = object::get(self.api, &entry.key).await?;
+    async fn find(&self, item: &Item) -> anyhow::Result<Option<StoredObject>> {
+        let live = object::get(self.api, &item.key).await?;
         let ours =
-            |live: &StoredObject| live.annotations().get(RESTORING_ANNOTATION) == Some(&entry.uid);
+            |live: &StoredObject| live.annotations().get(RESTORING_ANNOTATION) == Some(&item.uid);
         ensure!(live.as_ref().is_none_or(ours), NameIsTaken);
         Ok(live)
     }

@@ -14,11 +14,11 @@ use crate::{
         wire::{List, Object},
     },
     k8s::{Collection, RetryingClient},
-    reconcile::records::Broker,
+    reconcile::cache::Broker,
     syntax::{names::Name, path::Quoted},
     tools::{
         migration::{
-            archive::{Archive, Entry, Governance, Origin},
+            archive::{Archive, Governance, Item, Origin},
             cluster_id::Place,
             governance::Missing,
             secrets,
@@ -31,14 +31,14 @@ use crate::{
 /// Notes each Secret that a broker's login or `parametersFrom` names, and that is not there.
 pub async fn note_missing_secrets(
     api: &RetryingClient,
-    pending: &[&Entry],
+    pending: &[&Item],
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let mut users = BTreeMap::<(String, String), Vec<&Entry>>::new();
-    for &entry in pending.iter().filter(|entry| entry.key.kind.has_finalizer()) {
-        named_secrets(entry)?
+    let mut users = BTreeMap::<(String, String), Vec<&Item>>::new();
+    for &item in pending.iter().filter(|item| item.key.kind.has_finalizer()) {
+        named_secrets(item)?
             .into_iter()
-            .for_each(|secret| users.entry(secret).or_default().push(entry));
+            .for_each(|secret| users.entry(secret).or_default().push(item));
     }
     let named: Vec<_> = users.keys().collect();
     let exists = async |(namespace, name): &(String, String)| {
@@ -59,20 +59,20 @@ pub async fn note_missing_secrets(
             Err(_) => "cannot be looked for",
         };
         let [namespace, name] = [&secret.0, &secret.1].map(|text| Quoted(text));
-        for entry in &users[secret] {
+        for item in &users[secret] {
             report.note(format!(
                 "{}: Secret {name} in namespace {namespace} {state}. The controller needs it for its next call.",
-                entry.key
+                item.key
             ));
         }
     }
     Ok(())
 }
 
-fn named_secrets(entry: &Entry) -> anyhow::Result<Vec<(String, String)>> {
-    let saved = entry.load()?;
-    if entry.key.kind.concept == Concept::Broker {
-        let auth = Broker::of(&Key::of(entry.key.kind, &saved), &saved).auth;
+fn named_secrets(item: &Item) -> anyhow::Result<Vec<(String, String)>> {
+    let saved = item.load()?;
+    if item.key.kind.concept == Concept::Broker {
+        let auth = Broker::of(&Key::of(item.key.kind, &saved), &saved).auth;
         return Ok(auth
             .into_iter()
             .map(|auth| (auth.secret.namespace, auth.secret.name))
@@ -81,18 +81,18 @@ fn named_secrets(entry: &Entry) -> anyhow::Result<Vec<(String, String)>> {
     let sources: List<Object<ParametersFrom>> =
         saved.spec.get("parametersFrom").unwrap_or_default();
     let names = sources.iter().filter_map(|source| source.secret_key_ref.get());
-    Ok(names.map(|secret| (entry.key.namespace.to_string(), secret.name.to_string())).collect())
+    Ok(names.map(|secret| (item.key.namespace.to_string(), secret.name.to_string())).collect())
 }
 
 /// Notes each bound binding whose own Secret is not there.
-pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], report: &mut Report) {
+pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Item], report: &mut Report) {
     let bindings: Vec<_> = pending
         .iter()
         .copied()
-        .filter(|entry| entry.key.kind == Kind::BINDING && !entry.deleting)
+        .filter(|item| item.key.kind == Kind::BINDING && !item.deleting)
         .collect();
-    let is_lost = async |entry: &Entry| secrets::is_lost(api, &entry.read()?).await;
-    for (entry, _) in phase("Finding credentials", &bindings, report, is_lost)
+    let is_lost = async |item: &Item| secrets::is_lost(api, &item.read()?).await;
+    for (item, _) in phase("Finding credentials", &bindings, report, is_lost)
         .await
         .iter()
         .filter(|(_, lost)| *lost)
@@ -100,7 +100,7 @@ pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Entry], rep
         report.note(format!(
             "{}: its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
              its owner, or create the binding anew.",
-            entry.key
+            item.key
         ));
     }
 }
@@ -152,7 +152,7 @@ pub async fn governance_to_restore(
         }
         return Ok(Missing::default());
     };
-    let restored: HashSet<_> = archive.entries.iter().map(|entry| &*entry.key.namespace).collect();
+    let restored: HashSet<_> = archive.items.iter().map(|item| &*item.key.namespace).collect();
     let namespaces = namespaces
         .iter()
         .filter(|namespace| !options.is_partial() || restored.contains(&*namespace.name_any()));

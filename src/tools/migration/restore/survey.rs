@@ -10,7 +10,7 @@ use crate::{
     k8s::RetryingClient,
     tools::{
         migration::{
-            archive::{Archive, Entry},
+            archive::{Archive, Item},
             cluster_id::Place,
             governance::Missing,
             object,
@@ -22,7 +22,7 @@ use crate::{
 /// What a restore has to do.
 pub struct Plan<'a> {
     /// The objects that are missing or unfinished.
-    pub pending: Vec<&'a Entry>,
+    pub pending: Vec<&'a Item>,
     pub uids: Uids,
     /// The ID that the cluster is to take, and where it goes.
     pub cluster_id: Option<(Place, String)>,
@@ -65,23 +65,23 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Key, L
 
 /// Whether the backup was taken from this very catalog: some object has kept its UID.
 pub fn is_same_catalog(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
-    archive.all().any(|entry| live.get(&entry.key).is_some_and(|live| live.uid == entry.uid))
+    archive.all().any(|item| live.get(&item.key).is_some_and(|live| live.uid == item.uid))
 }
 
 /// Whether the cluster has an instance that is not a restored copy of one in the backup.
 pub fn has_own_services(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
-    let is_copy = |entry: &&Entry| {
-        live.get(&entry.key)
-            .is_some_and(|live| live.identity == entry.identity && live.uid != entry.uid)
+    let is_copy = |item: &&Item| {
+        live.get(&item.key)
+            .is_some_and(|live| live.identity == item.identity && live.uid != item.uid)
     };
-    let copies = archive.all().filter(|entry| entry.key.kind == Kind::INSTANCE).filter(is_copy);
+    let copies = archive.all().filter(|item| item.key.kind == Kind::INSTANCE).filter(is_copy);
     live.keys().filter(|key| key.kind == Kind::INSTANCE).count() > copies.count()
 }
 
 /// Reports each instance and binding that a restore of something else has left unfinished. They must
 /// not meet a controller that would take them for new.
 pub fn report_unfinished(archive: &Archive, live: &HashMap<Key, Live>, report: &mut Report) {
-    let own: HashSet<_> = archive.entries.iter().map(|entry| &entry.key).collect();
+    let own: HashSet<_> = archive.items.iter().map(|item| &item.key).collect();
     for (key, live) in live {
         if live.restoring.is_some()
             && [Kind::INSTANCE, Kind::BINDING].contains(&key.kind)
@@ -102,8 +102,8 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Key, Live>, report: &mut Re
         .iter()
         .filter(|(key, _)| [Kind::INSTANCE, Kind::BINDING].contains(&key.kind))
         .collect();
-    for entry in &archive.entries {
-        not_in_backup.remove(&entry.key);
+    for item in &archive.items {
+        not_in_backup.remove(&item.key);
     }
     let by_identity: HashMap<_, _> =
         not_in_backup.into_iter().map(|(key, live)| ((key.kind, &live.identity), key)).collect();
@@ -115,46 +115,45 @@ pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Key, Live>, report: &mut Re
         governance: Missing::default(),
     };
     Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
-    for entry in &archive.entries {
-        report.count(entry.key.kind.name(), "in backup", 1);
-        match live.get(&entry.key) {
-            Some(live) if live.restoring.as_ref() == Some(&entry.uid) => plan.pending.push(entry),
+    for item in &archive.items {
+        report.count(item.key.kind.name(), "in backup", 1);
+        match live.get(&item.key) {
+            Some(live) if live.restoring.as_ref() == Some(&item.uid) => plan.pending.push(item),
             // The deleted object, or one that has been created in its place meanwhile.
             Some(live)
-                if entry.is_rescued
-                    && (live.uid == entry.uid || conflict(entry, live).is_some()) =>
+                if item.is_rescued && (live.uid == item.uid || conflict(item, live).is_some()) =>
             {
-                plan.pending.push(entry)
+                plan.pending.push(item)
             }
-            Some(live) if let Some(conflict) = conflict(entry, live) => {
-                report.error(&entry.key, format!("conflict: {conflict}"))
+            Some(live) if let Some(conflict) = conflict(item, live) => {
+                report.error(&item.key, format!("conflict: {conflict}"))
             }
             Some(live) => {
-                report.count(entry.key.kind.name(), "already there", 1);
-                if live.deleting && live.has_finalizer && !entry.deleting {
+                report.count(item.key.kind.name(), "already there", 1);
+                if live.deleting && live.has_finalizer && !item.deleting {
                     report.note(format!(
                         "{}: it is being deleted. To take that back, see --undelete.",
-                        entry.key
+                        item.key
                     ));
                 }
-                plan.uids.insert(entry.uid.clone(), Some(live.uid.clone()));
+                plan.uids.insert(item.uid.clone(), Some(live.uid.clone()));
             }
-            None if let Some(other) = by_identity.get(&(entry.key.kind, &entry.identity)) => {
-                report.error(&entry.key, format!("conflict: {other} has its externalID"));
+            None if let Some(other) = by_identity.get(&(item.key.kind, &item.identity)) => {
+                report.error(&item.key, format!("conflict: {other} has its externalID"));
             }
-            None => plan.pending.push(entry),
+            None => plan.pending.push(item),
         }
     }
     plan
 }
 
 /// Why a live object cannot stand for the one of its name in the backup.
-fn conflict(entry: &Entry, live: &Live) -> Option<&'static str> {
-    if live.identity != entry.identity {
+fn conflict(item: &Item, live: &Live) -> Option<&'static str> {
+    if live.identity != item.identity {
         Some("an object of this name exists, and stands for something else at the broker")
-    } else if live.deleting && !live.has_finalizer && !entry.deleting {
+    } else if live.deleting && !live.has_finalizer && !item.deleting {
         Some("it is being deleted, and waits for another finalizer")
-    } else if live.restoring.is_some() || (entry.has_status && !live.has_status) {
+    } else if live.restoring.is_some() || (item.has_status && !live.has_status) {
         Some("an object of this name exists without its status; remove its finalizer and delete it")
     } else {
         None

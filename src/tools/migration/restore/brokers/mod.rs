@@ -1,6 +1,6 @@
 //! Asking brokers whether the services of a backup are still as it has them.
 
-mod line;
+mod client;
 mod question;
 
 use std::collections::{BTreeMap, HashSet};
@@ -8,15 +8,15 @@ use std::collections::{BTreeMap, HashSet};
 use anyhow::anyhow;
 
 use self::{
-    line::{Answer, Line},
-    question::{Entries, Question},
+    client::{Answer, BrokerClient},
+    question::{Items, Question},
 };
 use super::{Options, selection, survey::Plan};
 use crate::{
     api::{Key, Kind},
     k8s::RetryingClient,
     tools::{
-        migration::archive::{Archive, Entry},
+        migration::archive::{Archive, Item},
         progress,
         report::Report,
     },
@@ -26,26 +26,26 @@ use crate::{
 const MAX_PROBES: usize = 50;
 
 /// Takes what is gone out of the plan, and has an instance on another plan restored paused. `is_new`
-/// says whether the cluster lacks an entry.
+/// says whether the cluster lacks an item.
 pub async fn compare<'a>(
     api: &RetryingClient,
     archive: &'a Archive,
     plan: &mut Plan<'a>,
-    is_new: impl Fn(&Entry) -> bool,
+    is_new: impl Fn(&Item) -> bool,
     options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let entries: Entries = archive.all().map(|entry| (&entry.key, entry)).collect();
+    let items: Items = archive.all().map(|item| (&item.key, item)).collect();
     let mut by_broker = BTreeMap::<_, Vec<_>>::new();
-    for &entry in plan.pending.iter().filter(|entry| !entry.is_rescued) {
-        if let Some(question) = Question::about(entry, &entries)? {
+    for &item in plan.pending.iter().filter(|item| !item.is_rescued) {
+        if let Some(question) = Question::about(item, &items)? {
             by_broker.entry(question.broker.clone()).or_default().push(question);
         }
     }
     let mut gone = HashSet::new();
     for (broker, questions) in &by_broker {
-        let line = Line::open(api, entries.get(broker).copied()).await;
-        let answers = Answers::collect(&line, questions, &entries).await?;
+        let client = BrokerClient::open(api, items.get(broker).copied()).await;
+        let answers = Answers::collect(&client, questions, &items).await?;
         for (why, count) in &answers.unconfirmed {
             let doubt = format!("cannot confirm that its services still exist ({count}): {why}");
             if options.source_is_gone {
@@ -58,9 +58,9 @@ pub async fn compare<'a>(
                 );
             }
         }
-        if let Ok(line) = &line
+        if let Ok(client) = &client
             && answers.deny_everything()
-            && !knows_any_instance(line, broker, archive, &entries).await?
+            && !knows_any_instance(client, broker, archive, &items).await?
         {
             report.error(
                 broker,
@@ -68,9 +68,7 @@ pub async fn compare<'a>(
                  they are really gone, leave them out with --skip",
             );
         } else {
-            gone.extend(
-                answers.gone.into_iter().filter(|entry| is_new(entry)).map(|entry| &entry.key),
-            );
+            gone.extend(answers.gone.into_iter().filter(|item| is_new(item)).map(|item| &item.key));
         }
     }
     leave_out(&gone, plan, is_new, report)
@@ -80,30 +78,30 @@ pub async fn compare<'a>(
 #[derive(Default)]
 struct Answers<'a> {
     knows_any: bool,
-    gone: Vec<&'a Entry>,
+    gone: Vec<&'a Item>,
     /// How many questions failed, for each cause.
     unconfirmed: BTreeMap<String, usize>,
 }
 
 impl<'a> Answers<'a> {
     async fn collect(
-        line: &anyhow::Result<Line>,
+        client: &anyhow::Result<BrokerClient>,
         questions: &[Question<'a>],
-        entries: &Entries<'_>,
+        items: &Items<'_>,
     ) -> anyhow::Result<Self> {
         let questions: Vec<_> = questions.iter().collect();
         let bar = progress::bar("Asking a broker", Some(questions.len()));
         let ask = async |question: &Question<'_>| {
-            line.as_ref().map_err(|why| anyhow!("{why:#}"))?.ask(&question.target).await
+            client.as_ref().map_err(|why| anyhow!("{why:#}"))?.ask(&question.target).await
         };
         let mut answers = Self::default();
         for (question, answer) in progress::each(&bar, &questions, ask).await {
             match answer {
                 Ok(Answer::Exists { plan_id }) => {
                     answers.knows_any = true;
-                    question.compare_plan(&plan_id.unwrap_or_default(), entries)?;
+                    question.compare_plan(&plan_id.unwrap_or_default(), items)?;
                 }
-                Ok(Answer::Gone) => answers.gone.push(question.entry),
+                Ok(Answer::Gone) => answers.gone.push(question.item),
                 Ok(Answer::NotAsked) => {}
                 Err(why) => *answers.unconfirmed.entry(why.to_string()).or_default() += 1,
             }
@@ -113,26 +111,26 @@ impl<'a> Answers<'a> {
 
     /// One revoked binding says nothing about its broker.
     fn deny_everything(&self) -> bool {
-        let is_one_binding = matches!(self.gone[..], [entry] if entry.key.kind == Kind::BINDING);
+        let is_one_binding = matches!(self.gone[..], [item] if item.key.kind == Kind::BINDING);
         !self.knows_any && !self.gone.is_empty() && !is_one_binding
     }
 }
 
 async fn knows_any_instance(
-    line: &Line,
+    client: &BrokerClient,
     broker: &Key,
     archive: &Archive,
-    entries: &Entries<'_>,
+    items: &Items<'_>,
 ) -> anyhow::Result<bool> {
     let mut asked = 0;
     // Those that are not being restored come first, since they have not been asked about.
-    let all = archive.unselected.iter().chain(&archive.entries);
-    for entry in all.filter(|entry| entry.key.kind == Kind::INSTANCE) {
-        let question = Question::about(entry, entries)?;
+    let all = archive.unselected.iter().chain(&archive.items);
+    for item in all.filter(|item| item.key.kind == Kind::INSTANCE) {
+        let question = Question::about(item, items)?;
         let Some(question) = question.filter(|question| question.broker == *broker) else {
             continue;
         };
-        if let Ok(Answer::Exists { .. }) = line.ask(&question.target).await {
+        if let Ok(Answer::Exists { .. }) = client.ask(&question.target).await {
             return Ok(true);
         }
         asked += 1;
@@ -147,22 +145,20 @@ async fn knows_any_instance(
 fn leave_out(
     gone: &HashSet<&Key>,
     plan: &mut Plan<'_>,
-    is_new: impl Fn(&Entry) -> bool,
+    is_new: impl Fn(&Item) -> bool,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    for entry in std::mem::take(&mut plan.pending) {
-        let is_gone = gone.contains(&entry.key)
-            || (entry.key.kind == Kind::BINDING
-                && is_new(entry)
-                && selection::needs(&entry.key, &entry.read()?)
-                    .iter()
-                    .any(|key| gone.contains(key)));
+    for item in std::mem::take(&mut plan.pending) {
+        let is_gone = gone.contains(&item.key)
+            || (item.key.kind == Kind::BINDING
+                && is_new(item)
+                && selection::needs(&item.key, &item.read()?).iter().any(|key| gone.contains(key)));
         if is_gone {
-            report.count(entry.key.kind.name(), "gone at broker", 1);
-            report.note(format!("{}: left out, since the broker says that it is gone.", entry.key));
-            plan.uids.insert(entry.uid.clone(), None);
+            report.count(item.key.kind.name(), "gone at broker", 1);
+            report.note(format!("{}: left out, since the broker says that it is gone.", item.key));
+            plan.uids.insert(item.uid.clone(), None);
         } else {
-            plan.pending.push(entry);
+            plan.pending.push(item);
         }
     }
     Ok(())

@@ -3,21 +3,21 @@
 use std::collections::HashMap;
 
 use crate::{
-    api::{Concept, Key, Kind, instance::InstanceSpec, status::Status},
+    api::{Concept, Key, Kind, status::Status},
     osb::Target,
     reconcile::{
+        cache::{InstanceOrBinding, Offering, Refs},
         past::Doubt,
-        records::{Binding, Entry as Offering, Refs, Service},
     },
-    tools::migration::archive::Entry,
+    tools::migration::archive::Item,
 };
 
 /// Every object of a backup.
-pub type Entries<'a> = HashMap<&'a Key, &'a Entry>;
+pub type Items<'a> = HashMap<&'a Key, &'a Item>;
 
 /// One instance or binding to ask about.
 pub struct Question<'a> {
-    pub entry: &'a Entry,
+    pub item: &'a Item,
     pub broker: Key,
     /// Its plan is the one in force.
     pub target: Target,
@@ -26,31 +26,31 @@ pub struct Question<'a> {
 impl<'a> Question<'a> {
     /// `None` unless the backup has the object as confirmed, since a broker also answers 404 while it
     /// creates one. Nothing is asked about an object that a person has paused.
-    pub fn about(entry: &'a Entry, entries: &Entries<'_>) -> anyhow::Result<Option<Self>> {
-        let Key { kind, namespace, .. } = &entry.key;
+    pub fn about(item: &'a Item, items: &Items<'_>) -> anyhow::Result<Option<Self>> {
+        let kind = &item.key.kind;
         if ![Kind::INSTANCE, Kind::BINDING].contains(kind) {
             return Ok(None);
         }
-        let mut saved = entry.read()?;
-        let is_confirmed = Service::of(*kind, &saved).is_confirmed;
-        if !is_confirmed || saved.pause().is_some() || !Target::is_usable_id(&entry.identity) {
+        let mut saved = item.read()?;
+        let is_confirmed = InstanceOrBinding::of(*kind, &saved).is_confirmed;
+        if !is_confirmed || saved.pause().is_some() || !Target::is_usable_id(&item.identity) {
             return Ok(None);
         }
-        let binding_id = (*kind == Kind::BINDING).then(|| entry.identity.clone());
+        let binding_id = (*kind == Kind::BINDING).then(|| item.identity.clone());
         if binding_id.is_some() {
-            let Some(instance) = entries.get(&Binding::of(&saved).instance.clone()) else {
+            let Some(instance) = items.get(&Key::instance_of(&saved)) else {
                 return Ok(None);
             };
             saved = instance.read()?;
         }
         let instance_id = saved.external_id().to_string();
-        let refs = Refs::of(namespace, &saved.spec.view::<InstanceSpec>());
+        let refs = Refs::of(&saved);
         let Some(refs) =
             refs.filter(|_| saved.pause().is_none() && Target::is_usable_id(&instance_id))
         else {
             return Ok(None);
         };
-        let Some(class) = entries.get(&refs.class.clone()) else { return Ok(None) };
+        let Some(class) = items.get(&refs.class.clone()) else { return Ok(None) };
         let class = Offering::of(&refs.class, &class.read()?);
         if binding_id.is_some() && !class.is_binding_retrievable {
             return Ok(None);
@@ -64,30 +64,30 @@ impl<'a> Question<'a> {
             accepts_incomplete: false,
             user: None,
         };
-        Ok(Some(Self { entry, broker: class.broker.clone(), target }))
+        Ok(Some(Self { item, broker: class.broker.clone(), target }))
     }
 
     /// Has the instance restored paused, if the broker names another plan than the backup.
-    pub fn compare_plan(&self, id: &str, entries: &Entries<'_>) -> anyhow::Result<()> {
+    pub fn compare_plan(&self, id: &str, items: &Items<'_>) -> anyhow::Result<()> {
         let saved = &self.target.plan_id;
         let is_other =
             self.target.binding_id.is_none() && !id.is_empty() && !saved.is_empty() && id != saved;
-        let mut doubt = self.entry.doubt.borrow_mut();
+        let mut doubt = self.item.doubt.borrow_mut();
         if is_other && matches!(*doubt, None | Some(Doubt::Busy)) {
-            let name = self.plan_name(id, entries)?.unwrap_or_else(|| id.into());
+            let name = self.plan_name(id, items)?.unwrap_or_else(|| id.into());
             *doubt = Some(Doubt::OtherPlan { id: id.into(), name });
         }
         Ok(())
     }
 
-    fn plan_name(&self, id: &str, entries: &Entries<'_>) -> anyhow::Result<Option<String>> {
+    fn plan_name(&self, id: &str, items: &Items<'_>) -> anyhow::Result<Option<String>> {
         let kind = Kind { concept: Concept::Plan, ..self.broker.kind };
-        let is_it = |plan: &&&Entry| {
+        let is_it = |plan: &&&Item| {
             plan.key.kind == kind
                 && plan.key.namespace == self.broker.namespace
                 && plan.identity == id
         };
-        let Some(plan) = entries.values().find(is_it) else { return Ok(None) };
+        let Some(plan) = items.values().find(is_it) else { return Ok(None) };
         let plan = plan.read()?;
         Ok(Some(Offering::of(&Key::of(kind, &plan), &plan).external_name.to_string()))
     }

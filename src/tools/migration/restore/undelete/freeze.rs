@@ -33,11 +33,11 @@ pub fn is_frozen(object: &StoredObject) -> bool {
 
 /// Marks the rescued objects, what they need, and the bindings of the rescued instances.
 pub async fn freeze(api: &RetryingClient, archive: &Archive) -> anyhow::Result<()> {
-    let entries: HashMap<_, _> = archive.entries.iter().map(|entry| (&entry.key, entry)).collect();
-    let is_rescued = |key: &Key| entries.get(key).is_some_and(|entry| entry.is_rescued);
+    let items: HashMap<_, _> = archive.items.iter().map(|item| (&item.key, item)).collect();
+    let is_rescued = |key: &Key| items.get(key).is_some_and(|item| item.is_rescued);
     let is_touched = |key: &Key, object: &StoredObject| {
-        let is_concerned = match entries.get(key) {
-            Some(entry) => !entry.is_rescued || object.uid().as_ref() == Some(&entry.uid),
+        let is_concerned = match items.get(key) {
+            Some(item) => !item.is_rescued || object.uid().as_ref() == Some(&item.uid),
             None => {
                 key.kind == Kind::BINDING && selection::needs(key, object).iter().any(is_rescued)
             }

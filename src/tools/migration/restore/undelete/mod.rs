@@ -25,7 +25,7 @@ use crate::{
     syntax::json,
     tools::{
         migration::{
-            archive::{Archive, Entry, Origin},
+            archive::{Archive, Item, Origin},
             object,
         },
         report::Report,
@@ -79,31 +79,31 @@ impl Rescue {
         let deleted = deleted_objects(api).await?;
         // A binding cannot be created again while its instance is being deleted.
         let mut needed = HashSet::new();
-        for entry in archive.entries.iter().filter(|entry| entry.key.kind == Kind::BINDING) {
-            if asked_for.contains(&entry.key) && deleted.contains_key(&entry.key) {
-                let binding = object::get(api, &entry.key)
+        for item in archive.items.iter().filter(|item| item.key.kind == Kind::BINDING) {
+            if asked_for.contains(&item.key) && deleted.contains_key(&item.key) {
+                let binding = object::get(api, &item.key)
                     .await?
                     .filter(|binding| !may_have_reached_broker(binding));
                 needed.extend(
-                    binding.iter().flat_map(|binding| selection::needs(&entry.key, binding)),
+                    binding.iter().flat_map(|binding| selection::needs(&item.key, binding)),
                 );
             }
         }
         asked_for.extend(needed.iter().cloned());
         // A broker's deletion may have reached its classes and plans.
-        for entry in archive.entries.iter().filter(|entry| !entry.key.kind.has_finalizer()) {
-            if deleted.contains_key(&entry.key)
-                && selection::needs(&entry.key, &entry.read()?)
+        for item in archive.items.iter().filter(|item| !item.key.kind.has_finalizer()) {
+            if deleted.contains_key(&item.key)
+                && selection::needs(&item.key, &item.read()?)
                     .iter()
                     .any(|key| asked_for.contains(key))
             {
-                asked_for.insert(entry.key.clone());
+                asked_for.insert(item.key.clone());
             }
         }
         let is_required =
             |key: &Key| is_named(key) || needed.contains(key) || rescue.ending.contains(&key.kind);
         let saved: HashMap<_, _> =
-            archive.entries.iter().map(|entry| (&entry.key, &entry.uid)).collect();
+            archive.items.iter().map(|item| (&item.key, &item.uid)).collect();
         for (key, uid) in deleted.into_iter().filter(|(key, _)| !rescue.record.has(key)) {
             match (saved.get(&key) == Some(&&uid), asked_for.contains(&key)) {
                 (true, true) => drop(rescue.untouched.insert(key)),
@@ -130,23 +130,23 @@ impl Rescue {
         ensure!(report.error_count() == 0, "nothing was changed; fix the problems above");
         rescue.untouched.iter().for_each(|key| rescue.record.add(key));
         rescue.narrow(archive)?;
-        Ok((!archive.entries.is_empty()).then_some(rescue))
+        Ok((!archive.items.is_empty()).then_some(rescue))
     }
 
     fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
         let mut rescued = HashMap::new();
-        for entry in archive.entries.iter_mut().filter(|entry| self.record.has(&entry.key)) {
+        for item in archive.items.iter_mut().filter(|item| self.record.has(&item.key)) {
             // A deletion that is under way only has to outlast its CRD.
-            let saved = entry.load()?;
+            let saved = item.load()?;
             if !(saved.is_deleting() && may_have_reached_broker(&saved)) {
-                entry.undelete();
+                item.undelete();
             }
-            entry.is_rescued = true;
-            rescued.insert(entry.uid.clone(), entry.key.clone());
+            item.is_rescued = true;
+            rescued.insert(item.uid.clone(), item.key.clone());
         }
-        for entry in &archive.entries {
-            let owned = entry.owners.iter().filter_map(|owner| {
-                Some((entry.key.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
+        for item in &archive.items {
+            let owned = item.owners.iter().filter_map(|owner| {
+                Some((item.key.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
             });
             self.dependents.extend(owned);
         }
@@ -160,19 +160,19 @@ impl Rescue {
         archive: &Archive,
     ) -> anyhow::Result<Vec<(Key, String)>> {
         let mut problems = Vec::new();
-        for entry in archive.entries.iter().filter(|entry| self.untouched.contains(&entry.key)) {
-            let live = object::get(api, &entry.key)
+        for item in archive.items.iter().filter(|item| self.untouched.contains(&item.key)) {
+            let live = object::get(api, &item.key)
                 .await?
-                .filter(|live| live.uid().as_ref() == Some(&entry.uid));
+                .filter(|live| live.uid().as_ref() == Some(&item.uid));
             let problem = match live {
                 Some(live)
-                    if self.ending.contains(&entry.key.kind) || !may_have_reached_broker(&live) =>
+                    if self.ending.contains(&item.key.kind) || !may_have_reached_broker(&live) =>
                 {
-                    obstacle(api, entry, live).await?
+                    obstacle(api, item, live).await?
                 }
                 _ => Some(TOO_LATE.into()),
             };
-            problems.extend(problem.map(|problem| (entry.key.clone(), problem)));
+            problems.extend(problem.map(|problem| (item.key.clone(), problem)));
         }
         Ok(problems)
     }
@@ -205,13 +205,12 @@ impl Rescue {
         is_complete: bool,
     ) -> anyhow::Result<()> {
         let mut missing = HashSet::new();
-        for entry in archive.entries.iter().filter(|entry| entry.is_rescued && !is_complete) {
+        for item in archive.items.iter().filter(|item| item.is_rescued && !is_complete) {
             let is_back = |live: StoredObject| {
-                object::identity(entry.key.kind, &live) == entry.identity
-                    && !live.is_being_restored()
+                object::identity(item.key.kind, &live) == item.identity && !live.is_being_restored()
             };
-            if !object::get(api, &entry.key).await?.is_some_and(is_back) {
-                missing.insert(&entry.key);
+            if !object::get(api, &item.key).await?.is_some_and(is_back) {
+                missing.insert(&item.key);
             }
         }
         for (dependent, reference, owner) in
@@ -267,10 +266,10 @@ async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Key, S
 /// What would keep an object from going, or from coming back as it is now.
 async fn obstacle(
     api: &RetryingClient,
-    entry: &Entry,
+    item: &Item,
     live: StoredObject,
 ) -> anyhow::Result<Option<String>> {
-    let kind = entry.key.kind;
+    let kind = item.key.kind;
     let is_foreign =
         |name: &&String| *name != FINALIZER && !COLLECTOR_FINALIZERS.contains(&name.as_str());
     if let Some(finalizer) = live.finalizers().iter().find(is_foreign) {
@@ -278,7 +277,7 @@ async fn obstacle(
             "it also waits for the finalizer {finalizer}; have that removed first"
         )));
     }
-    let [saved, live] = [entry.load()?, live].map(|mut object| {
+    let [saved, live] = [item.load()?, live].map(|mut object| {
         object.annotations_mut().remove(RESTORING_ANNOTATION);
         before_deletion(kind.concept, object)
     });
@@ -300,7 +299,7 @@ async fn obstacle(
     if kind == Kind::BINDING {
         return Ok(None);
     }
-    let call = Collection::of(&entry.key).dry_run().create(&translate::manifest(kind, &saved));
+    let call = Collection::of(&item.key).dry_run().create(&translate::manifest(kind, &saved));
     Ok(match api.send(call).await {
         // Admission comes before the check for a name that is taken.
         Err(error) if error.denial().is_some() || error.is(StatusCode::INTERNAL_SERVER_ERROR) => {

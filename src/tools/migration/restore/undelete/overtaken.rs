@@ -8,9 +8,9 @@ use serde_json::json;
 use crate::{
     api::{Kind, PROTECTION_LABEL, RESTORING_ANNOTATION},
     k8s::{Collection, RetryingClient, optional},
-    reconcile::records::Service,
+    reconcile::cache::InstanceOrBinding,
     syntax::path::Quoted,
-    tools::migration::{archive::Entry, object},
+    tools::migration::{archive::Item, object},
 };
 
 /// How often a create is tried against a tool that keeps winning.
@@ -18,17 +18,17 @@ pub const MAX_TRIES: usize = 10;
 
 /// Deals with the object that has taken a rescued one's name. Returns its UID if it stays, and `None`
 /// if the create can be tried again.
-pub async fn settle(api: &RetryingClient, entry: &Entry) -> anyhow::Result<Option<String>> {
-    let key = &entry.key;
+pub async fn settle(api: &RetryingClient, item: &Item) -> anyhow::Result<Option<String>> {
+    let key = &item.key;
     let Some(live) = object::get(api, key).await? else { return Ok(None) };
-    ensure!(live.uid().as_ref() != Some(&entry.uid), "its deleted self has not gone yet");
+    ensure!(live.uid().as_ref() != Some(&item.uid), "its deleted self has not gone yet");
     let is_service = [Kind::INSTANCE, Kind::BINDING].contains(&key.kind);
-    if !is_service || Service::of(key.kind, &live).may_exist {
+    if !is_service || InstanceOrBinding::of(key.kind, &live).may_exist {
         ensure!(
-            object::identity(key.kind, &live) == entry.identity,
+            object::identity(key.kind, &live) == item.identity,
             "it has been created anew meanwhile, and now stands for something else at the broker. What it \
              stood for is unharmed ({}). Suspend whatever creates it, and delete the new object",
-            Quoted(&entry.identity)
+            Quoted(&item.identity)
         );
         return Ok(live.uid());
     }

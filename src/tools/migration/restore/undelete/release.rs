@@ -12,7 +12,7 @@ use crate::{
     k8s::{Collection, RetryingClient, optional},
     tools::{
         migration::{
-            archive::{Archive, Entry},
+            archive::{Archive, Item},
             object,
             restore::phase,
             secrets,
@@ -40,9 +40,8 @@ impl Rescue {
         archive: &Archive,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        let rescued: Vec<_> =
-            archive.entries.iter().rev().filter(|entry| entry.is_rescued).collect();
-        phase("Letting go", &rescued, report, async |entry| let_go(api, entry).await).await;
+        let rescued: Vec<_> = archive.items.iter().rev().filter(|item| item.is_rescued).collect();
+        phase("Letting go", &rescued, report, async |item| let_go(api, item).await).await;
         ensure!(report.error_count() == 0, "some objects could not be let go");
 
         let mut remaining = rescued;
@@ -50,22 +49,19 @@ impl Rescue {
         while !remaining.is_empty() && last_progress.elapsed() < COLLECTOR_IS_IDLE {
             sleep(Duration::from_millis(300)).await;
             let before = remaining.len();
-            let found = phase("Waiting", &remaining, report, async |entry| {
-                is_still_there(api, entry).await
-            })
-            .await;
-            remaining = found
-                .into_iter()
-                .filter_map(|(entry, is_there)| is_there.then_some(entry))
-                .collect();
+            let found =
+                phase("Waiting", &remaining, report, async |item| is_still_there(api, item).await)
+                    .await;
+            remaining =
+                found.into_iter().filter_map(|(item, is_there)| is_there.then_some(item)).collect();
             if remaining.len() < before {
                 last_progress = Instant::now();
             }
         }
         if !remaining.is_empty() {
             report.note("The garbage collector did not answer. Other things that these objects own may be collected.");
-            phase("Letting go", &remaining, report, async |entry| {
-                object::remove_finalizer(api, &entry.key, "orphan").await
+            phase("Letting go", &remaining, report, async |item| {
+                object::remove_finalizer(api, &item.key, "orphan").await
             })
             .await;
         }
@@ -76,18 +72,18 @@ impl Rescue {
 }
 
 /// Whether the deleted object is there, and not the one that an earlier run has restored.
-async fn is_still_there(api: &RetryingClient, entry: &Entry) -> anyhow::Result<bool> {
-    Ok(object::get(api, &entry.key)
+async fn is_still_there(api: &RetryingClient, item: &Item) -> anyhow::Result<bool> {
+    Ok(object::get(api, &item.key)
         .await?
-        .is_some_and(|live| live.uid().as_ref() == Some(&entry.uid)))
+        .is_some_and(|live| live.uid().as_ref() == Some(&item.uid)))
 }
 
-async fn let_go(api: &RetryingClient, entry: &Entry) -> anyhow::Result<()> {
-    if !is_still_there(api, entry).await? {
+async fn let_go(api: &RetryingClient, item: &Item) -> anyhow::Result<()> {
+    if !is_still_there(api, item).await? {
         return Ok(());
     }
-    let Entry { key, uid, .. } = entry;
-    let saved = entry.load()?;
+    let Item { key, uid, .. } = item;
+    let saved = item.load()?;
     if key.kind == Kind::BINDING {
         secrets::detach(api, &saved).await?;
     }

@@ -1,0 +1,88 @@
+//! The object of one class or plan, as a relist writes it.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use serde_json::json;
+
+use crate::{
+    api::{API_VERSION, Concept, Fields, Key, StoredObject, kind::Tier, offering::OfferingSpec},
+    reconcile::cache::{Broker, Offering},
+};
+
+/// Why a stored offering cannot stand for this broker's offering with this ID, if it cannot.
+pub fn conflict(stored: &Offering, broker: &Key, id: &str) -> Option<&'static str> {
+    if stored.broker != *broker {
+        Some("has an ID that another broker uses")
+    } else if *stored.external_id != *id {
+        Some("has the object name of an entry with another ID")
+    } else {
+        None
+    }
+}
+
+/// The object for an offering that has none yet. `class` is a plan's class.
+pub fn created(key: &Key, spec: &Fields, class: Option<&str>, broker: &Broker) -> StoredObject {
+    let mut object = StoredObject { spec: spec.clone(), ..StoredObject::new(key.kind) };
+    object.metadata.name = Some(key.name.to_string());
+    object.metadata.namespace = key.kind.scope.pick(None, Some(key.namespace.to_string()));
+    object.spec.set(key.kind.scope.broker_field(), &*broker.key.name);
+    if let Some(class) = class {
+        object.spec.set(key.kind.scope.ref_field(Tier::Class), &json!({"name": class}));
+    }
+    complete(key, &mut object, broker);
+    object
+}
+
+/// The stored object with the catalog's fields, or `None` if it has them already. What it belongs
+/// to, its defaults, its labels and its annotations stay.
+pub fn updated(
+    key: &Key,
+    stored: &StoredObject,
+    spec: &Fields,
+    broker: &Broker,
+) -> Result<Option<StoredObject>, &'static str> {
+    let listed: OfferingSpec = spec.view();
+    let offering = Offering::of(key, stored);
+    if let Some(why) = conflict(&offering, &broker.key, &listed.external_id) {
+        return Err(why);
+    }
+    if offering.controller.is_some() && offering.content == listed.content(key.kind.concept) {
+        return Ok(None);
+    }
+    let spec = stored.spec.edited(|own: &mut OfferingSpec| {
+        let kept = std::mem::take(own);
+        *own = OfferingSpec {
+            cluster_service_broker_name: kept.cluster_service_broker_name,
+            service_broker_name: kept.service_broker_name,
+            cluster_service_class_ref: kept.cluster_service_class_ref,
+            service_class_ref: kept.service_class_ref,
+            default_provision_parameters: kept.default_provision_parameters,
+            ..listed
+        };
+    });
+    let mut object = StoredObject { spec, ..stored.clone() };
+    complete(key, &mut object, broker);
+    Ok(Some(object))
+}
+
+/// Adds the owner, and the fields that Go writes even when they are false.
+fn complete(key: &Key, object: &mut StoredObject, broker: &Broker) {
+    let always_written = match key.kind.concept {
+        Concept::Class => {
+            json!({"bindable": false, "bindingRetrievable": false, "planUpdatable": false})
+        }
+        _ => json!({"free": false}),
+    };
+    object.spec.fill_in(&always_written);
+    let owners = object.metadata.owner_references.get_or_insert_default();
+    if owners.iter().all(|owner| owner.controller != Some(true)) {
+        owners.retain(|owner| owner.uid != broker.uid);
+        owners.push(OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: broker.key.kind.name().into(),
+            name: broker.key.name.to_string(),
+            uid: broker.uid.clone(),
+            controller: Some(true),
+            block_owner_deletion: Some(false),
+        });
+    }
+}

@@ -1,0 +1,103 @@
+//! A broker's, an instance's or a binding's status in one word, for metrics and for `status`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::{
+    Concept, Reason, StoredObject,
+    shared::Condition,
+    status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
+    wire::Time,
+};
+
+/// Where an object stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+pub enum State {
+    Ready,
+    /// The broker is being called or polled, or the controller has yet to take the object up.
+    InProgress,
+    /// It lacks something, such as its class or a Secret.
+    Waiting,
+    Failed,
+    Deleting,
+}
+
+impl State {
+    pub const ALL: [Self; 5] =
+        [Self::Ready, Self::InProgress, Self::Waiting, Self::Failed, Self::Deleting];
+}
+
+/// A state, and since when the object has been in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Health {
+    pub state: State,
+    /// A Unix time. It is not kept for an object that is ready.
+    pub since: Option<i64>,
+}
+
+impl Health {
+    pub fn of(concept: Concept, object: &StoredObject) -> Self {
+        Self::with_status(concept, object, &object.status.view())
+    }
+
+    pub fn with_status(concept: Concept, object: &StoredObject, status: &Status<'_>) -> Self {
+        let seconds = |time: Option<Time>| time.map(|time| time.0.unix_timestamp());
+        let changed = |r#type| seconds(status.condition(r#type)?.last_transition_time);
+        let generation = object.metadata.generation.unwrap_or_default();
+        let is_settled = concept == Concept::Broker || status.is_settled(concept, generation);
+        let (state, since) = if let Some(deleted) = &object.metadata.deletion_timestamp {
+            (State::Deleting, Some(deleted.0.as_second()))
+        } else if status.has_reason(Reason::Paused) {
+            (State::Waiting, changed(READY))
+        } else if status.operation().is_some() {
+            (State::InProgress, seconds(status.operation_start_time))
+        } else if is_settled && status.is_true(FAILED) {
+            (State::Failed, changed(FAILED))
+        } else if is_settled && status.is_true(READY) {
+            return Self { state: State::Ready, since: None };
+        } else if status.condition(READY).is_none()
+            || status.is_true(READY)
+            || status.is_true(FAILED)
+        {
+            (State::InProgress, None)
+        } else {
+            (State::Waiting, changed(READY))
+        };
+        Self { state, since: since.or_else(|| last_write(object)) }
+    }
+
+    /// For how many seconds it has been in this state.
+    pub fn age(self, now: i64) -> Option<i64> {
+        self.since.map(|since| (now - since).max(0))
+    }
+}
+
+/// The condition that says most about an object's state.
+pub fn main_condition(object: &StoredObject) -> Option<Condition<'_>> {
+    let status: Status = object.status.view();
+    let bad = [FAILED, ORPHAN_MITIGATION].into_iter().find(|r#type| status.is_true(r#type));
+    match status.condition(
+        bad.filter(|_| !object.is_deleting() && !status.has_reason(Reason::Paused))
+            .unwrap_or(READY),
+    ) {
+        // The controller has not seen the deletion, so this is about what went before.
+        Some(condition) if object.is_deleting() && condition.status == "True" => None,
+        condition => condition.cloned(),
+    }
+}
+
+/// Whether the Go controller has given up deleting it at the broker.
+pub fn is_given_up(object: &StoredObject) -> bool {
+    object.status.view::<Status>().teardown() == Teardown::Failed
+}
+
+/// Kubernetes does not record when a spec changed. The last write by anyone comes nearest.
+fn last_write(object: &StoredObject) -> Option<i64> {
+    #[derive(Deserialize)]
+    struct Write {
+        time: Time,
+    }
+    let managers =
+        object.managed_fields.iter().filter_map(|json| serde_json::from_str(json.get()).ok());
+    let writes = managers.map(|Write { time }| time.0.unix_timestamp());
+    writes.chain(object.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())).max()
+}

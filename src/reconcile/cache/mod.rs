@@ -1,0 +1,14 @@
+//! What is known of other objects without asking the API server.
+
+pub mod health;
+mod index;
+mod records;
+mod secret;
+
+pub use self::{
+    index::Index,
+    records::{
+        Auth, Binding, Broker, Instance, InstanceOrBinding, Offering, Record, Refs, controller_of,
+    },
+    secret::{Secret, SecretName},
+};

@@ -1,0 +1,239 @@
+//! A decision while it is being made: the status and the memory as they are to be.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{Ending, Environment, Event, Facts, Flow, Pace, Step, Wait, end};
+use crate::{
+    api::{
+        Concept, Key, Reason, StoredObject,
+        instance::InstanceSpec,
+        shared::Condition,
+        status::{FAILED, READY, Status, Teardown},
+        wire::{Parsed, Time},
+    },
+    osb::{Login, Outcome, Request},
+    reconcile::cache::Broker,
+};
+
+const MAX_MESSAGE: usize = 1024;
+
+fn shortened(mut message: String) -> String {
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
+    message
+}
+
+/// The broker's answer to the last call.
+#[derive(Clone, Default)]
+pub struct Answer {
+    /// Unset once it is stored.
+    pub outcome: Option<Arc<Outcome>>,
+    /// A hash of the state that the call was made in. If that has changed, the answer is stored
+    /// already: the write only seemed to fail.
+    state: u64,
+}
+
+/// `M` is what is remembered of this kind of object only.
+pub struct Draft<'a, M> {
+    pub environment: Environment<'a>,
+    pub key: &'a Key,
+    pub object: &'a StoredObject,
+    pub facts: &'a Facts,
+    pub status: Status<'a>,
+    pub pace: Pace,
+    pub answer: Answer,
+    pub memory: M,
+    stored: Status<'a>,
+    pub events: Vec<Event>,
+    /// Others' words as the status shows them, each with what an event shows in their place.
+    quotes: Vec<(String, String)>,
+    /// A failure that the broker has just repeated is an event even if the status stays the same.
+    has_new_answer: bool,
+}
+
+impl<'a, M> Draft<'a, M> {
+    pub fn new(
+        environment: Environment<'a>,
+        key: &'a Key,
+        object: &'a StoredObject,
+        facts: &'a Facts,
+        (pace, answer, memory): (Pace, Answer, M),
+    ) -> Self {
+        let stored: Status = object.status.view();
+        Self {
+            environment,
+            key,
+            object,
+            facts,
+            status: stored.clone(),
+            pace,
+            answer,
+            memory,
+            stored,
+            events: Vec::new(),
+            quotes: Vec::new(),
+            has_new_answer: false,
+        }
+    }
+
+    pub fn is_instance(&self) -> bool {
+        self.key.kind.concept == Concept::Instance
+    }
+
+    /// Chooses between a value for an instance and one for a binding.
+    pub fn pick<T>(&self, of_instance: T, of_binding: T) -> T {
+        if self.is_instance() { of_instance } else { of_binding }
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.object.is_deleting()
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.object.metadata.generation.unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &'a str {
+        self.object.metadata.uid.as_deref().unwrap_or_default()
+    }
+
+    /// The time in whole seconds, as Kubernetes writes it.
+    pub fn now(&self) -> Time {
+        Parsed(self.environment.now.truncate_to_second())
+    }
+
+    pub fn is_past_deadline(&self) -> bool {
+        let is_past =
+            |start: Time| self.environment.now - start.0 > self.environment.settings.deadline;
+        self.status.operation_start_time.is_some_and(is_past)
+    }
+
+    pub fn set_teardown(&mut self, teardown: Teardown) {
+        self.status.set_teardown(self.key.kind.concept, teardown);
+    }
+
+    pub fn set_ready(&mut self, reason: Reason, message: impl Into<String>) {
+        self.set_condition(READY, "True", reason, message);
+    }
+
+    pub fn set_not_ready(&mut self, reason: Reason, message: impl Into<String>) {
+        self.set_condition(READY, "False", reason, message);
+    }
+
+    /// `Ready` must be set first, since `svcat` and `kubectl get` show the last condition.
+    pub fn set_failed(&mut self, reason: Reason, message: impl Into<String>) {
+        self.set_condition(FAILED, "True", reason, message);
+    }
+
+    pub fn set_condition(
+        &mut self,
+        r#type: &'static str,
+        status: &'static str,
+        reason: Reason,
+        message: impl Into<String>,
+    ) {
+        let message = message.into();
+        let stored = self.stored.condition(r#type);
+        let since =
+            stored.filter(|old| old.status == status).and_then(|old| old.last_transition_time);
+        let condition = Condition {
+            r#type: r#type.into(),
+            status: status.into(),
+            last_transition_time: since.or(Some(self.now())),
+            reason: reason.name().into(),
+            message: shortened(message.clone()).into(),
+        };
+        let is_news = stored != Some(&condition) || (self.has_new_answer && reason.is_warning());
+        if is_news && reason.has_event() {
+            self.report(reason, message);
+        }
+        let conditions = &mut self.status.conditions.0;
+        match conditions.iter_mut().find(|old| old.r#type == r#type) {
+            Some(old) => *old = condition.into(),
+            None => conditions.push(condition.into()),
+        }
+    }
+
+    /// Adds an event.
+    pub fn report(&mut self, reason: Reason, message: impl Into<String>) {
+        if self.events.iter().all(|event| event.reason != reason) {
+            let hide = |message: String, (shown, hidden): &(String, String)| {
+                message.replace(shown, hidden)
+            };
+            let message = shortened(self.quotes.iter().fold(message.into(), hide));
+            self.events.push(Event { reason, message });
+        }
+    }
+
+    /// Returns `in_status` for use in messages. Events show `in_events` in its place.
+    pub fn quote(&mut self, in_status: String, in_events: String) -> String {
+        if in_status != in_events {
+            self.quotes.push((in_status.clone(), in_events));
+        }
+        in_status
+    }
+
+    /// Ends with storing the status if it has changed, and else with deciding again.
+    pub fn save<T>(&mut self) -> Flow<T> {
+        self.save_first()?;
+        end(Step::Continue)
+    }
+
+    /// Breaks off to store the status if it has changed.
+    pub fn save_first(&mut self) -> Flow<()> {
+        if self.status == self.stored {
+            return Ok(());
+        }
+        let concept = self.key.kind.concept;
+        self.status.derive_columns(self.object.spec.view::<InstanceSpec>().selection());
+        if concept != Concept::Broker && self.status.teardown() == Teardown::NotRequired {
+            self.set_teardown(Teardown::NotRequired);
+        }
+        end(Step::WriteStatus(self.status.laid_over(&self.object.status, concept)))
+    }
+
+    /// Says why the object cannot go on, and waits until another catalog object changes.
+    pub fn wait_for_change<T>(&mut self, reason: Reason, message: impl Into<String>) -> Flow<T> {
+        self.set_not_ready(reason, message);
+        self.save_first()?;
+        end(Step::Wait(Wait::Change))
+    }
+
+    /// Says why the object cannot go on, and looks again soon, since that is not watched.
+    pub fn check_later<T>(&mut self, reason: Reason, message: impl Into<String>) -> Flow<T> {
+        self.set_not_ready(reason, message);
+        self.pace.schedule_check(self.environment);
+        self.save()
+    }
+
+    /// Breaks off until the pause after the last try is over. Only a new generation shortens it.
+    pub fn keep_pace(&mut self) -> Flow<()> {
+        if self.pace.generation != self.generation() {
+            self.pace.generation = self.generation();
+            self.pace.reset();
+        }
+        match self.pace.not_before.saturating_sub(self.environment.uptime) {
+            Duration::ZERO => Ok(()),
+            pause => end(Step::Wait(Wait::For(pause))),
+        }
+    }
+
+    /// Ends with a call to the broker. The status must have been stored.
+    pub fn send(&mut self, broker: &Arc<Broker>, login: Option<Login>, request: Request) -> Ending {
+        self.answer.state = self.state();
+        end(Step::Call { broker: broker.clone(), login, request: request.into() })
+    }
+
+    /// The broker's last answer, unless it is stored already or no longer applies.
+    pub fn take_answer(&mut self) -> Option<Arc<Outcome>> {
+        let outcome = self.answer.outcome.take().filter(|_| self.answer.state == self.state())?;
+        self.has_new_answer = true;
+        Some(outcome)
+    }
+
+    fn state(&self) -> u64 {
+        match self.key.kind.concept {
+            Concept::Broker => self.generation().unsigned_abs(),
+            _ => self.stored.progress(),
+        }
+    }
+}

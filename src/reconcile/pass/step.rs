@@ -1,0 +1,120 @@
+//! What a decision can ask for, and what comes of it.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use super::{Fact, Need};
+use crate::{
+    api::{Fields, Key, Reason, StoredObject},
+    osb::{Login, Outcome, Request},
+    reconcile::cache::{Broker, SecretName},
+};
+
+/// One thing to do. Every write of the object carries its `resourceVersion`.
+pub enum Step {
+    /// Learn something, and decide again.
+    Read(Need),
+    /// Only the memory has changed. Decide again.
+    Continue,
+    WriteStatus(Fields),
+    /// One at a time in a namespace, so that the webhook counts every earlier one against a quota.
+    WriteSpec(Fields),
+    AddFinalizer,
+    RemoveFinalizer,
+    /// Write the status of another object, which inherits this one's service.
+    HandOver(Key, Box<StoredObject>),
+    /// Delete the object itself.
+    Delete,
+    Call {
+        broker: Arc<Broker>,
+        login: Option<Login>,
+        request: Box<Request>,
+    },
+    ChangeSecret(SecretName, SecretChange),
+    /// Delete these bindings. Each comes with its UID.
+    DeleteBindings(Vec<(Key, String)>),
+    /// Change a broker's classes and plans, in this order.
+    ChangeOfferings(Vec<Change>),
+    /// End the pass.
+    Wait(Wait),
+}
+
+/// A write to a binding's Secret. One that leaves a Secret also marks it with the binding's ID.
+pub enum SecretChange {
+    /// Create it, with the binding as its owner.
+    Create(BTreeMap<String, Vec<u8>>),
+    /// Replace its data, if it still has this UID.
+    Replace { uid: String, data: BTreeMap<String, Vec<u8>> },
+    /// Make the binding its owner, if it still has this resource version.
+    TakeBack { version: String },
+    /// Delete it, if it still has this UID.
+    Delete { uid: String },
+}
+
+/// One change to a class or plan.
+pub struct Change {
+    pub key: Key,
+    pub action: Action,
+    /// The name of a plan's class. If that cannot be written, the plan is left alone.
+    pub class: Option<String>,
+}
+
+pub enum Action {
+    /// Create it with this spec, or bring it up to date.
+    Write {
+        spec: Fields,
+        exists: bool,
+    },
+    MarkRemoved,
+    Delete,
+}
+
+impl Change {
+    pub fn new(key: &Key, action: Action) -> Self {
+        Self { key: key.clone(), action, class: None }
+    }
+}
+
+/// When to look at the object again, if it does not change before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    /// Never: it is at rest, or gone.
+    Rest,
+    /// When another catalog object changes.
+    Change,
+    For(Duration),
+}
+
+/// The result of a step.
+pub enum Done {
+    Nothing,
+    Read(Fact),
+    /// The object after a write.
+    Stored(Box<StoredObject>),
+    HandedOver,
+    Deleted,
+    /// Admission has denied a write of the spec, in these words.
+    Denied(String),
+    Answered(Box<Outcome>),
+    /// The error is a message.
+    SecretChanged(Result<(), String>),
+    /// A message for each change that could not be made.
+    OfferingsChanged(Vec<String>),
+}
+
+/// A Kubernetes event about the object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub reason: Reason,
+    pub message: String,
+}
+
+/// A value, or the step that ends the decision before there is one. `?` passes such a step up.
+pub type Flow<T> = Result<T, Step>;
+
+/// The result of code that always ends the decision.
+pub type Ending = Flow<Infallible>;
+
+/// Ends the decision with this step.
+pub fn end<T>(step: Step) -> Flow<T> {
+    Err(step)
+}

@@ -1,0 +1,128 @@
+//! Asking the broker for a binding and its credentials.
+
+use super::{
+    Draft, bound_instance, credentials,
+    memory::Purpose,
+    parameters, route, secret, shared_id,
+    subject::{self, Subject},
+};
+use crate::{
+    api::{
+        Concept, Key, Operation, Properties, Reason, binding::BindingSpec, kind::Style,
+        status::Status,
+    },
+    reconcile::{
+        cache::{Offering, Refs},
+        pass::{Ending, Flow},
+    },
+    syntax::path::Quoted,
+};
+
+/// The next step for a binding that is not deleted, polled or mitigated.
+pub fn decide(draft: &mut Draft<'_>) -> Ending {
+    if draft.status.is_settled(Concept::Binding, draft.generation()) {
+        return secret::keep(draft);
+    }
+    if let Some(credentials) = draft.memory.credentials.clone() {
+        return secret::inject(draft, &credentials);
+    }
+    subject::check_id(draft, draft.object)?;
+    let spec: BindingSpec = parameters::readable_spec(draft)?;
+    let subject = bindable_instance(draft)?;
+    shared_id::check_is_free(draft)?;
+    let context = subject.context(draft)?;
+    let parameters = parameters::gather(draft, &spec.parameters, &spec.parameters_from)?;
+    // What could keep the Secret from being written is checked before credentials are made for it.
+    let is_writable = credentials::check(draft, &spec)?;
+    let own_secret = match is_writable.and(secret::writable(draft)?) {
+        Ok(own_secret) => own_secret,
+        Err(message) => return draft.check_later(Reason::ErrorInjectingBindResult, message),
+    };
+    // No operation is recorded that cannot be sent.
+    route::login(draft, &subject.route.broker)?;
+
+    let target = subject.target(draft);
+    let was_bound = draft.status.operation().is_some() && draft.status.external_properties.is_set();
+    if was_bound && subject.route.is_binding_retrievable {
+        return fetch(draft, &subject);
+    }
+    let properties = Properties { user_info: spec.user_info.clone(), ..Properties::default() };
+    draft.start(Operation::Bind, parameters.recorded_in(properties).into());
+    // With credentials in the Secret, this call is not the first that the broker has had.
+    draft.memory.has_raised_teardown &= own_secret.is_none();
+    let request = target.create(&context, parameters.if_any());
+    draft.call(Purpose::Operation, &subject, request)
+}
+
+fn bindable_instance<'a>(draft: &mut Draft<'a>) -> Flow<Subject<'a>> {
+    let key = Key::instance_of(draft.object);
+    let name = Quoted(&key.name);
+    let Some(instance) = bound_instance::read(draft)? else {
+        let message = format!("there is no ServiceInstance {name}");
+        return draft.wait_for_change(Reason::ReferencesNonexistentInstance, message);
+    };
+    let Some(Refs { class: class_key, plan: Some(plan_key) }) = Refs::of(instance) else {
+        let message = format!("the class and plan of ServiceInstance {name} are not resolved yet");
+        return draft.wait_for_change(Reason::ErrorInstanceRefsUnresolved, message);
+    };
+    let class = route::existing(draft, &class_key)?;
+    let plan = route::existing(draft, &plan_key)?;
+    let route = route::through(draft, instance, class)?;
+    let subject = Subject::on_route(draft, instance, route);
+
+    // After a change of plan has failed, the ref names a plan that the instance is not on.
+    let index = draft.environment.index;
+    let in_force = index.select(
+        plan_key.kind,
+        &key.namespace,
+        Style::ExternalId,
+        &subject.plan_id,
+        Some(&class_key),
+    );
+    check_is_bindable(
+        draft,
+        class,
+        in_force.first().and_then(|key| index.offering(key)).unwrap_or(plan),
+    )?;
+    if instance.is_deleting() || !instance.status.view::<Status>().is_usable() {
+        let message = format!("ServiceInstance {name} is not ready");
+        return draft.wait_for_change(Reason::ErrorInstanceNotReady, message);
+    }
+    subject::check_id(draft, instance)?;
+    Ok(subject)
+}
+
+fn check_is_bindable(draft: &mut Draft<'_>, class: &Offering, plan: &Offering) -> Flow<()> {
+    if plan.is_bindable.or(class.is_bindable).unwrap_or_default() {
+        return Ok(());
+    }
+    let [class, plan] = [class, plan].map(|offering| Quoted(&offering.external_name));
+    let message = format!("the plan {plan} of class {class} is not bindable");
+    draft.set_not_ready(Reason::ErrorNonbindableServiceClass, &message);
+    draft.end_in_failure(Reason::ErrorNonbindableServiceClass, &message);
+    draft.save()
+}
+
+/// After a poll has said that the bind succeeded. The status goes on saying that it is polled until
+/// the Secret is written, so that a restart comes back here.
+pub fn finish_polled_bind(draft: &mut Draft<'_>) -> Ending {
+    if let Some(credentials) = draft.memory.credentials.clone().filter(|_| !draft.is_deleting()) {
+        return secret::inject(draft, &credentials);
+    }
+    match bound_instance::at_broker(draft)? {
+        Some(instance) if !draft.is_deleting() => {
+            let subject = Subject::of_binding(draft, instance)?;
+            // This takes back a Secret that was restored, in case the fetch brings no credentials.
+            drop(secret::writable(draft)?);
+            fetch(draft, &subject)
+        }
+        _ => {
+            draft.stop_polling();
+            draft.save()
+        }
+    }
+}
+
+pub fn fetch(draft: &mut Draft<'_>, subject: &Subject<'_>) -> Ending {
+    draft.call(Purpose::Fetch, subject, subject.target(draft).fetch())
+}

@@ -1,0 +1,62 @@
+//! What the controller remembers of an instance or a binding between passes.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::value::RawValue;
+
+use crate::osb::{Outcome, Verdict};
+
+/// Losing this, as a restart does, can repeat a call. It never loses a service or leaves one behind.
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// The last call that was made.
+    pub attempt: Option<Attempt>,
+    /// We have stored that a teardown is required, and have not called the broker since.
+    pub has_raised_teardown: bool,
+    pub has_tried_early_deletion: bool,
+    /// Since when every poll has been answered with 400.
+    pub polls_refused_since: Option<Duration>,
+    /// A poll has said that the bind succeeded.
+    pub is_bound: bool,
+    /// The broker's credentials, until they are in the Secret.
+    pub credentials: Option<Arc<RawValue>>,
+    /// What a deleted binding's Secret held, for hiding it in the broker's words.
+    pub secret_values: Option<Arc<[String]>>,
+    /// This process has looked at the object before.
+    pub is_known: bool,
+    /// The uptime until which a create that had no answer can still reach the broker.
+    pub late_create: Option<Duration>,
+    /// The uptime before which a teardown that was given up is not reported again.
+    pub next_report: Duration,
+}
+
+/// A call, as far as its answer needs it.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub purpose: Purpose,
+    /// Nothing can be at the broker but what this call has made.
+    pub is_first: bool,
+    /// It is a provision or a bind, or a poll or fetch that follows one.
+    pub creates: bool,
+}
+
+impl Attempt {
+    /// Whether the answer says that the broker holds the instance or binding.
+    pub fn has_created(self, outcome: &Outcome) -> bool {
+        // A 200 to a create says that it was there before, even if the body cannot be read.
+        let was_there = self.purpose == Purpose::Operation && outcome.code == Some(200);
+        self.creates && (outcome.verdict == Verdict::Done || was_there)
+    }
+}
+
+/// Why a broker was called.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The current operation, or its mitigation.
+    Operation,
+    Poll,
+    /// A deprovision while the provision is still being polled.
+    EarlyDeletion,
+    /// For a catalog, or a binding's credentials.
+    Fetch,
+}

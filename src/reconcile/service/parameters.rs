@@ -1,0 +1,213 @@
+//! The parameters of a request: those in the spec, joined with those from Secrets.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::Draft;
+use crate::{
+    api::{
+        Properties, Reason, StoredObject,
+        shared::ParametersFrom,
+        status::Status,
+        wire::{List, Object, RawJson},
+    },
+    reconcile::pass::{Flow, MAX_SECRET_DATA},
+    syntax::{
+        go_json::{self, Integers},
+        hex,
+        json::{Node, Tree, Type},
+        path::Quoted,
+        redact::REDACTED,
+        without_bom,
+    },
+};
+
+/// etcd's limit on an object, less some room for all but the parameters.
+const MAX_STORED: usize = (1536 - 16) << 10;
+
+type Sources<'a> = List<Object<ParametersFrom<'a>>>;
+
+pub struct Parameters {
+    all: Box<RawValue>,
+    /// The same, without the values that came from Secrets.
+    redacted: Box<RawValue>,
+}
+
+impl Parameters {
+    /// The object, which may be `{}`.
+    pub fn all(&self) -> &RawValue {
+        &self.all
+    }
+
+    pub fn if_any(&self) -> Option<&RawValue> {
+        Some(self.all()).filter(|all| all.get() != "{}")
+    }
+
+    /// The properties with these parameters and their checksum.
+    pub fn recorded_in<'a>(&self, properties: Properties<'a>) -> Properties<'a> {
+        let Some(all) = self.if_any() else { return properties };
+        let as_in_go = go_json::to_string(Tree::new(all).root(), Integers::Rounded);
+        Properties {
+            parameters: RawJson(Some(Cow::Owned(self.redacted.clone()))),
+            parameter_checksum: hex(&Sha256::digest(as_in_go)).into(),
+            ..properties
+        }
+    }
+}
+
+/// The spec, if all of it can be read. A request made from a part of it would be wrong.
+pub fn readable_spec<'a, Spec: Deserialize<'a>>(draft: &mut Draft<'a>) -> Flow<Spec> {
+    if let Some(spec) = draft.object.spec.try_view() {
+        return Ok(spec);
+    }
+    let message = "the spec has a field of the wrong type, or a list of more than 1,000 items";
+    draft.wait_for_change(Reason::ErrorWithParameters, message)
+}
+
+/// Joins the parameters, or breaks off to say why they cannot be.
+pub fn gather(
+    draft: &mut Draft<'_>,
+    inline: &RawJson<'_>,
+    sources: &Sources<'_>,
+) -> Flow<Parameters> {
+    let size = |json: &RawJson<'_>| json.get().map_or(0, |json| json.get().len());
+    let stored = 2 * size(inline) + size(&draft.status.external_properties.parameters);
+    if stored > MAX_STORED && draft.status.operation().is_none() {
+        let message = "spec.parameters is too large to be stored with its copy in the status; put \
+                       the large ones into a Secret, and name that in spec.parametersFrom";
+        return draft.wait_for_change(Reason::ErrorWithParameters, message);
+    }
+    let from_secrets = read(draft, sources)?.into_iter().collect::<Result<Vec<_>, _>>();
+    from_secrets
+        .and_then(|from_secrets| join(inline, &from_secrets))
+        .or_else(|message| draft.check_later(Reason::ErrorWithParameters, message))
+}
+
+/// The JSON object of each source.
+fn read<'a>(draft: &Draft<'a>, sources: &Sources<'_>) -> Flow<Vec<Result<&'a RawValue, String>>> {
+    let refs = || sources.iter().filter_map(|source| source.secret_key_ref.get());
+    // Every Secret is read before any is parsed, since each read starts the decision again.
+    let secrets = refs().map(|source| draft.facts.secret(&draft.key.namespace, &source.name));
+    let mut size = 0;
+    let mut objects = Vec::new();
+    for (source, secret) in refs().zip(secrets.collect::<Flow<Vec<_>>>()?) {
+        let [name, key] = [&source.name, &source.key].map(|text| Quoted(text));
+        objects.push(
+            match secret.map(|secret| secret.map(|secret| secret.data.get(&*source.key))) {
+                Err(why) => Err(format!("cannot read Secret {name}: {why}")),
+                Ok(None) => Err(format!("there is no Secret {name}")),
+                Ok(Some(None)) => Err(format!("Secret {name} has no key {key}")),
+                Ok(Some(Some(bytes))) => {
+                    size += bytes.len();
+                    match (size <= MAX_SECRET_DATA)
+                        .then(|| serde_json::from_slice::<&RawValue>(without_bom(bytes)))
+                    {
+                        Some(Ok(json)) if Type::of(json.get()) == Type::Object => Ok(json),
+                        Some(_) => {
+                            Err(format!("the key {key} of Secret {name} holds no JSON object"))
+                        }
+                        None => Err("the parameters from Secrets are larger than 4 MiB".into()),
+                    }
+                }
+            },
+        );
+    }
+    Ok(objects)
+}
+
+fn join(inline: &RawJson<'_>, from_secrets: &[&RawValue]) -> Result<Parameters, String> {
+    if inline.is_not_an_object() {
+        return Err("spec.parameters is no object".into());
+    }
+    let redacted_value = format!("\"{REDACTED}\"");
+    let inline = inline.get().map(Tree::new);
+    let from_secrets: Vec<_> = from_secrets.iter().map(|json| Tree::new(json)).collect();
+    let mut all = BTreeMap::new();
+    if let Some(tree) = &inline {
+        all.extend(
+            go_json::members(tree.root()).into_iter().map(|(key, value)| (key, value.json())),
+        );
+    }
+    let mut redacted = all.clone();
+    for (key, value) in from_secrets.iter().flat_map(|tree| go_json::members(tree.root())) {
+        if all.insert(key.clone(), value.json()).is_some() {
+            return Err(format!("the parameter {} is given twice", Quoted(&key)));
+        }
+        redacted.insert(key, &redacted_value);
+    }
+    Ok(Parameters { all: object(&all), redacted: object(&redacted) })
+}
+
+/// An object of these keys and JSON texts.
+fn object(members: &BTreeMap<Cow<'_, str>, &str>) -> Box<RawValue> {
+    let mut json = String::from("{");
+    for (key, value) in members {
+        json += if json.len() > 1 { "," } else { "" };
+        go_json::write_string(key, &mut json);
+        json += ":";
+        json += value;
+    }
+    RawValue::from_string(json + "}").unwrap_or_default()
+}
+
+/// What the status records of the last request.
+pub fn as_sent(object: &StoredObject) -> Properties<'_> {
+    let status: Status = object.status.view();
+    status.in_progress_properties.get().unwrap_or(&status.external_properties).clone()
+}
+
+/// The parameters that an object in this namespace takes from Secrets. `None` if one cannot be read,
+/// or has changed since it was sent.
+pub fn from_secrets<'a>(
+    draft: &Draft<'a>,
+    object: &StoredObject,
+) -> Flow<Option<Vec<&'a RawValue>>> {
+    let sources: Sources = object.spec.get("parametersFrom").unwrap_or_default();
+    let Ok(objects) = read(draft, &sources)?.into_iter().collect::<Result<Vec<_>, _>>() else {
+        return Ok(None);
+    };
+    let inline: RawJson = object.spec.get("parameters").unwrap_or_default();
+    let sent = as_sent(object);
+    let is_as_sent = |now: Parameters| {
+        now.recorded_in(Properties::default()).parameter_checksum == sent.parameter_checksum
+    };
+    let had_secrets = sent.parameters.get().is_some_and(|json| json.get().contains("redacted"));
+    Ok((!had_secrets || join(&inline, &objects).is_ok_and(is_as_sent)).then_some(objects))
+}
+
+/// `upper` laid over `lower`. Objects merge at every depth, and any other value replaces.
+pub fn merged(lower: &RawJson<'_>, upper: &RawJson<'_>) -> RawJson<'static> {
+    let merged = match (lower.get(), upper.get()) {
+        (Some(lower), Some(upper)) => {
+            let mut json = String::new();
+            merge(Tree::new(lower).root(), Tree::new(upper).root(), &mut json);
+            RawValue::from_string(json).ok()
+        }
+        (lower, upper) => upper.or(lower).map(ToOwned::to_owned),
+    };
+    RawJson(merged.map(Cow::Owned))
+}
+
+fn merge(lower: Node<'_>, upper: Node<'_>, out: &mut String) {
+    if lower.kind() != Type::Object || upper.kind() != Type::Object {
+        return *out += upper.json();
+    }
+    let lower = go_json::members(lower);
+    let upper = go_json::members(upper);
+    let only_in_lower = lower.iter().filter(|(key, _)| !upper.contains_key(*key));
+    out.push('{');
+    for (index, (key, &value)) in only_in_lower.chain(&upper).enumerate() {
+        *out += if index > 0 { "," } else { "" };
+        go_json::write_string(key, out);
+        out.push(':');
+        match lower.get(key).filter(|_| upper.contains_key(key)) {
+            // The API server stores objects that nest 10,000 deep.
+            Some(&beneath) => stacker::maybe_grow(64 << 10, 1 << 20, || merge(beneath, value, out)),
+            None => *out += value.json(),
+        }
+    }
+    out.push('}');
+}

@@ -1,0 +1,100 @@
+//! Asking one broker about an instance or a binding. Only GETs are sent.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::{Context, bail, ensure};
+use http::HeaderValue;
+use k8s_openapi::api::core::v1 as core;
+use serde::Deserialize;
+
+use crate::{
+    api::{Key, PAUSED_ANNOTATION},
+    k8s::{Collection, RetryingClient},
+    osb::{self, Login, Request, Target, Verdict},
+    reconcile::cache::{Broker, Secret},
+    tools::migration::{archive::Item, object},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A broker that has answered.
+pub struct BrokerClient {
+    client: osb::Client,
+    login: Option<Login>,
+    /// By ID.
+    services: HashMap<String, Service>,
+}
+
+#[derive(Deserialize)]
+struct Service {
+    id: Option<String>,
+    instances_retrievable: Option<bool>,
+    bindings_retrievable: Option<bool>,
+}
+
+/// What a broker says about an instance or a binding.
+pub enum Answer {
+    Exists {
+        plan_id: Option<String>,
+    },
+    Gone,
+    /// It does not offer to fetch this binding.
+    NotAsked,
+}
+
+impl BrokerClient {
+    /// Fetches the catalog of a broker in the backup.
+    pub async fn open(api: &RetryingClient, item: Option<&Item>) -> anyhow::Result<Self> {
+        #[derive(Deserialize)]
+        struct Catalog {
+            services: Vec<Service>,
+        }
+        let item = item.context("it is not in the backup")?;
+        // It may have moved since.
+        let object = object::get(api, &item.key).await?.map_or_else(|| item.load(), Ok)?;
+        let broker = Broker::of(&Key::of(item.key.kind, &object), &object);
+        ensure!(broker.pause.is_none(), "it has the annotation {PAUSED_ANNOTATION}");
+        let login = login(api, &broker).await?;
+        // Fetching an instance came with this version.
+        let api_version = HeaderValue::from_static("2.14");
+        let options =
+            osb::Options { timeout: TIMEOUT, api_version, crypto: crate::serve::provider() };
+        let client = osb::Client::new(&broker.endpoint, &options);
+        let outcome = client.send(&Request::catalog(), login.as_ref()).await;
+        ensure!(outcome.verdict == Verdict::Done, outcome.summary);
+        let catalog: Catalog =
+            serde_json::from_str(&outcome.catalog.text).ok().context("its catalog is malformed")?;
+        let services =
+            catalog.services.into_iter().filter_map(|service| Some((service.id.clone()?, service)));
+        Ok(Self { client, login, services: services.collect() })
+    }
+
+    /// Any broker answers 404 for a path that it does not have, so only one that offers this is asked.
+    pub async fn ask(&self, target: &Target) -> anyhow::Result<Answer> {
+        let service = self.services.get(&target.service_id);
+        if target.binding_id.is_none() {
+            ensure!(
+                service.is_some_and(|service| service.instances_retrievable == Some(true)),
+                "its catalog does not say instances_retrievable"
+            );
+        } else if service.is_none_or(|service| service.bindings_retrievable != Some(true)) {
+            return Ok(Answer::NotAsked);
+        }
+        let outcome = self.client.send(&target.fetch(), self.login.as_ref()).await;
+        match outcome.code {
+            Some(200) => Ok(Answer::Exists { plan_id: outcome.reply.plan_id }),
+            // It is being updated.
+            Some(422) => Ok(Answer::Exists { plan_id: None }),
+            Some(404 | 410) => Ok(Answer::Gone),
+            _ => bail!(outcome.summary),
+        }
+    }
+}
+
+async fn login(api: &RetryingClient, broker: &Broker) -> anyhow::Result<Option<Login>> {
+    let Some(auth) = &broker.auth else { return Ok(broker.endpoint.login()) };
+    let call =
+        Collection::namespaced::<core::Secret>(&auth.secret.namespace).get(&auth.secret.name);
+    let secret = api.read::<core::Secret>(call).await?.map(Secret::from);
+    auth.login(secret.as_ref()).map(Some).map_err(anyhow::Error::msg)
+}

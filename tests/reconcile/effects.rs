@@ -1,0 +1,212 @@
+//! The effects of the controller's worker on the models, each of which can meet a fault.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use serde_json::Value;
+use service_catalog::{
+    api::{Key, StoredObject},
+    controller::worker::{self, Effects, State, Stop, Write},
+    osb::{Login, Method, Outcome, Request},
+    reconcile::{
+        Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
+        cache::{Broker, SecretName},
+    },
+};
+
+use crate::{
+    cluster::{stored, to_value},
+    model::{Fate, Model},
+};
+
+/// Runs the real worker. `None` is a crash.
+pub fn work_on(
+    model: &mut Model,
+    key: &Key,
+    state: &mut State,
+    fate: &mut dyn FnMut(&mut Model) -> Fate,
+) -> Option<Wait> {
+    let mut work = Work { model, key, fate, object: StoredObject::default(), has_crashed: false };
+    let wait = worker::work_on(&mut work, key, state).now_or_never().unwrap();
+    (!work.has_crashed).then_some(wait)
+}
+
+struct Work<'w> {
+    model: &'w mut Model,
+    key: &'w Key,
+    fate: &'w mut dyn FnMut(&mut Model) -> Fate,
+    /// The object that the last decision was made on.
+    object: StoredObject,
+    has_crashed: bool,
+}
+
+impl Work<'_> {
+    /// Has an effect, as its fate allows. Only a write to the API server can fail.
+    fn attempt<T>(
+        &mut self,
+        is_write: bool,
+        effect: impl FnOnce(&mut Model) -> Result<T, Stop>,
+    ) -> Result<T, Stop> {
+        let fate = (self.fate)(self.model);
+        let happens = fate != Fate::CrashBefore && !(is_write && fate == Fate::Fails);
+        let result = happens.then(|| effect(self.model));
+        self.has_crashed = matches!(fate, Fate::CrashBefore | Fate::CrashAfter);
+        match result {
+            _ if self.has_crashed => Err(Stop::Wait(Wait::Rest)),
+            Some(result) if !(is_write && fate == Fate::SeemsToFail) => result,
+            _ => Err(Stop::Failed(FAULT.into())),
+        }
+    }
+}
+
+const FAULT: &str = "the API server did not answer";
+
+impl Effects for Work<'_> {
+    async fn begin(&mut self, _: bool) -> Result<Option<StoredObject>, Stop> {
+        Ok(self.model.cluster.objects.get(self.key).map(stored))
+    }
+
+    fn decide(&mut self, pass: &Pass<'_>) -> Result<Decision, Stop> {
+        self.object = pass.object.clone();
+        let model = &self.model;
+        Ok(pass.decide(Environment {
+            settings: &model.settings,
+            index: &model.index,
+            cluster_id: "cluster",
+            now: model.cluster.now,
+            uptime: model.uptime,
+            leading_for: model.uptime - model.started,
+            jitter: 0.0,
+        }))
+    }
+
+    async fn read(&mut self, need: &Need) -> Result<Fact, Stop> {
+        let key = self.key;
+        self.attempt(false, |model| Ok(model.cluster.read(key, need)))
+    }
+
+    async fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop> {
+        self.attempt(true, |model| model.write(key, write))
+    }
+
+    async fn change_secret(
+        &mut self,
+        binding: &StoredObject,
+        name: &SecretName,
+        change: &SecretChange,
+    ) -> Result<Done, Stop> {
+        self.attempt(false, |model| {
+            Ok(Done::SecretChanged(model.cluster.change_secret(binding, name, change)))
+        })
+    }
+
+    async fn change_offerings(
+        &mut self,
+        broker: &StoredObject,
+        changes: &[Change],
+    ) -> Result<Done, Stop> {
+        let broker = Broker::of(self.key, broker);
+        self.attempt(false, |model| {
+            let failed = |change| model.cluster.change_offering(&broker, change).err();
+            let problems = changes.iter().filter_map(failed).collect();
+            model.deliver(usize::MAX);
+            Ok(Done::OfferingsChanged(problems))
+        })
+    }
+
+    async fn call(
+        &mut self,
+        _: &Broker,
+        _: Option<&Login>,
+        request: &Request,
+    ) -> Result<Outcome, Stop> {
+        let object = self.object.clone();
+        self.attempt(false, |model| {
+            if matches!(request.method, Method::DeprovisionInstance | Method::Unbind) {
+                model.check_deletion(&object, &request.path);
+            }
+            Ok(Outcome::of(request, model.broker.call(request, model.uptime)))
+        })
+    }
+
+    fn record(&mut self, _: &StoredObject, event: Event) {
+        self.model.events.push(format!("{}: {}", event.reason.name(), event.message));
+    }
+
+    fn forget_creation(&mut self) {
+        self.model.index.forget_creation(self.key);
+    }
+
+    fn note_failure(&mut self, why: &str) -> Duration {
+        assert!([FAULT, "the object keeps changing"].contains(&why), "{}: {why}", self.key);
+        self.model.settings.max_backoff
+    }
+
+    async fn sleep(&mut self, pause: Duration) {
+        self.model.skip(pause);
+    }
+}
+
+impl Model {
+    fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop> {
+        let live = self.cluster.objects.get(key).map(stored).unwrap_or_default().metadata;
+        let is_current = match write {
+            Write::DeleteUid(uid) => live.uid.as_deref().is_none_or(|live| live == uid),
+            Write::Status(read)
+            | Write::Spec(read)
+            | Write::Finalizers(read)
+            | Write::Delete(read) => read.metadata.resource_version == live.resource_version,
+        };
+        if !is_current {
+            return Err(Stop::Conflict);
+        }
+        let object = match write {
+            Write::Status(changed) => self.cluster.write_status(key, to_value(&changed.status)),
+            Write::Finalizers(changed) => self.cluster.write(to_value(changed)).unwrap(),
+            Write::Spec(changed) => match self.cluster.write(to_value(changed)) {
+                Ok(object) => object,
+                Err(denial) => {
+                    assert!(denial.contains("CatalogPolicy"), "{denial}");
+                    return Ok(Done::Denied(denial));
+                }
+            },
+            Write::Delete(_) | Write::DeleteUid(_) => {
+                self.cluster.delete(key);
+                return Ok(Done::Deleted);
+            }
+        };
+        if let Write::Status(_) = write {
+            self.use_if_ready(&object);
+        }
+        Ok(Done::Stored(stored(&object).into()))
+    }
+
+    /// An application writes into a service as soon as it is Ready.
+    fn use_if_ready(&mut self, object: &Value) {
+        if let Some(id) = object["spec"]["externalID"].as_str()
+            && object["status"]["conditions"][0]["status"] == "True"
+        {
+            let paths = self.broker.held.iter().filter(|path| path.ends_with(&format!("/{id}")));
+            self.ever_ready.extend(paths.clone().cloned());
+            self.broker.with_data.extend(paths.cloned());
+        }
+    }
+
+    /// Holds in every test: a DELETE that no user has asked for hits nothing that was ever Ready.
+    fn check_deletion(&mut self, object: &StoredObject, path: &str) {
+        let uid = object.metadata.uid.as_ref().unwrap();
+        assert!(!object.is_protected(), "a DELETE of the protected {path}");
+        if object.is_deleting() && !self.cluster.deleted_with_crd.contains(uid) {
+            self.deleted.insert(path.into());
+            return;
+        }
+        let status = to_value(&object.status);
+        assert!(
+            !self.ever_ready.contains(path),
+            "an unasked DELETE of {path}, which was Ready: {}",
+            to_value(object)
+        );
+        let is_late = status.to_string().contains("ErrorReconciliationRetryTimeout");
+        assert!(self.broker.in_doubt.contains(path) || is_late, "a DELETE of {path} with {status}");
+    }
+}
