@@ -167,6 +167,10 @@ impl Kind {
         self.scope.pick("", namespace)
     }
 
+    pub fn is_instance_or_binding(self) -> bool {
+        matches!(self.concept, Concept::Instance | Concept::Binding)
+    }
+
     /// Whether each such object has the catalog's finalizer. A class or plan has it only while in use.
     pub fn has_finalizer(self) -> bool {
         !matches!(self.concept, Concept::Class | Concept::Plan)

@@ -147,6 +147,11 @@ impl StoredObject {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// When it was created, as a Unix time.
+    pub fn created(&self) -> Option<i64> {
+        self.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())
+    }
+
     /// Whether it has the label that prevents its deletion.
     pub fn is_protected(&self) -> bool {
         self.labels().get(PROTECTION_LABEL).is_some_and(|value| value == "true")

@@ -3,12 +3,14 @@
 mod audit;
 mod check;
 mod choices;
+mod cleaner;
 mod cluster;
 mod controller;
 mod gates;
 mod ignored;
 mod logging;
 mod migration;
+mod recovery;
 mod status;
 mod versions;
 mod webhook;
@@ -25,6 +27,7 @@ use std::{
 use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use parking_lot::Mutex;
 
+use self::recovery::Task;
 use crate::syntax::{duration, names::Name, path::printable};
 
 /// The exit code for a wrong command line.
@@ -58,10 +61,18 @@ enum Command {
     Check(check::Flags),
     /// Print manifests with their instances in another API version
     Convert(versions::Convert),
-    /// Back a catalog up, or restore one
+    /// Save the catalog's objects into a folder, while it goes on running
+    Backup(recovery::Command<recovery::Backup>),
+    /// Bring back from a backup what the cluster lacks
+    Restore(recovery::Command<recovery::Restore>),
+    /// Take back the deletion of objects that still wait for the controller. No broker is called
+    Undelete(recovery::Command<recovery::Objects>),
+    /// Begin a move: block writes, stop the controller for good, back up, and detach bindings' Secrets
+    CutOver(recovery::Command<recovery::CutOver>),
+    /// The original's interface to backups, cut-overs and restores
     Migration(Box<migration::Migration>),
     /// Remove the catalog from a cluster, with all its objects
-    Cleaner(migration::Cleaner),
+    Cleaner(cleaner::Cleaner),
     /// Rewrite a CRD's objects in its storage version
     StorageMigrate(versions::StorageMigrate),
     /// Print a script that completes this program's commands and flags
@@ -100,6 +111,10 @@ pub fn main() -> ExitCode {
         Command::Audit(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
         Command::Convert(flags) => flags.run(),
+        Command::Backup(flags) => flags.run(Task::Backup),
+        Command::Restore(flags) => flags.run(Task::Restore),
+        Command::Undelete(flags) => flags.run(Task::Undelete),
+        Command::CutOver(flags) => flags.run(Task::CutOver),
         Command::Migration(flags) => flags.run(),
         Command::Cleaner(flags) => flags.run(),
         Command::StorageMigrate(flags) => flags.run(),
@@ -177,4 +192,8 @@ fn object_name(text: &str) -> Result<String, &'static str> {
     } else {
         Err(Name::Subdomain.requirement())
     }
+}
+
+fn name_or_none(text: &str) -> Result<String, &'static str> {
+    if text.is_empty() { Ok(String::new()) } else { object_name(text) }
 }

@@ -9,28 +9,24 @@ use std::{
     time::Duration,
 };
 
-use backon::BackoffBuilder;
-use http::StatusCode;
-use kube::{ResourceExt, api::WatchParams};
+use kube::ResourceExt;
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use tokio::{
     sync::watch,
     task::JoinSet,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 use tracing::{info, warn};
 
 use super::Controller;
 use crate::{
     api::{Concept, Key, Kind, Scope, StoredObject},
-    k8s::{Collection, Crds, Error, Event, retry},
+    k8s::{self, Collection, Crds, Error, Event},
     proof::Creation,
     reconcile::cache::{Index, Record},
 };
 
-/// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.
-const HEALTHY_WATCH: Duration = Duration::from_secs(15);
 /// The longest wait for the cache to show our own writes.
 const CATCHING_UP: Duration = Duration::from_secs(10);
 
@@ -47,9 +43,8 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(broker_scopes: &[Scope]) -> Self {
-        let is_watched = |kind: &Kind| {
-            [Kind::INSTANCE, Kind::BINDING].contains(kind) || broker_scopes.contains(&kind.scope)
-        };
+        let is_watched =
+            |kind: &Kind| kind.is_instance_or_binding() || broker_scopes.contains(&kind.scope);
         let watched = Kind::ALL.into_iter().filter(is_watched);
         Self {
             index: Mutex::default(),
@@ -118,7 +113,11 @@ impl Controller {
             sleep(Duration::from_secs(1)).await;
         }
         for &kind in self.cache.versions.keys() {
-            watches.spawn(self.clone().keep_cached(kind));
+            let controller = self.clone();
+            watches.spawn(async move {
+                let mut cache = KindCache { controller: &controller, kind };
+                controller.client.keep_current(&Collection::catalog(kind, ""), &mut cache).await
+            });
         }
         for &kind in self.cache.versions.keys() {
             self.cache.reach(kind, 0).await;
@@ -130,74 +129,12 @@ impl Controller {
         let instances = Collection::catalog(Kind::INSTANCE, "");
         let version = loop {
             match self.client.latest_version(&instances).await {
-                Ok(version) => break version.parse().unwrap_or(u64::MAX),
+                Ok(version) => break version,
                 Err(error) => warn!(%error, "cannot list instances; retrying"),
             }
             sleep(Duration::from_secs(2)).await;
         };
         self.cache.leading_from.get_or_init(|| version);
-    }
-
-    async fn keep_cached(self: Arc<Self>, kind: Kind) {
-        let mut pauses = retry::backoff().build();
-        let mut reported = String::new();
-        loop {
-            let started = Instant::now();
-            let error = match self.list(kind).await {
-                Ok(version) => self.follow(kind, version).await,
-                Err(error) => error,
-            };
-            self.cache.index.lock().forget_creations(kind);
-            if started.elapsed() > HEALTHY_WATCH {
-                pauses = retry::backoff().build();
-                reported.clear();
-            }
-            // An expired resource version is routine.
-            if !error.is(StatusCode::GONE) && error.to_string() != reported {
-                reported = error.to_string();
-                warn!(
-                    resource = kind.plural(),
-                    error = reported,
-                    "cannot keep the cache current; retrying"
-                );
-            }
-            sleep(pauses.next().unwrap_or_default().max(error.retry_after())).await;
-        }
-    }
-
-    async fn list(&self, kind: Kind) -> Result<String, Error> {
-        let mut gone: HashSet<_> =
-            self.cache.index().of_kind(kind).map(|(key, _)| key.clone()).collect();
-        let each = |json: &RawValue| {
-            if let Some((key, _)) = self.store(kind, json, |_| None) {
-                gone.remove(&key);
-            }
-        };
-        let version = self.client.list(Collection::catalog(kind, "").all(), each).await?;
-        gone.iter().for_each(|key| self.apply(key, None, None));
-        self.cache.note_version(kind, version.parse().unwrap_or_default());
-        Ok(version)
-    }
-
-    async fn follow(&self, kind: Kind, version: String) -> Error {
-        let each = |event: Event<'_>| match event {
-            Event::Deleted { namespace, name } => {
-                self.apply(&Key::new(kind, namespace, name), None, None)
-            }
-            Event::Added(json) | Event::Modified(json) => {
-                let witness = |object: &StoredObject| {
-                    let is_new = matches!(event, Event::Added(_))
-                        && version_of(object) > *self.cache.leading_from.get()?;
-                    is_new.then(|| Creation::of(object))?
-                };
-                if let Some((_, version)) = self.store(kind, json, witness) {
-                    self.cache.note_version(kind, version);
-                }
-            }
-        };
-        self.client
-            .watch(&Collection::catalog(kind, ""), WatchParams::default(), version, each)
-            .await
     }
 
     /// An object that cannot be decoded is known by its metadata, and fails by itself later.
@@ -225,7 +162,7 @@ impl Controller {
             creation.into_iter().for_each(|creation| index.note_creation(key, creation));
             updated
         };
-        if is_news && !matches!(key.kind.concept, Concept::Instance | Concept::Binding) {
+        if is_news && !key.kind.is_instance_or_binding() {
             self.cache.catalog_changes.fetch_add(1, Relaxed);
         }
         if is_news && key.kind.concept == Concept::Broker {
@@ -237,5 +174,50 @@ impl Controller {
         for key in affected.into_iter().chain(gone) {
             self.queue.add(key, Duration::ZERO);
         }
+    }
+}
+
+/// One kind's part of the cache.
+struct KindCache<'c> {
+    controller: &'c Controller,
+    kind: Kind,
+}
+
+impl k8s::Cache for KindCache<'_> {
+    async fn fill(&mut self) -> Result<String, Error> {
+        let Self { controller, kind } = *self;
+        let mut gone: HashSet<_> =
+            controller.cache.index().of_kind(kind).map(|(key, _)| key.clone()).collect();
+        let each = |json: &RawValue| {
+            if let Some((key, _)) = controller.store(kind, json, |_| None) {
+                gone.remove(&key);
+            }
+        };
+        let version = controller.client.list(Collection::catalog(kind, "").all(), each).await?;
+        gone.iter().for_each(|key| controller.apply(key, None, None));
+        controller.cache.note_version(kind, version.parse().unwrap_or_default());
+        Ok(version)
+    }
+
+    fn apply(&mut self, event: Event<'_>) {
+        let Self { controller, kind } = *self;
+        let (json, is_added) = match event {
+            Event::Added(json) => (json, true),
+            Event::Modified(json) => (json, false),
+            Event::Deleted { namespace, name } => {
+                return controller.apply(&Key::new(kind, namespace, name), None, None);
+            }
+        };
+        let witness = |object: &StoredObject| {
+            let is_new = is_added && version_of(object) > *controller.cache.leading_from.get()?;
+            is_new.then(|| Creation::of(object))?
+        };
+        if let Some((_, version)) = controller.store(kind, json, witness) {
+            controller.cache.note_version(kind, version);
+        }
+    }
+
+    fn note_failure(&mut self, _: &Error) {
+        self.controller.cache.index.lock().forget_creations(self.kind);
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     k8s::{Client, Collection, Crds, Error, optional},
     proof::CrdHistory,
     reconcile::{Fact, Need, cache::Binding},
-    syntax::names::Name,
 };
 
 /// The latest look at the CRDs: when it began, and its result.
@@ -58,10 +57,6 @@ impl Controller {
     }
 
     pub(super) async fn read_object(&self, key: &Key) -> Result<Option<StoredObject>, Error> {
-        // The name may be a tenant's text, which must not change the URL.
-        if !Name::Subdomain.fits(&key.name) {
-            return Ok(None);
-        }
         optional(self.client.call(&Collection::of(key).get(&key.name)).await)
     }
 

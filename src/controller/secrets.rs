@@ -16,7 +16,7 @@ use crate::{
         SecretChange,
         cache::{Binding, Record, Secret, SecretName, controller_of},
     },
-    syntax::{names::Name, path::Quoted},
+    syntax::path::Quoted,
 };
 
 /// At most twenty Secrets are looked for in a second.
@@ -35,10 +35,6 @@ impl Controller {
         &self,
         SecretName { namespace, name }: &SecretName,
     ) -> Result<Option<core::Secret>, Error> {
-        // Both may be a tenant's text, which must not change the URL.
-        if !Name::DnsLabel.fits(namespace) || !Name::Subdomain.fits(name) {
-            return Ok(None);
-        }
         optional(self.client.call(&collection(namespace).get(name)).await)
     }
 

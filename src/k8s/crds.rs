@@ -42,6 +42,14 @@ pub struct Crds {
     pub has_conversion: bool,
 }
 
+/// Whether one CRD is there. `created` is a Unix time.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CrdState {
+    Absent,
+    BeingDeleted,
+    Installed { created: Option<i64> },
+}
+
 impl Crds {
     /// The collection of all CRDs.
     pub fn collection() -> Collection {
@@ -77,17 +85,27 @@ impl Crds {
         Ok(found)
     }
 
+    /// The state of one kind's CRD, as of now.
+    pub async fn state(client: &Client, kind: Kind) -> Result<CrdState, Error> {
+        Ok(match Self::metadata(client, kind).await? {
+            None => CrdState::Absent,
+            Some(crd) if crd.is_deleting() => CrdState::BeingDeleted,
+            Some(crd) => CrdState::Installed { created: crd.created() },
+        })
+    }
+
     /// What has happened to the eight CRDs, as of now.
     pub async fn history(client: &Client) -> Result<CrdHistory, Error> {
-        let crds = try_join_all(Kind::ALL.map(|kind| Self::metadata(client, kind))).await?;
-        let created =
-            crds.iter().flatten().filter_map(|crd| crd.metadata.creation_timestamp.as_ref());
-        Ok(CrdHistory {
-            is_being_removed: crds
-                .iter()
-                .any(|crd| crd.as_ref().is_none_or(StoredObject::is_deleting)),
-            last_created: created.map(|time| time.0.as_second()).max(),
-        })
+        let mut history = CrdHistory::default();
+        for state in try_join_all(Kind::ALL.map(|kind| Self::state(client, kind))).await? {
+            match state {
+                CrdState::Installed { created } => {
+                    history.last_created = history.last_created.max(created)
+                }
+                CrdState::Absent | CrdState::BeingDeleted => history.is_being_removed = true,
+            }
+        }
+        Ok(history)
     }
 
     /// Resource version 0 is answered from the API server's cache. Without it, older servers read

@@ -29,6 +29,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An error as if the API server had answered with this code.
+    pub fn status(code: StatusCode) -> Self {
+        Self::Status { code, status: Box::default(), retry_after: None }
+    }
+
     /// Whether the API server answered with this code.
     pub fn is(&self, wanted: StatusCode) -> bool {
         matches!(self, Self::Status { code, .. } if *code == wanted)

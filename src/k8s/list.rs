@@ -86,7 +86,10 @@ impl Pages {
                 requests.list(&params)
             };
             match client
-                .read(&request.into(), if count == 1 { usize::MAX } else { MAX_BYTES })
+                .read(
+                    &self.collection.call(request),
+                    if count == 1 { usize::MAX } else { MAX_BYTES },
+                )
                 .await
             {
                 Err(Error::TooLarge) => count = count.div_ceil(8),
@@ -120,11 +123,11 @@ impl Pages {
 
 impl Client {
     /// A resource version that no write before now is later than.
-    pub async fn latest_version(&self, collection: &Collection) -> Result<String, Error> {
+    pub async fn latest_version(&self, collection: &Collection) -> Result<u64, Error> {
         let mut pages = Pages { count: 1, ..collection.all().metadata_only() };
         let page = pages.fetch(self).await?;
         pages.accept(&page, |_| {})?;
-        Ok(pages.resource_version)
+        pages.resource_version.parse().map_err(|_| Error::Malformed)
     }
 
     /// Passes each object of a list to `each`, and returns the version to watch from.

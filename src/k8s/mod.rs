@@ -24,10 +24,10 @@ pub use self::{
     client::Client,
     collection::{Call, Collection},
     connect::Connection,
-    crds::Crds,
+    crds::{CrdState, Crds},
     error::{Error, optional},
     list::Pages,
     per_namespace::PerNamespace,
     retrying::RetryingClient,
-    watch::Event,
+    watch::{Cache, Event},
 };

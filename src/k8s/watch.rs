@@ -3,22 +3,29 @@
 
 use std::time::Duration;
 
+use backon::BackoffBuilder;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::WatchParams;
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tracing::warn;
 
 use super::{
     Client, Collection, Error,
     client::{decode, read_more},
+    retry,
 };
 
 /// Each watch is short, so that a dead connection is noticed within a minute and no load
 /// balancer takes it for idle.
 const LENGTH: Duration = Duration::from_secs(45);
 const GRACE: Duration = Duration::from_secs(10);
+/// For how long a watch that fails is resumed.
+const RESUMING: Duration = Duration::from_secs(8);
+/// A watch that has lasted this long was healthy.
+const HEALTHY: Duration = Duration::from_secs(15);
 
 /// A change to an object.
 pub enum Event<'e> {
@@ -27,8 +34,18 @@ pub enum Event<'e> {
     Deleted { namespace: &'e str, name: &'e str },
 }
 
+/// What [`Client::keep_current`] keeps current.
+#[expect(async_fn_in_trait, reason = "only concrete types are ever sent to another thread")]
+pub trait Cache {
+    /// Lists every object, and returns the version to watch from.
+    async fn fill(&mut self) -> Result<String, Error>;
+    fn apply(&mut self, event: Event<'_>);
+    /// Changes may be missed from now until the next fill.
+    fn note_failure(&mut self, error: &Error);
+}
+
 #[derive(Deserialize)]
-struct Line<'a> {
+struct WatchEvent<'a> {
     r#type: &'a str,
     object: &'a RawValue,
 }
@@ -47,8 +64,38 @@ pub(super) struct Identity {
 }
 
 impl Client {
-    /// Passes each change after `version` to `each`, until changes may have been missed. An empty
-    /// version starts with the objects that exist.
+    /// Lists a collection into a cache and follows its changes, for ever.
+    pub async fn keep_current(&self, collection: &Collection, cache: &mut impl Cache) {
+        let mut pauses = retry::backoff().build();
+        let mut reported = String::new();
+        loop {
+            let started = Instant::now();
+            let error = match cache.fill().await {
+                Ok(version) => {
+                    self.watch(collection, WatchParams::default(), version, |event| {
+                        cache.apply(event)
+                    })
+                    .await
+                }
+                Err(error) => error,
+            };
+            cache.note_failure(&error);
+            if started.elapsed() > HEALTHY {
+                pauses = retry::backoff().build();
+                reported.clear();
+            }
+            // An expired resource version is routine.
+            if !error.is(StatusCode::GONE) && error.to_string() != reported {
+                reported = error.to_string();
+                let resource = collection.path().rsplit('/').next();
+                warn!(resource, error = reported, "cannot keep the cache current; retrying");
+            }
+            sleep(pauses.next().unwrap_or_default().max(error.retry_after())).await;
+        }
+    }
+
+    /// Passes each change after `version` to `each`, until changes may have been missed. A watch that
+    /// fails for a moment is resumed. An empty version starts with the objects that exist.
     pub async fn watch(
         &self,
         collection: &Collection,
@@ -57,16 +104,37 @@ impl Client {
         mut each: impl FnMut(Event<'_>),
     ) -> Error {
         let params = params.timeout(LENGTH.as_secs() as u32);
+        let mut worked_until = Instant::now();
+        let mut was_unreachable = false;
         loop {
             let started = Instant::now();
-            let watch = self.watch_once(collection, &params, &mut version, &mut each);
-            if let Err(error) =
-                timeout_at(started + LENGTH + GRACE, watch).await.unwrap_or(Err(Error::Timeout))
-            {
-                return error;
+            let watch = async {
+                // After a restore of etcd, a watch from our later version would stay silent.
+                if was_unreachable
+                    && self.latest_version(collection).await? < version.parse().unwrap_or(0)
+                {
+                    return Err(Error::status(StatusCode::GONE));
+                }
+                was_unreachable = false;
+                self.watch_once(collection, &params, &mut version, &mut each).await
+            };
+            let ended = timeout(LENGTH + GRACE, watch).await.unwrap_or(Err(Error::Timeout));
+            let mut pause = Duration::from_millis(500);
+            match ended {
+                Ok(()) => worked_until = Instant::now(),
+                Err(error) => {
+                    if started.elapsed() > HEALTHY && !was_unreachable {
+                        worked_until = Instant::now();
+                    }
+                    pause = error.retry_after().max(Duration::from_secs(1));
+                    if !error.is_transient() || worked_until.elapsed() + pause > RESUMING {
+                        return error;
+                    }
+                    was_unreachable |= !matches!(error, Error::Status { .. });
+                }
             }
             // An API server that ends watches at once must not be asked in a tight loop.
-            sleep_until(started + Duration::from_millis(500)).await;
+            sleep_until(started + pause).await;
         }
     }
 
@@ -77,8 +145,9 @@ impl Client {
         version: &mut String,
         each: &mut impl FnMut(Event<'_>),
     ) -> Result<(), Error> {
-        let call = collection.requests.watch(params, version).into();
-        let mut body = self.send(&call).await?.into_body();
+        let call = collection.call(collection.requests.watch(params, version));
+        let mut body =
+            timeout(GRACE, self.send(&call)).await.map_err(|_| Error::Timeout)??.into_body();
         let mut bytes = Vec::new();
         let mut searched = 0;
         // A stream that breaks off can be resumed like one that ends.
@@ -98,7 +167,7 @@ impl Client {
 
 /// Reports one event and returns its version.
 fn handle(
-    Line { r#type, object }: Line<'_>,
+    WatchEvent { r#type, object }: WatchEvent<'_>,
     each: &mut impl FnMut(Event<'_>),
 ) -> Result<String, Error> {
     let json = object.get().as_bytes();

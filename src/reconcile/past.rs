@@ -67,12 +67,15 @@ impl Doubt {
         let generation = object.metadata.generation.unwrap_or_default();
         let mut status: Status = object.status.view();
         if *self == Self::Deleted && status.is_settled(concept, generation) {
-            return object;
+            return at_rest(concept, object);
         }
         let refs = Refs::of(&object);
-        // The create may have been sent since, unless it waited for a class or a plan.
-        if concept == Concept::Binding || refs.is_some() || status.condition(READY).is_none() {
-            status.set_teardown(concept, Teardown::Required);
+        // The create may have been sent since.
+        status.set_teardown(concept, Teardown::Required);
+        // So may an update. No parameters have this checksum, so the next update sends them all.
+        if concept == Concept::Instance && !status.external_properties.parameter_checksum.is_empty()
+        {
+            status.external_properties.parameter_checksum = "0".repeat(64).into();
         }
         if let (Self::OtherPlan { id, name }, Some(refs)) = (self, refs) {
             let mut properties = status.external_properties.get().cloned().unwrap_or_default();
@@ -100,7 +103,16 @@ impl Doubt {
     }
 }
 
+/// An object that was at rest. An instance that had failed may have been provisioned since.
+pub fn at_rest(concept: Concept, mut object: StoredObject) -> StoredObject {
+    if concept == Concept::Instance && !object.status.view::<Status>().teardown().may_exist() {
+        object.status = object
+            .status
+            .edited(|status: &mut Status| status.set_teardown(concept, Teardown::Required));
+    }
+    object
+}
+
 fn created(object: &StoredObject) -> Option<Time> {
-    let seconds = object.metadata.creation_timestamp.as_ref()?.0.as_second();
-    OffsetDateTime::from_unix_timestamp(seconds).ok().map(Parsed)
+    OffsetDateTime::from_unix_timestamp(object.created()?).ok().map(Parsed)
 }

@@ -29,7 +29,12 @@ pub fn bar(title: &str, total: Option<usize>) -> ProgressBar {
 }
 
 /// Does a job for each item, a few at a time, and returns the results in the items' order.
-pub async fn each<I: Copy, T>(
+pub async fn each<I: Copy, T>(title: &str, items: &[I], job: impl AsyncFn(I) -> T) -> Vec<(I, T)> {
+    each_on(&bar(title, Some(items.len())), items, job).await
+}
+
+/// [`each`], on a counter that goes on afterwards.
+pub async fn each_on<I: Copy, T>(
     bar: &ProgressBar,
     items: &[I],
     job: impl AsyncFn(I) -> T,

@@ -34,9 +34,20 @@ impl Report {
         self.notes.push(printable(&text.to_string()));
     }
 
+    /// Adds a line about one object.
+    pub fn note_on(&mut self, subject: impl Display, text: impl Display) {
+        self.note(format!("{subject}: {text}."));
+    }
+
     /// Records something that keeps the command from succeeding.
     pub fn error(&mut self, subject: impl Display, cause: impl Display) {
         self.errors.push(printable(&format!("{subject}: {cause:#}")));
+    }
+
+    /// Fails with this message if there is any error.
+    pub fn check(&self, message: &'static str) -> anyhow::Result<()> {
+        anyhow::ensure!(self.errors.is_empty(), message);
+        Ok(())
     }
 
     /// How many errors there are.

@@ -26,7 +26,8 @@ pub fn work_on(
     state: &mut State,
     fate: &mut dyn FnMut(&mut Model) -> Fate,
 ) -> Option<Wait> {
-    let mut work = Work { model, key, fate, object: StoredObject::default(), has_crashed: false };
+    let mut work =
+        Work { model, key, fate, object: StoredObject::default(), pause: None, has_crashed: false };
     let wait = worker::work_on(&mut work, key, state).now_or_never().unwrap();
     (!work.has_crashed).then_some(wait)
 }
@@ -37,6 +38,8 @@ struct Work<'w> {
     fate: &'w mut dyn FnMut(&mut Model) -> Fate,
     /// The object that the last decision was made on.
     object: StoredObject,
+    /// The worker is to sleep this long. Other objects are worked on meanwhile.
+    pause: Option<Duration>,
     has_crashed: bool,
 }
 
@@ -63,6 +66,9 @@ const FAULT: &str = "the API server did not answer";
 
 impl Effects for Work<'_> {
     async fn begin(&mut self, _: bool) -> Result<Option<StoredObject>, Stop> {
+        if let Some(pause) = self.pause {
+            return Err(Stop::Wait(Wait::For(pause)));
+        }
         Ok(self.model.cluster.objects.get(self.key).map(stored))
     }
 
@@ -143,7 +149,7 @@ impl Effects for Work<'_> {
     }
 
     async fn sleep(&mut self, pause: Duration) {
-        self.model.skip(pause);
+        self.pause = Some(pause);
     }
 }
 

@@ -178,7 +178,7 @@ pub fn advise_on_deletion<'a, S: Rules<'a>>(
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
 ) {
-    let waits = [Kind::INSTANCE, Kind::BINDING].contains(&request.kind);
+    let waits = request.kind.is_instance_or_binding();
     if waits && old.is_some_and(|old| old.metadata.is_paused()) {
         let message = format!(
             "this object is paused, so its deletion reaches the broker only once the annotation \
@@ -213,7 +213,7 @@ fn errors_to_deny<'o, Spec, Status>(
     old: Option<&'o Resource<'_, Spec, Status>>,
 ) -> impl Iterator<Item = &'o DecodeError> {
     // The rules of these two kinds check that the requester may restore.
-    let is_restore = [Kind::INSTANCE, Kind::BINDING].contains(&kind) && new.metadata.is_restore();
+    let is_restore = kind.is_instance_or_binding() && new.metadata.is_restore();
     let is_tolerated = move |error: &DecodeError| {
         error.kind == DecodeErrorKind::TooMany
             && old.map_or(is_restore, |old| old.errors.contains(error))

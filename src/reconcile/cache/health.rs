@@ -99,5 +99,5 @@ fn last_write(object: &StoredObject) -> Option<i64> {
     let managers =
         object.managed_fields.iter().filter_map(|json| serde_json::from_str(json.get()).ok());
     let writes = managers.map(|Write { time }| time.0.unix_timestamp());
-    writes.chain(object.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())).max()
+    writes.chain(object.created()).max()
 }

@@ -27,7 +27,7 @@ pub fn wait_while_protected<M, T>(draft: &mut Draft<'_, M>) -> Flow<T> {
 pub fn wait_after_crd_removal<M>(draft: &mut Draft<'_, M>) -> Ending {
     let message = format!(
         "this deletion may come from the removal of a CRD, so the broker is not told. Take \
-         it back with restore --undelete or, if it was meant, annotate this object with \
+         it back with the command undelete or, if it was meant, annotate this object with \
          {ON_DELETE_ANNOTATION}=retry, which works once every CRD is installed. With \
          =abandon the object goes, and its service stays"
     );

@@ -33,7 +33,7 @@ impl Ownership {
                 format!("add {FINALIZER}; without it the controller does not hear of a deletion");
             out.deny("metadata.finalizers", Cause::Required, message);
         }
-        if ![Kind::INSTANCE, Kind::BINDING].contains(&kind) {
+        if !kind.is_instance_or_binding() {
             return;
         }
         let key = Key::of(kind, object);

@@ -110,7 +110,7 @@ fn as_new(kind: Kind, object: &StoredObject) -> StoredObject {
 /// Nothing records who made an ID. It was chosen if it is no UUID, or if a manifest had it.
 fn has_chosen_id(kind: Kind, object: &StoredObject) -> bool {
     let id = object.external_id();
-    if ![Kind::INSTANCE, Kind::BINDING].contains(&kind) || id.is_empty() {
+    if !kind.is_instance_or_binding() || id.is_empty() {
         return false;
     }
     let applied = object.annotations().get(LAST_APPLIED_ANNOTATION);

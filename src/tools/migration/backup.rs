@@ -12,6 +12,7 @@ use super::{
     archive::{self, Archive, Item, Origin, Writer, fingerprint},
     blocker, cluster_id, governance, object,
     secrets::{self, Outcome},
+    series,
 };
 use crate::{
     api::{AnyKind, FINALIZER, Key, Kind},
@@ -94,6 +95,19 @@ pub async fn run(
         Some(cut_over) => run_cut_over(api, options, cut_over, target, interrupted, report).await,
         None => snapshot(api, options, target, report).await.map(drop),
     }
+}
+
+/// Takes a backup into a new folder below that of the options, and keeps only the latest of those.
+pub async fn run_in_series(
+    api: &RetryingClient,
+    mut options: Options,
+    keep: u16,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let parent = options.folder;
+    options.folder = series::next(&parent)?;
+    run(api, &options, std::future::pending(), report).await?;
+    if options.dry_run { Ok(()) } else { series::prune(&parent, keep.into(), report) }
 }
 
 async fn run_cut_over(
@@ -304,11 +318,8 @@ async fn compare(
 async fn detach_secrets(api: &RetryingClient, archive: &Archive, report: &mut Report) {
     let bindings: Vec<_> =
         archive.items.iter().filter(|item| item.key.kind == Kind::BINDING).collect();
-    let bar = progress::bar("Detaching Secrets", Some(bindings.len()));
-    for (item, outcome) in
-        progress::each(&bar, &bindings, async |item| secrets::detach(api, &item.load()?).await)
-            .await
-    {
+    let detach = async |item: &Item| secrets::detach(api, &item.load()?).await;
+    for (item, outcome) in progress::each("Detaching Secrets", &bindings, detach).await {
         match outcome {
             Ok(outcome) => report.count(
                 Kind::BINDING.name(),
@@ -328,20 +339,11 @@ async fn delete_source(
     let items: Vec<_> = archive.items.iter().rev().collect();
     // Every finalizer goes before any object does, since a deletion can cascade. A controller
     // that met a deleted object with its finalizer still on would deprovision it.
-    let bar = progress::bar("Removing finalizers", Some(items.len()));
-    for (item, released) in progress::each(&bar, &items, async |item| {
-        object::remove_finalizer(api, &item.key, FINALIZER).await
-    })
-    .await
-    {
+    let release = async |item: &Item| object::remove_finalizer(api, &item.key, FINALIZER).await;
+    for (item, released) in progress::each("Removing finalizers", &items, release).await {
         released.unwrap_or_else(|error| report.error(&item.key, error));
     }
-    ensure!(
-        report.error_count() == 0,
-        "nothing was deleted; fix the problems above and run this again"
-    );
-    drop(bar);
-    let bar = progress::bar("Deleting", Some(items.len()));
+    report.check("nothing was deleted; fix the problems above and run this again")?;
     let delete = async |item: &Item| {
         if item.load()?.is_protected() {
             object::unprotect(api, &item.key).await?;
@@ -349,7 +351,7 @@ async fn delete_source(
         let Item { key, uid, .. } = item;
         anyhow::Ok(optional(api.send(Collection::of(key).delete(&key.name, Some(uid))).await)?)
     };
-    for (item, deleted) in progress::each(&bar, &items, delete).await {
+    for (item, deleted) in progress::each("Deleting", &items, delete).await {
         match deleted {
             Ok(_) => report.count(item.key.kind.name(), "deleted", 1),
             Err(error) => report.error(&item.key, error),

@@ -73,7 +73,9 @@ pub async fn deploy(api: &RetryingClient) -> anyhow::Result<()> {
 /// Lets writes through again.
 pub async fn undeploy(api: &RetryingClient) -> anyhow::Result<()> {
     let deleted = optional(api.send(collection().delete(NAME, None)).await);
-    deleted.context("writes may still be blocked; run --action undeploy-blocker").map(drop)
+    deleted
+        .context("writes may still be blocked; run migration --action undeploy-blocker")
+        .map(drop)
 }
 
 /// Whether writes are blocked.

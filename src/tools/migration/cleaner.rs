@@ -149,12 +149,8 @@ async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
 /// Returns the objects that there were.
 async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
     let keys = list(api, kind).await?;
-    let bar = progress::bar(kind.plural(), Some(keys.len()));
-    for (key, released) in progress::each(&bar, &Vec::from_iter(&keys), async |key| {
-        object::remove_finalizer(api, key, FINALIZER).await
-    })
-    .await
-    {
+    let release = async |key| object::remove_finalizer(api, key, FINALIZER).await;
+    for (key, released) in progress::each(kind.plural(), &Vec::from_iter(&keys), release).await {
         released.with_context(|| key.to_string())?;
     }
     Ok(keys)

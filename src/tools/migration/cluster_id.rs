@@ -6,17 +6,11 @@
 use std::fmt::{self, Display, Formatter};
 
 use anyhow::Context;
-use k8s_openapi::api::{
-    admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment,
-    core::v1::ConfigMap,
-};
-use serde_json::{json, value::RawValue};
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
 
-use super::Controller;
-use crate::{
-    admission::routes::Route,
-    k8s::{Collection, RetryingClient},
-};
+use super::{Controller, release};
+use crate::k8s::{Collection, RetryingClient};
 
 const KEY: &str = "id";
 
@@ -41,16 +35,15 @@ impl Place {
         given: &Given,
         controller: &Controller,
     ) -> anyhow::Result<Self> {
-        let home = match (&*controller.namespace, &given.namespace) {
-            ("", Some(namespace)) => namespace.clone(),
-            ("", None) => webhooks_namespace(api).await.context(
-                "the catalog's namespace is not known; pass --service-catalog-namespace",
-            )?,
-            (namespace, _) => namespace.to_owned(),
-        };
-        let arguments = controller_arguments(api, &home, &controller.name).await;
+        let home = Some(&controller.namespace)
+            .filter(|name| !name.is_empty())
+            .or(given.namespace.as_ref());
+        let home =
+            home.context("the catalog's namespace is not known; pass --service-catalog-namespace")?;
+        let deployment = controller.find(api).await.ok().flatten();
+        let arguments = deployment.and_then(release::controller_arguments);
         let flag = |name, default| Some(value_of(arguments.as_ref()?, name).unwrap_or(default));
-        let namespace = flag("--cluster-id-configmap-namespace", "default").unwrap_or(&home);
+        let namespace = flag("--cluster-id-configmap-namespace", "default").unwrap_or(home);
         let name = flag("--cluster-id-configmap-name", "cluster-info").unwrap_or("cluster-info");
         Ok(Self {
             namespace: given.namespace.clone().unwrap_or_else(|| namespace.into()),
@@ -80,41 +73,6 @@ impl Display for Place {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, "ConfigMap {}/{}", self.namespace, self.name)
     }
-}
-
-/// The namespace of the Service that the catalog's webhooks are registered with.
-async fn webhooks_namespace(api: &RetryingClient) -> Option<String> {
-    let mut found = None;
-    let pages = Collection::cluster::<ValidatingWebhookConfiguration>().all();
-    let listed = api.list(pages, |json| {
-        let configuration: ValidatingWebhookConfiguration =
-            serde_json::from_str(json.get()).unwrap_or_default();
-        let webhooks = configuration.webhooks.into_iter().flatten();
-        let mut services = webhooks.filter_map(|webhook| webhook.client_config.service);
-        let ours =
-            services.find(|service| Route::all().any(|route| Some(route.path()) == service.path));
-        found = found.take().or(ours.map(|service| service.namespace));
-    });
-    listed.await.ok().and(found)
-}
-
-/// The arguments of the controller in this Deployment or, with no name, in any of the namespace.
-async fn controller_arguments(
-    api: &RetryingClient,
-    namespace: &str,
-    name: &str,
-) -> Option<Vec<String>> {
-    let deployments = Collection::namespaced::<Deployment>(namespace);
-    let mut found: Vec<Deployment> = Vec::new();
-    if name.is_empty() {
-        let add = |json: &_| found.extend(serde_json::from_str(RawValue::get(json)).ok());
-        api.list(deployments.all(), add).await.ok()?;
-    } else {
-        found.extend(api.read(deployments.get(name)).await.ok()?);
-    }
-    let pods = found.into_iter().filter_map(|deployment| deployment.spec?.template.spec);
-    let mut arguments = pods.flat_map(|pod| pod.containers).filter_map(|container| container.args);
-    arguments.find(|arguments| arguments.first().is_some_and(|first| first == "controller-manager"))
 }
 
 /// The last value of a flag, given as `--flag=value` or as `--flag value`.

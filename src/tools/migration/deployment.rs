@@ -38,7 +38,8 @@ impl Controller {
         Collection::namespaced::<Deployment>(&self.namespace)
     }
 
-    async fn find(&self, api: &RetryingClient) -> anyhow::Result<Option<Deployment>> {
+    /// The Deployment, if there is one.
+    pub(super) async fn find(&self, api: &RetryingClient) -> anyhow::Result<Option<Deployment>> {
         if self.name.is_empty() {
             Ok(None)
         } else {

@@ -116,17 +116,16 @@ impl Missing {
             ));
             return Ok(());
         };
-        // The very namespace that was backed up has not lost its labels by accident.
-        if live.uid() == saved.uid() {
-            return Ok(());
-        }
-        for (key, value) in saved.labels() {
-            match live.labels().get(key) {
-                None => drop(self.labels.entry(name.clone()).or_default().insert(key.clone(), value.clone())),
-                Some(own) if own == value => {}
-                Some(own) => report.note(format!(
-                    "Namespace/{name}: it keeps its label {key}={own}, which is {key}={value} in the backup."
-                )),
+        for (key, value) in
+            saved.labels().iter().filter(|(key, value)| live.labels().get(*key) != Some(value))
+        {
+            // The very namespace that was backed up has not lost a label by accident.
+            if live.uid() == saved.uid() || live.labels().contains_key(key) {
+                let note =
+                    format!("the backup has its label {key}={value}, but it is left as it is");
+                report.note_on(format!("Namespace/{name}"), note);
+            } else {
+                self.labels.entry(name.clone()).or_default().insert(key.clone(), value.clone());
             }
         }
         Ok(())

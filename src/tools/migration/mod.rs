@@ -12,8 +12,9 @@ mod deployment;
 mod governance;
 mod halt;
 mod object;
+pub mod release;
 pub mod restore;
 mod secrets;
-pub mod series;
+mod series;
 
 pub use self::deployment::Controller;

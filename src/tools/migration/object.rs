@@ -68,8 +68,7 @@ pub async fn for_each(
     let listed =
         optional(listed.await).with_context(|| format!("cannot list {}", kind.plural()))?;
     // An aggregated server without namespaced brokers does not have their three kinds.
-    let is_optional =
-        kind.scope == Scope::Namespaced && ![Kind::INSTANCE, Kind::BINDING].contains(&kind);
+    let is_optional = kind.scope == Scope::Namespaced && !kind.is_instance_or_binding();
     ensure!(
         listed.is_some() || is_optional,
         "this cluster serves no {}; is the catalog installed?",

@@ -27,6 +27,17 @@ pub enum Outcome {
     NotTheBindings,
 }
 
+/// When a Secret with no owner counts as the binding's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Ownerless {
+    /// [`detach`] has taken this binding off it.
+    IfDetached,
+    /// Also if it has the binding's ID.
+    IfMarked,
+    /// Also with no ID, if the binding was bound. The operator has copied it from the old cluster.
+    EvenUnmarked,
+}
+
 /// Takes the binding off its Secret's owners.
 pub async fn detach(api: &RetryingClient, binding: &StoredObject) -> anyhow::Result<Outcome> {
     let uid = binding.uid().unwrap_or_default();
@@ -40,15 +51,11 @@ pub async fn detach(api: &RetryingClient, binding: &StoredObject) -> anyhow::Res
 }
 
 /// Makes the binding, under its new UID, the Secret's controlling owner again.
-///
-/// Our own [`detach`] says whose an ownerless Secret was. `may_have_lost_owner` allows for one that
-/// lost its owner in another way. It must then have the binding's ID or, with no ID, the binding must
-/// have been bound.
 pub async fn attach(
     api: &RetryingClient,
     binding: &StoredObject,
     new_uid: &str,
-    may_have_lost_owner: bool,
+    ownerless: Ownerless,
 ) -> anyhow::Result<Outcome> {
     let old_uid = binding.uid().unwrap_or_default();
     let id = binding.external_id();
@@ -58,10 +65,10 @@ pub async fn attach(
             new_uid.clone_into(&mut own.uid);
             return true;
         }
-        let is_assumed_ours = may_have_lost_owner
-            && secret
-                .annotation(BINDING_ID_ANNOTATION)
-                .map_or(was_bound(binding), |mark| mark == &*id);
+        let is_assumed_ours = match secret.annotation(BINDING_ID_ANNOTATION) {
+            Some(mark) => ownerless != Ownerless::IfDetached && mark == &*id,
+            None => ownerless == Ownerless::EvenUnmarked && was_bound(binding),
+        };
         let is_ours =
             secret.annotations_mut().remove(DETACHED).map_or(is_assumed_ours, |uid| uid == old_uid);
         let is_free = secret.owner_references().iter().all(|owner| owner.controller != Some(true));

@@ -28,7 +28,7 @@ pub fn next_step(
             "annotate it with servicecatalog.k8s.io/on-delete=retry, or =abandon to leave it at the broker"
         }
         (State::Deleting, _) if condition.reason.is_empty() => {
-            "unless the deletion was meant, take it back with restore --undelete before a controller runs"
+            "unless the deletion was meant, take it back with the command undelete before a controller runs"
         }
         (State::Failed, Concept::Instance) => {
             "correct its spec, or run svcat touch instance to try again"
@@ -46,7 +46,7 @@ fn for_reason(reason: Reason) -> &'static str {
         ErrorFetchingCatalog => "check the broker's URL, login and certificate, and that it runs",
         ErrorSyncingCatalog => "have the broker's owner correct the entries that are named",
         DeletionBlockedByInstances => {
-            "take the deletion back with restore --undelete or, if it was meant, delete its instances"
+            "take the deletion back with the command undelete or, if it was meant, delete its instances"
         }
         ReferencesNonexistentServiceClass | ReferencesNonexistentServicePlan => {
             "correct the name in its spec; svcat marketplace lists what there is"
@@ -77,11 +77,11 @@ fn for_reason(reason: Reason) -> &'static str {
         }
         SecretMissing => "restore the Secret, or replace the binding",
         DeprovisionBlockedByExistingCredentials => {
-            "take the deletion back with restore --undelete or, if it was meant, delete its bindings"
+            "take the deletion back with the command undelete or, if it was meant, delete its bindings"
         }
         ServiceBindingsDeletion => "see to its bindings first",
         DeletionPrevented => {
-            "take the deletion back with restore --undelete or, if it was meant, remove the label"
+            "take the deletion back with the command undelete or, if it was meant, remove the label"
         }
         CatalogBeingRemoved => "see \"A CRD was deleted\" in docs/troubleshooting.md",
         InvalidOnDelete => "correct or remove the annotation servicecatalog.k8s.io/on-delete",

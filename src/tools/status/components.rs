@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::{Verdict, age};
 use crate::{
     api::{HALT_ANNOTATION, Kind, LEASE, StoredObject},
-    k8s::{BackupJob, Client, Collection, Crds, Error, optional},
+    k8s::{BackupJob, Client, Collection, CrdState, Crds, Error, optional},
 };
 
 /// A verdict, and the words for it.
@@ -55,7 +55,7 @@ pub async fn crds(client: &Client) -> Found {
         return problem("none is there, so the catalog is not installed");
     }
     for kind in Kind::ALL {
-        if Crds::metadata(client, kind).await?.is_some_and(|crd| crd.is_deleting()) {
+        if Crds::state(client, kind).await? == CrdState::BeingDeleted {
             let advice =
                 "no service is lost yet; see \"A CRD was deleted\" in docs/troubleshooting.md";
             return problem(format!("{} is being deleted; {advice}", kind.crd_name()));

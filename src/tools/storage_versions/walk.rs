@@ -45,7 +45,7 @@ pub async fn each(
         api.next_page(&mut pages, |object| objects.push(StoredObject::metadata_of(object))).await?;
         let objects: Vec<_> =
             objects.iter().map(Option::as_ref).collect::<Option<_>>().ok_or(Error::Malformed)?;
-        for (object, result) in progress::each(&bar, &objects, &step).await {
+        for (object, result) in progress::each_on(&bar, &objects, &step).await {
             match result {
                 Ok(Step::Nothing) => {}
                 Ok(Step::Counted(column)) => report.count(&resource.name, column, 1),

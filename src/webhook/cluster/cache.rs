@@ -1,27 +1,23 @@
 //! Keeping one kind's cache current, and withdrawing it when that fails.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use backon::BackoffBuilder;
 use futures::FutureExt;
 use http::StatusCode;
-use kube::api::WatchParams;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
 
 use super::Cluster;
 use crate::{
     admission::index::{Coverage, Index},
     api::{AnyKind, Kind, policy},
-    k8s::{Collection, Crds, Error, Event, retry},
+    k8s::{self, Collection, Crds, Error, Event},
 };
 
-/// How long a cache is still trusted after its watch has ended. After that, rules read from the API
-/// server, and deny what only the cache could have told them.
-const TRUSTED_WITHOUT_WATCH: Duration = Duration::from_secs(20);
-/// A watch that has lasted this long was healthy, and the pauses before a new list start afresh.
-const HEALTHY_WATCH: Duration = Duration::from_secs(15);
-
+/// How long a cache is still trusted once its watch cannot be resumed. After that, rules read from the
+/// API server, and deny what only the cache could have told them.
+const TRUSTED_WITHOUT_WATCH: Duration = Duration::from_secs(12);
 /// How often to look whether the policies' CRD has been installed.
 const ABSENT_CRD: Duration = Duration::from_secs(4);
 
@@ -52,85 +48,79 @@ impl CacheState {
     }
 }
 
-impl Cluster {
-    pub(super) async fn keep_cached(self: Arc<Self>, kind: AnyKind) {
-        let mut pauses = retry::backoff().build();
-        let mut pause = Duration::ZERO;
-        loop {
-            // Reviews use the old records until the new ones are complete.
-            let mut refill = pin!(sleep(pause).then(|()| self.list_until_it_succeeds(kind)));
-            let (records, version) = match timeout(TRUSTED_WITHOUT_WATCH, &mut refill).await {
-                Ok(listed) => listed,
-                Err(_) => {
-                    self.withdraw(kind);
-                    refill.await
-                }
-            };
-            let Some(version) = version else {
-                self.trust(kind, records);
-                pause = ABSENT_CRD;
-                continue;
-            };
-            let started = Instant::now();
-            let error = self.follow(kind, records, version).await;
-            self.record_failure(kind, &error);
-            if started.elapsed() > HEALTHY_WATCH {
-                pauses = retry::backoff().build();
-            }
-            pause = pauses.next().unwrap_or_default().max(error.retry_after());
+/// One kind's records, which are published with each change.
+struct KindCache {
+    cluster: Arc<Cluster>,
+    kind: AnyKind,
+    records: Index,
+    /// Withdraws the records, unless it is dropped first.
+    expiry: Option<AbortOnDropHandle<()>>,
+}
+
+impl k8s::Cache for KindCache {
+    async fn fill(&mut self) -> Result<String, Error> {
+        let (cluster, kind) = (self.cluster.clone(), self.kind);
+        while kind == AnyKind::Policy && !Crds::exists(&cluster.client, policy::CRD_NAME).await? {
+            self.trust(Index::default());
+            sleep(ABSENT_CRD).await;
         }
+        // Reviews use the old records until the new ones are complete.
+        let mut records = Index::default();
+        let all = Collection::any(kind, "").all();
+        let version = cluster.client.list(all, |object| records.insert(kind, object)).await?;
+        self.trust(records);
+        Ok(version)
     }
 
-    /// Every object of the kind, and the version to watch from. There is none for policies while
-    /// their CRD is absent.
-    async fn list_until_it_succeeds(&self, kind: AnyKind) -> (Index, Option<String>) {
-        let mut pauses = retry::backoff().build();
-        loop {
-            let mut records = Index::default();
-            let list = async {
-                if kind == AnyKind::Policy && !Crds::exists(&self.client, policy::CRD_NAME).await? {
-                    return Ok(None);
-                }
-                let all = Collection::any(kind, "").all();
-                self.client.list(all, |object| records.insert(kind, object)).await.map(Some)
-            };
-            match list.await {
-                Ok(version) => return (records, version),
-                Err(error) => {
-                    self.record_failure(kind, &error);
-                    sleep(pauses.next().unwrap_or_default().max(error.retry_after())).await;
-                }
+    fn apply(&mut self, event: Event<'_>) {
+        match event {
+            Event::Added(object) | Event::Modified(object) => {
+                self.records.insert(self.kind, object)
             }
+            Event::Deleted { namespace, name } => self.records.remove(self.kind, namespace, name),
         }
+        self.cluster.publish(self.kind, &self.records);
     }
 
+    fn note_failure(&mut self, error: &Error) {
+        let (cluster, kind) = (self.cluster.clone(), self.kind);
+        cluster.metrics.cache(kind).current.set(0);
+        if !error.is(StatusCode::GONE) {
+            cluster.metrics.cache(kind).errors.inc();
+            cluster.caches.lock().entry(kind).or_default().error = Some(error.clone());
+        }
+        if error.is(StatusCode::NOT_FOUND) {
+            cluster.withdraw(kind);
+        }
+        let expire = sleep(TRUSTED_WITHOUT_WATCH).map(move |()| cluster.withdraw(kind));
+        self.expiry.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(expire)));
+    }
+}
+
+impl KindCache {
     /// Publishes the records as the whole of their kind.
-    fn trust(&self, kind: AnyKind, mut records: Index) -> Index {
-        records.set_coverage(kind, Coverage::Cached);
-        self.publish(kind, &records);
-        self.metrics.cache(kind).current.set(1);
+    fn trust(&mut self, records: Index) {
+        (self.records, self.expiry) = (records, None);
+        let Self { cluster, kind, records, .. } = self;
+        records.set_coverage(*kind, Coverage::Cached);
+        cluster.publish(*kind, records);
+        cluster.metrics.cache(*kind).current.set(1);
         let filled = CacheState { was_filled: true, is_trusted: true, error: None };
-        let before = self.caches.lock().insert(kind, filled);
-        let objects = records.count(kind);
-        if before.is_some_and(|before| before.error.is_some()) {
+        let objects = records.count(*kind);
+        if cluster.caches.lock().insert(*kind, filled).is_some_and(|before| before.error.is_some())
+        {
             info!(resource = kind.plural(), objects, "the cache has recovered");
         } else if objects > 0 {
             debug!(resource = kind.plural(), objects, "filled the cache");
         }
-        records
     }
+}
 
-    /// Publishes the records, and then each change to them, until the watch fails.
-    async fn follow(&self, kind: AnyKind, records: Index, version: String) -> Error {
-        let mut records = self.trust(kind, records);
-        let apply = |event: Event<'_>| {
-            match event {
-                Event::Added(object) | Event::Modified(object) => records.insert(kind, object),
-                Event::Deleted { namespace, name } => records.remove(kind, namespace, name),
-            }
-            self.publish(kind, &records);
-        };
-        self.client.watch(&Collection::any(kind, ""), WatchParams::default(), version, apply).await
+impl Cluster {
+    pub(super) async fn keep_cached(self: Arc<Self>, kind: AnyKind) {
+        let mut cache =
+            KindCache { cluster: self.clone(), kind, records: Index::default(), expiry: None };
+        self.client.keep_current(&Collection::any(kind, ""), &mut cache).await;
     }
 
     fn publish(&self, kind: AnyKind, records: &Index) {
@@ -145,27 +135,6 @@ impl Cluster {
         self.publish(kind, &Index::default());
         if std::mem::take(&mut self.caches.lock().entry(kind).or_default().is_trusted) {
             warn!(resource = kind.plural(), "the cache is out of date, and is no longer used");
-        }
-    }
-
-    fn record_failure(&self, kind: AnyKind, error: &Error) {
-        let metrics = self.metrics.cache(kind);
-        metrics.current.set(0);
-        // An expired resource version is routine, so it is not reported as a failure.
-        if error.is(StatusCode::GONE) {
-            return;
-        }
-        metrics.errors.inc();
-        let before = self.caches.lock().entry(kind).or_default().error.replace(error.clone());
-        if before.is_none_or(|before| before.to_string() != error.to_string()) {
-            warn!(
-                resource = kind.plural(),
-                error = error.to_string(),
-                "cannot keep the cache current; retrying"
-            );
-        }
-        if error.is(StatusCode::NOT_FOUND) {
-            self.withdraw(kind);
         }
     }
 }
@@ -187,8 +156,7 @@ mod tests {
             (true, 500, false, true),
             (true, 403, false, false),
         ] {
-            let code = StatusCode::from_u16(code).unwrap();
-            let error = Some(Error::Status { code, status: Box::default(), retry_after: None });
+            let error = Some(Error::status(StatusCode::from_u16(code).unwrap()));
             let state = CacheState { was_filled, is_trusted: false, error };
             assert_eq!(
                 is_ready(state, has_conversion),

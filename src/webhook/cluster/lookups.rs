@@ -19,7 +19,6 @@ use crate::{
     },
     api::{AnyKind, Kind, PROTECTION_LABEL, Scope, policy, shared::UserInfo},
     k8s::{Collection, Crds, Error, optional, retry},
-    syntax::names::Name,
 };
 
 /// The most lookups that one review has under way.
@@ -124,11 +123,8 @@ impl Cluster {
             Filter::Label(selector) => ListParams::default().labels(selector),
             Filter::All => ListParams::default(),
         };
-        if let Some(collection) = collection(kind, namespace) {
-            self.client
-                .list(collection.matching(selector), |object| found.insert(kind, object))
-                .await?;
-        }
+        let pages = Collection::any(kind, namespace).matching(selector);
+        self.client.list(pages, |object| found.insert(kind, object)).await?;
         Ok(found)
     }
 
@@ -139,7 +135,7 @@ impl Cluster {
             .into_iter()
             .filter(|kind| kind.has_finalizer() && kind.scope == Scope::Namespaced);
         let mut count = 0;
-        for collection in kinds.filter_map(|kind| collection(kind.into(), namespace)) {
+        for collection in kinds.map(|kind| Collection::catalog(kind, namespace)) {
             let pages = collection.matching(labelled.clone()).metadata_only();
             optional(self.client.list(pages, |_| count += 1).await)?;
         }
@@ -152,10 +148,7 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Box<RawValue>>, Error> {
-        match collection(kind, namespace).filter(|_| Name::Subdomain.fits(name)) {
-            Some(collection) => optional(self.client.call(&collection.get(name)).await),
-            None => Ok(None),
-        }
+        optional(self.client.call(&Collection::any(kind, namespace).get(name)).await)
     }
 
     /// The plan is read only once this review has a permit, so waiting reviews hold no copy of it.
@@ -185,10 +178,4 @@ impl Cluster {
         };
         Ok(Answer::Schema(tokio::task::spawn_blocking(compile).await.unwrap_or_default()))
     }
-}
-
-/// `None` for a name that no namespace can have, and that must not become part of a URL.
-fn collection(kind: AnyKind, namespace: &str) -> Option<Collection> {
-    let is_namespaced = matches!(kind, AnyKind::Catalog(Kind { scope: Scope::Namespaced, .. }));
-    (!is_namespaced || Name::DnsLabel.fits(namespace)).then(|| Collection::any(kind, namespace))
 }

@@ -60,7 +60,7 @@ fn what_is_stuck_is_shown_with_its_next_step_and_counted() {
     let status: Value = serde_json::from_str(&json).unwrap();
     let stuck = status["stuck"].as_array().unwrap();
     for (name, state, next) in [
-        ("deleted", "Deleting", "--undelete"),
+        ("deleted", "Deleting", "undelete"),
         ("misspelled", "Waiting", "correct the name"),
         ("refused", "Failed", "correct its spec"),
         ("hung", "InProgress", "the broker answers"),

@@ -87,7 +87,7 @@ fn an_instance_that_waits_for_its_binding_is_rescued_even_if_the_rescue_is_kille
     team.delete("ServiceInstance", "a");
     team.wait_for("ServiceInstance", "a", "DeprovisionBlocked");
 
-    assert!(expect(0, restore(plane, &stale, "--only-namespace team")).contains("see --undelete"));
+    assert!(expect(0, restore(plane, &stale, "--only-namespace team")).contains("use undelete"));
     assert!(expect(1, restore(plane, &stale, "--undelete")).contains("take a new backup"));
     back_up(plane, &fresh);
     assert!(

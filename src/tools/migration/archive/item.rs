@@ -10,7 +10,10 @@ use sha2::{Digest, Sha256};
 use super::{original, parse};
 use crate::{
     api::{Key, Kind, Scope, StoredObject},
-    reconcile::{past::Doubt, undelete},
+    reconcile::{
+        past::{self, Doubt},
+        undelete,
+    },
     syntax::names::Name,
     tools::migration::object,
 };
@@ -26,7 +29,9 @@ pub struct Item {
     /// Its deletion is being taken back, so it is restored as it was before that.
     pub is_undeleted: bool,
     /// It takes the place of its deleted self, which the cluster still has.
-    pub is_rescued: bool,
+    pub replaces_deleted: bool,
+    /// The catalog may have gone on since it was saved.
+    pub is_from_the_past: bool,
     /// Why it is restored paused, if it is.
     pub doubt: RefCell<Option<Doubt>>,
     /// Changes with anything that a restore would bring back.
@@ -56,7 +61,8 @@ impl Item {
             has_status: !object.status.0.is_empty(),
             deleting: object.is_deleting(),
             is_undeleted: false,
-            is_rescued: false,
+            replaces_deleted: false,
+            is_from_the_past: false,
             doubt: RefCell::default(),
             owners: object.metadata.owner_references.unwrap_or_default(),
             place,
@@ -68,6 +74,7 @@ impl Item {
         let (concept, object) = (self.key.kind.concept, self.read()?);
         Ok(match &*self.doubt.borrow() {
             Some(doubt) => doubt.pause(concept, object),
+            None if self.is_from_the_past => past::at_rest(concept, object),
             None if self.is_undeleted => undelete::before_deletion(concept, object),
             None => object,
         })

@@ -2,96 +2,148 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 
 use super::{
-    Uids, phase, selection,
+    Restore, phase,
+    plan::{Plan, Uids},
+    selection,
     steps::{Created, Steps},
-    survey::{self, Plan},
+    survey,
 };
 use crate::{
     api::{Key, Kind},
-    k8s::RetryingClient,
-    tools::{
-        migration::{
-            Controller,
-            archive::{Archive, Item, Origin},
-            secrets::{self, Outcome},
-        },
-        report::Report,
+    tools::migration::{
+        archive::{Item, Origin},
+        secrets::{self, Outcome, Ownerless},
     },
 };
 
-/// Restores the pending objects, and returns those that were left out as too large. A tenant can
-/// make such an object, so it must not keep everybody else's from being restored. `stopped` is the
-/// controller, if it must not run meanwhile.
-pub async fn run<'a>(
-    api: &RetryingClient,
-    archive: &Archive,
-    Plan { pending, mut uids, .. }: Plan<'a>,
-    stopped: Option<&Controller>,
-    report: &mut Report,
-) -> anyhow::Result<Vec<&'a Item>> {
-    let check_stopped = async || match stopped {
-        Some(controller) => controller.check_stopped(api).await,
-        None => Ok(()),
-    };
-    let steps = Steps { api };
-    let mut created = Vec::new();
-    let mut left_out = Vec::new();
-    for kind in Kind::ALL {
+impl<'r> Restore<'r> {
+    /// Restores the pending objects, and returns those that were left out as too large. A tenant can
+    /// make such an object, so it must not keep everybody else's from being restored.
+    pub async fn apply(&mut self, plan: Plan<'r>) -> anyhow::Result<Vec<&'r Item>> {
+        let Self { api, options, stops_controller, .. } = *self;
+        let Plan { pending, mut uids } = plan;
+        let check_stopped = async || {
+            if stops_controller { options.controller.check_stopped(api).await } else { Ok(()) }
+        };
+        let steps = Steps { api };
+        let mut created = Vec::new();
+        let mut left_out = Vec::new();
+        for kind in Kind::ALL {
+            check_stopped().await?;
+            let items: Vec<_> =
+                pending.iter().copied().filter(|item| item.key.kind == kind).collect();
+            let create = async |item| steps.create_if_it_fits(item).await;
+            for (item, outcome) in phase(kind.plural(), &items, self.report, create).await {
+                let uid = match outcome {
+                    Created::ByUs(uid) => {
+                        created.push(item);
+                        Some(uid)
+                    }
+                    Created::ByAnother(uid) => {
+                        self.report.note_on(
+                            &item.key,
+                            "it has been created again meanwhile, and is left as it is",
+                        );
+                        Some(uid)
+                    }
+                    Created::TooLarge => {
+                        left_out.push(item);
+                        None
+                    }
+                };
+                uids.insert(item.uid.clone(), uid);
+            }
+        }
+        let failed: Vec<_> =
+            pending.iter().copied().filter(|item| !uids.contains_key(&item.uid)).collect();
+        let mut created = without_dependents(created, &failed)?;
+        let attached = self.attach_secrets(&pending, &uids).await;
+        created.retain(|item| item.key.kind != Kind::BINDING || attached.contains(&item.key));
+
+        // Last, because no binding can be created for an instance that is being deleted.
+        if self.report.error_count() == 0 {
+            let deleting: Vec<_> =
+                created.iter().copied().filter(|item| item.deleting).rev().collect();
+            phase("Resuming deletions", &deleting, self.report, async |item| {
+                steps.delete(item).await
+            })
+            .await;
+        }
+        if self.report.error_count() > 0 {
+            created.retain(|item| !item.deleting);
+        }
+
         check_stopped().await?;
-        let items: Vec<_> = pending.iter().copied().filter(|item| item.key.kind == kind).collect();
-        let create = async |item| steps.create_if_it_fits(item).await;
-        for (item, outcome) in phase(kind.plural(), &items, report, create).await {
-            let uid = match outcome {
-                Created::ByUs(uid) => {
-                    created.push(item);
-                    Some(uid)
-                }
-                Created::ByAnother(uid) => {
-                    report.note(format!(
-                        "{}: it has been created again meanwhile, and is left as it is.",
-                        item.key
-                    ));
-                    Some(uid)
-                }
-                Created::TooLarge => {
-                    left_out.push(item);
-                    None
-                }
-            };
-            uids.insert(item.uid.clone(), uid);
+        self.finish(&created, &uids).await;
+        self.report.check("some objects could not be restored")?;
+        let live = survey::live_objects(api).await?;
+        // A running controller removes a class or a plan that its broker has withdrawn.
+        let is_lost = |item: &Item| {
+            item.key.kind.has_finalizer()
+                && !item.deleting
+                && live.get(&item.key).is_none_or(|object| object.deleting)
+        };
+        match created.into_iter().find(|item| is_lost(item)) {
+            Some(item) => bail!("{} was deleted during the restore", item.key),
+            None => Ok(left_out),
         }
     }
-    let failed: Vec<_> =
-        pending.iter().copied().filter(|item| !uids.contains_key(&item.uid)).collect();
-    let mut created = without_dependents(created, &failed)?;
-    let attached = attach_secrets(api, archive, &pending, &uids, report).await;
-    created.retain(|item| item.key.kind != Kind::BINDING || attached.contains(&item.key));
 
-    // Last, because no binding can be created for an instance that is being deleted.
-    if report.error_count() == 0 {
-        let deleting: Vec<_> = created.iter().copied().filter(|item| item.deleting).rev().collect();
-        phase("Resuming deletions", &deleting, report, async |item| steps.delete(item).await).await;
-    }
-    if report.error_count() > 0 {
-        created.retain(|item| !item.deleting);
+    async fn finish(&mut self, items: &[&Item], uids: &Uids) {
+        let steps = Steps { api: self.api };
+        let finish = async |item| steps.finish(item, uids).await;
+        for (item, not_restored) in phase("Verifying", items, self.report, finish).await {
+            let is_undeleted = item.replaces_deleted && item.is_undeleted;
+            self.report.count(
+                item.key.kind.name(),
+                if is_undeleted { "undeleted" } else { "restored" },
+                1,
+            );
+            if let Some(part) = not_restored {
+                self.report.note_on(
+                    &item.key,
+                    format!("its {part} did not fit into this cluster's etcd, and were left out"),
+                );
+            }
+        }
     }
 
-    check_stopped().await?;
-    finish(&steps, &created, &uids, report).await;
-    ensure!(report.error_count() == 0, "some objects could not be restored");
-    let live = survey::live_objects(api).await?;
-    // A running controller removes a class or a plan that its broker has withdrawn.
-    let is_lost = |item: &Item| {
-        item.key.kind.has_finalizer()
-            && !item.deleting
-            && live.get(&item.key).is_none_or(|object| object.deleting)
-    };
-    match created.into_iter().find(|item| is_lost(item)) {
-        Some(item) => bail!("{} was deleted during the restore", item.key),
-        None => Ok(left_out),
+    /// Returns the bindings for which nothing has failed.
+    async fn attach_secrets(&mut self, pending: &[&Item], uids: &Uids) -> HashSet<&'r Key> {
+        let Self { api, archive, options, .. } = *self;
+        let bindings: Vec<_> =
+            archive.items.iter().filter(|item| item.key.kind == Kind::BINDING).collect();
+        let lost: HashSet<_> =
+            pending.iter().filter(|item| !item.replaces_deleted).map(|item| &item.key).collect();
+        let attach = async |item: &Item| {
+            // The binding was left out, and its Secret stays as it is.
+            let Some(Some(uid)) = uids.get(&item.uid) else { return Ok(Outcome::Absent) };
+            let ownerless = match archive.origin {
+                Origin::Original => Ownerless::EvenUnmarked,
+                Origin::Running if lost.contains(&item.key) && options.source_is_gone => {
+                    Ownerless::EvenUnmarked
+                }
+                Origin::Running if lost.contains(&item.key) => Ownerless::IfMarked,
+                _ => Ownerless::IfDetached,
+            };
+            secrets::attach(api, &item.read()?, uid, ownerless).await.context("its Secret")
+        };
+        let mut done = HashSet::new();
+        for (item, outcome) in phase("Attaching Secrets", &bindings, self.report, attach).await {
+            let count = usize::from(outcome == Outcome::Done);
+            self.report.count(Kind::BINDING.name(), "secrets attached", count);
+            if outcome == Outcome::NotTheBindings {
+                self.report.note_on(
+                    &item.key,
+                    "the Secret that it names is not its own, and was left alone",
+                );
+            }
+            done.insert(&item.key);
+        }
+        done
     }
 }
 
@@ -111,61 +163,4 @@ fn without_dependents<'a>(items: Vec<&'a Item>, failed: &[&Item]) -> anyhow::Res
         }
     }
     Ok(kept)
-}
-
-async fn finish(steps: &Steps<'_>, items: &[&Item], uids: &Uids, report: &mut Report) {
-    let finish = async |item| steps.finish(item, uids).await;
-    for (item, not_restored) in phase("Verifying", items, report, finish).await {
-        report.count(
-            item.key.kind.name(),
-            if item.is_rescued && item.is_undeleted { "undeleted" } else { "restored" },
-            1,
-        );
-        if let Some(part) = not_restored {
-            report.note(format!(
-                "{}: its {part} did not fit into this cluster's etcd, and were left out.",
-                item.key
-            ));
-        }
-    }
-}
-
-/// Returns the bindings for which nothing has failed.
-async fn attach_secrets<'a>(
-    api: &RetryingClient,
-    archive: &'a Archive,
-    pending: &[&Item],
-    uids: &Uids,
-    report: &mut Report,
-) -> HashSet<&'a Key> {
-    let bindings: Vec<_> =
-        archive.items.iter().filter(|item| item.key.kind == Kind::BINDING).collect();
-    let lost: HashSet<_> =
-        pending.iter().filter(|item| !item.is_rescued).map(|item| &item.key).collect();
-    let attach = async |item: &Item| {
-        // The binding was left out, and its Secret stays as it is.
-        let Some(Some(uid)) = uids.get(&item.uid) else { return Ok(Outcome::Absent) };
-        let may_have_lost_owner = match archive.origin {
-            Origin::CutOver => false,
-            Origin::Running => lost.contains(&item.key),
-            Origin::Original => true,
-        };
-        secrets::attach(api, &item.read()?, uid, may_have_lost_owner).await.context("its Secret")
-    };
-    let mut done = HashSet::new();
-    for (item, outcome) in phase("Attaching Secrets", &bindings, report, attach).await {
-        report.count(
-            Kind::BINDING.name(),
-            "secrets attached",
-            usize::from(outcome == Outcome::Done),
-        );
-        if outcome == Outcome::NotTheBindings {
-            report.note(format!(
-                "{}: the Secret that it names is not its own, and was left alone.",
-                item.key
-            ));
-        }
-        done.insert(&item.key);
-    }
-    done
 }

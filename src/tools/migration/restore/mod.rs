@@ -8,25 +8,27 @@ mod apply;
 mod brokers;
 mod owners;
 mod permissions;
+mod plan;
 mod preflight;
 mod receipt;
 mod selection;
-mod source;
 mod steps;
 mod surroundings;
 mod survey;
 mod translate;
 mod undelete;
 
-use std::{
-    collections::{HashMap, HashSet},
-    path::PathBuf,
-};
+use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{bail, ensure};
+use time::OffsetDateTime;
 
 pub use self::{owners::OutsideOwners, selection::Selection};
-use self::{receipt::Receipt, undelete::Rescue};
+use self::{
+    plan::Course,
+    receipt::Receipt,
+    undelete::{Undelete, record::Record},
+};
 use super::{
     Controller,
     archive::{Archive, Item},
@@ -37,11 +39,22 @@ use crate::{
     tools::{progress, report::Report},
 };
 
-/// Each UID in the backup, and what it is in this cluster. `None` drops a reference to it.
-type Uids = HashMap<String, Option<String>>;
+/// What a restore is for.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mode {
+    /// Bringing back what the cluster lacks.
+    #[default]
+    Restore,
+    /// The same, with the controller halted for good, so that no broker is ever called.
+    Drill,
+    /// Bringing back only objects that have been deleted, and still wait.
+    Undelete,
+}
 
 /// What to restore, and how.
+#[derive(Default)]
 pub struct Options {
+    pub mode: Mode,
     pub folder: PathBuf,
     pub controller: Controller,
     pub cluster_id: cluster_id::Given,
@@ -55,17 +68,23 @@ pub struct Options {
     pub only: Selection,
     /// Brokers are not asked whether the services still exist.
     pub trust_backup: bool,
-    /// The controller is halted for good, so that no broker is ever called.
-    pub drill: bool,
-    /// Only objects that have been deleted, and still wait, are restored.
-    pub undelete: bool,
     pub dry_run: bool,
 }
 
 impl Options {
     fn is_partial(&self) -> bool {
-        self.undelete || !self.only.is_everything()
+        self.mode == Mode::Undelete || !self.only.is_everything()
     }
+}
+
+/// One run, once its objects are chosen.
+struct Restore<'r> {
+    api: &'r RetryingClient,
+    archive: &'r Archive,
+    options: &'r Options,
+    receipt: &'r Receipt,
+    stops_controller: bool,
+    report: &'r mut Report,
 }
 
 /// Restores what the cluster lacks. Only an undelete changes an object that it did not create.
@@ -74,59 +93,47 @@ pub async fn run(
     options: &Options,
     report: &mut Report,
 ) -> anyhow::Result<()> {
-    let controller = &options.controller;
+    let namespace = &options.controller.namespace;
     let Some(mut archive) = Archive::open(&options.folder)? else {
         return run_without_backup(api, options, report).await;
     };
-    let mut receipt = Receipt::read(api, &controller.namespace, &archive).await?;
-    let is_awaited = controller.waits_for(api, Some(&archive.id)).await?;
-    let lacks_its_mark = options.drill && halt::read(api).await?.as_deref() != Some(halt::DRILL);
-    // A controller that waits again means a second cut-over, which has detached the Secrets again.
-    if receipt.existed() && !is_awaited && !options.is_partial() && !lacks_its_mark {
+    let mut receipt = Receipt::read(api, namespace, &archive).await?;
+    let situation = survey::situation(api, &archive, options, &receipt).await?;
+    let course = plan::course(&archive, options, &situation, OffsetDateTime::now_utc())?;
+    if course == Course::AlreadyRestored {
+        let name = &receipt.name;
         report.note(format!(
-            "This backup has been restored here before. To restore it again, delete ConfigMap {}/{}.",
-            controller.namespace, receipt.name
+            "This backup has been restored here before. To restore it again, delete ConfigMap {namespace}/{name}."
         ));
         return start(api, options, report).await;
     }
-    source::check(api, &archive, options, is_awaited).await?;
     // It may have been scaled up since, by Helm or by hand, and must not meet unfinished objects.
-    if is_awaited && !options.dry_run {
-        controller.stop(api).await?;
+    if situation.is_awaited && !options.dry_run {
+        options.controller.stop(api).await?;
     }
     selection::skip(&mut archive, &options.skip, report)?;
-    ensure!(
-        options.undelete || !undelete::is_unfinished(api, &archive, options).await?,
-        "an undelete from this backup is unfinished; run it again with --undelete"
-    );
-    let mut rescue = None;
-    if options.undelete {
-        rescue = Rescue::plan(api, &mut archive, options, report).await?;
-        if rescue.is_none() {
-            report.note("Nothing that was asked for has been deleted and still waits.");
-            ensure!(
-                !is_awaited || !survey::has_unfinished(api).await?,
-                "a restore of this backup is unfinished; run it again without --undelete"
-            );
-            if !options.dry_run {
-                undelete::freeze::thaw(api, &archive, &HashSet::new()).await?;
-            }
-            return if is_awaited { start(api, options, report).await } else { Ok(()) };
+    let mut undelete = None;
+    if options.mode == Mode::Undelete {
+        undelete = Undelete::plan(api, &mut archive, options, &situation, report).await?;
+        if undelete.is_none() {
+            return if situation.is_awaited { start(api, options, report).await } else { Ok(()) };
         }
         // It may have created a CRD.
-        receipt = Receipt::read(api, &controller.namespace, &archive).await?;
-    } else if options.is_partial() {
-        let asked_for = options.only.find(&archive)?;
-        selection::narrow(&mut archive, asked_for)?;
+        receipt = Receipt::read(api, namespace, &archive).await?;
+    } else {
+        let is_unfinished = Record::read(api, namespace, &archive).await?.was_stored();
+        ensure!(!is_unfinished, "an undelete from this backup is unfinished; run undelete again");
+        if options.is_partial() {
+            let asked_for = options.only.find(&archive)?;
+            selection::narrow(&mut archive, asked_for)?;
+        }
     }
+    plan::drop_doubtful_work(&mut archive, options)?;
 
-    source::drop_doubtful_work(&mut archive, options)?;
-
-    let is_stopping = !options.is_partial()
-        || is_awaited
-        || options.drill
-        || !controller.obeys_restoring(api).await?;
-    let restored = restore(api, &archive, options, &receipt, rescue, is_stopping, report).await;
+    let (archive, receipt, stops_controller) =
+        (&archive, &receipt, course == Course::StopController);
+    let restored =
+        Restore { api, archive, options, receipt, stops_controller, report }.run(undelete).await;
     if restored.is_err() && receipt.is_written_meanwhile(api).await.unwrap_or(false) {
         // Whatever went wrong came from the other run's writes.
         *report = Report::default();
@@ -134,11 +141,10 @@ pub async fn run(
         return start(api, options, report).await;
     }
     restored?;
-    if is_stopping || options.replicas.is_some() {
-        start(api, options, report).await
-    } else {
-        Ok(())
+    if stops_controller || options.replicas.is_some() {
+        start(api, options, report).await?;
     }
+    Ok(())
 }
 
 /// The chart's Jobs also run when there is nothing to migrate. Any other folder is a mistake.
@@ -161,91 +167,73 @@ async fn run_without_backup(
     if options.replicas.is_some() { start(api, options, report).await } else { Ok(()) }
 }
 
-async fn restore(
-    api: &RetryingClient,
-    archive: &Archive,
-    options: &Options,
-    receipt: &Receipt,
-    mut rescue: Option<Rescue>,
-    is_stopping: bool,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    let controller = &options.controller;
-    let plan = preflight::run(api, archive, options, receipt, is_stopping, report).await?;
-    ensure!(
-        report.error_count() == 0,
-        "nothing was changed; fix the problems above, or leave objects out with --skip"
-    );
-    if options.dry_run {
-        plan.governance.describe("to restore", report);
-        for item in &plan.pending {
-            report.count(item.key.kind.name(), "to restore", 1);
-            if item.is_rescued && item.is_undeleted {
-                report.note(format!("{}: its deletion would be taken back.", item.key));
+impl Restore<'_> {
+    async fn run(&mut self, mut undelete: Option<Undelete>) -> anyhow::Result<()> {
+        let Self { api, archive, options, receipt, .. } = *self;
+        let (plan, surroundings) = self.preflight().await?;
+        self.report.check(
+            "nothing was changed; fix the problems above, or leave objects out with --skip",
+        )?;
+        if options.dry_run {
+            surroundings.governance.describe("to restore", self.report);
+            for item in &plan.pending {
+                self.report.count(item.key.kind.name(), "to restore", 1);
+                if item.replaces_deleted && item.is_undeleted {
+                    self.report.note_on(&item.key, "its deletion would be taken back");
+                }
             }
+            self.report.note("Dry run: the restore can go ahead. Nothing was changed.");
+            return Ok(());
         }
-        report.note("Dry run: the restore can go ahead. Nothing was changed.");
-        return Ok(());
-    }
-    // The preflight takes a while, in which another run may finish and start the controller.
-    let ensure_unfinished = async || {
-        ensure!(!receipt.is_written_meanwhile(api).await?, "another run has finished this restore");
-        Ok(())
-    };
-    ensure_unfinished().await?;
-    if options.drill {
-        halt::for_drill(api).await?;
-    }
-    let stopped = is_stopping.then_some(controller);
-    if is_stopping {
-        controller.stop(api).await?;
-        controller.hold_for(api, &archive.id).await?;
-        ensure_unfinished().await?;
-    }
-    if let Some(rescue) = &mut rescue {
-        let begun = async {
-            undelete::freeze::freeze(api, archive).await?;
-            rescue.confirm(api, archive, report).await?;
-            rescue.begin(api).await
-        };
-        if let Err(error) = begun.await {
-            if !rescue.was_begun() {
+        self.stop_controller().await?;
+        if let Some(undelete) = &mut undelete
+            && let Err(error) = undelete.begin(api, archive, self.report).await
+        {
+            if !undelete.was_begun() {
                 undelete::freeze::thaw(api, archive, &HashSet::new()).await?;
-                start(api, options, report).await?;
+                start(api, options, self.report).await?;
             }
             return Err(error);
         }
-    }
-    let write = async {
-        if let Some((place, id)) = &plan.cluster_id {
-            place.write(api, id).await?;
+        let write = async {
+            surroundings.write(api, self.report).await?;
+            let Some(undelete) = &undelete else { return self.apply(plan).await };
+            undelete.remove_deleted(api, archive, self.report).await?;
+            let applied = self.apply(plan).await;
+            undelete.finish(api, archive, applied.is_ok()).await.and(applied)
+        };
+        let too_large = write.await.inspect_err(|_| {
+            let state = if self.stops_controller {
+                "The controller stays stopped, so that it meets no unfinished object"
+            } else {
+                "The controller leaves the unfinished objects alone, and serves all others"
+            };
+            let advice = "Fix the cause and run this again; it goes on where it stopped";
+            self.report.note(format!("{state}. {advice}."));
+        })?;
+        for item in too_large {
+            let message = "it is too large for this cluster's etcd, and was left out; everything else is \
+                           restored. It is still in the backup, and no broker was told";
+            self.report.error(&item.key, message);
         }
-        plan.governance.restore(api, report).await;
-        ensure!(report.error_count() == 0, "the policies could not be restored");
-        plan.governance.describe("restored", report);
-        let Some(rescue) = &rescue else {
-            return apply::run(api, archive, plan, stopped, report).await;
-        };
-        rescue.release(api, archive, report).await?;
-        let applied = apply::run(api, archive, plan, stopped, report).await;
-        rescue.finish(api, archive, applied.is_ok()).await.and(applied)
-    };
-    let left_out = write.await.inspect_err(|_| {
-        let state = if is_stopping {
-            "The controller stays stopped, so that it meets no unfinished object"
-        } else {
-            "The controller leaves the unfinished objects alone, and serves all others"
-        };
-        report.note(format!(
-            "{state}. Fix the cause and run this again; it goes on where it stopped."
-        ));
-    })?;
-    for item in left_out {
-        let message = "it is too large for this cluster's etcd, and was left out; everything else is \
-                       restored. It is still in the backup, and no broker was told";
-        report.error(&item.key, message);
+        if options.is_partial() { Ok(()) } else { receipt.write(api).await }
     }
-    if options.is_partial() { Ok(()) } else { receipt.write(api).await }
+
+    async fn stop_controller(&self) -> anyhow::Result<()> {
+        let Self { api, archive, options, receipt, .. } = *self;
+        // The preflight takes a while, in which another run may finish and start the controller.
+        let overtaken = "another run has finished this restore";
+        ensure!(!receipt.is_written_meanwhile(api).await?, overtaken);
+        if options.mode == Mode::Drill {
+            halt::for_drill(api).await?;
+        }
+        if self.stops_controller {
+            options.controller.stop(api).await?;
+            options.controller.hold_for(api, &archive.id).await?;
+            ensure!(!receipt.is_written_meanwhile(api).await?, overtaken);
+        }
+        Ok(())
+    }
 }
 
 async fn start(api: &RetryingClient, options: &Options, report: &mut Report) -> anyhow::Result<()> {
@@ -275,7 +263,7 @@ async fn phase<'e, T>(
     report: &mut Report,
     step: impl AsyncFn(&'e Item) -> anyhow::Result<T>,
 ) -> Vec<(&'e Item, T)> {
-    let results = progress::each(&progress::bar(title, Some(items.len())), items, step).await;
+    let results = progress::each(title, items, step).await;
     let succeeded = |(item, result): (&'e Item, anyhow::Result<T>)| {
         let failed = |error| {
             report.count(item.key.kind.name(), "failed", 1);

@@ -11,9 +11,10 @@ use crate::{
 };
 
 /// What to do about an owner that is not in the backup.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum OutsideOwners {
     /// It must exist with the same UID
+    #[default]
     Keep,
     /// It must exist with the same name, and the reference takes its UID
     ByName,

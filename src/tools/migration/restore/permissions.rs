@@ -6,18 +6,40 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 
-use super::Options;
+use super::{Mode, Options, Restore};
 use crate::{
     api::{GROUP, Kind, PERMISSIONS_GROUP},
     k8s::{Collection, RetryingClient},
-    tools::{
-        migration::{
-            archive::{Archive, Item},
-            halt,
-        },
-        report::Report,
+    tools::migration::{
+        archive::{Archive, Item},
+        halt,
     },
 };
+
+impl Restore<'_> {
+    /// Reports each permission that is missing.
+    pub async fn check_permissions(&mut self, pending: &[&Item]) -> anyhow::Result<()> {
+        let Self { api, archive, options, .. } = *self;
+        for rule in needed(archive, pending, options) {
+            for verb in rule.verbs {
+                if !is_allowed(api, verb, rule).await? {
+                    let resource = [rule.resource, rule.subresource].join("/");
+                    let place = if rule.namespace.is_empty() { "cluster-wide" } else { "in " };
+                    let denied = format!(
+                        "you may not {verb} {} {place}{}",
+                        resource.trim_end_matches('/'),
+                        rule.namespace
+                    );
+                    self.report.error("permissions", denied);
+                }
+            }
+        }
+        halt::check_permissions(api)
+            .await
+            .unwrap_or_else(|error| self.report.error("permissions", error));
+        Ok(())
+    }
+}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Rule<'r> {
@@ -29,41 +51,13 @@ struct Rule<'r> {
     namespace: &'r str,
 }
 
-/// Reports each permission that is missing.
-pub async fn check(
-    api: &RetryingClient,
-    archive: &Archive,
-    pending: &[&Item],
-    options: &Options,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    for rule in needed(archive, pending, options) {
-        for verb in rule.verbs {
-            if !is_allowed(api, verb, rule).await? {
-                let resource = [rule.resource, rule.subresource].join("/");
-                let place = if rule.namespace.is_empty() {
-                    "cluster-wide".into()
-                } else {
-                    format!("in {}", rule.namespace)
-                };
-                report.error(
-                    "permissions",
-                    format!("you may not {verb} {} {place}", resource.trim_end_matches('/')),
-                );
-            }
-        }
-    }
-    halt::check_permissions(api).await.unwrap_or_else(|error| report.error("permissions", error));
-    Ok(())
-}
-
 fn needed<'r>(archive: &Archive, pending: &[&Item], options: &'r Options) -> BTreeSet<Rule<'r>> {
     let controller = &options.controller;
     let anywhere = Rule::default();
     let at_home = Rule { namespace: &controller.namespace, ..anywhere };
     let mut rules =
         BTreeSet::from([Rule { verbs: &["create", "patch"], resource: "configmaps", ..at_home }]);
-    if options.undelete {
+    if options.mode == Mode::Undelete {
         rules.insert(Rule { verbs: &["delete"], resource: "configmaps", ..at_home });
     }
     if !controller.name.is_empty() {
@@ -74,13 +68,9 @@ fn needed<'r>(archive: &Archive, pending: &[&Item], options: &'r Options) -> BTr
         let of_kind = Rule { group: GROUP, resource: kind.plural(), ..anywhere };
         rules.insert(Rule { verbs: &["get", "create", "patch", "delete"], ..of_kind });
         rules.insert(Rule { verbs: &["update"], subresource: "status", ..of_kind });
-        if [Kind::INSTANCE, Kind::BINDING].contains(&kind) {
-            rules.insert(Rule {
-                verbs: &["create"],
-                group: PERMISSIONS_GROUP,
-                resource: "restores",
-                ..anywhere
-            });
+        if kind.is_instance_or_binding() {
+            let restores = Rule { group: PERMISSIONS_GROUP, resource: "restores", ..anywhere };
+            rules.insert(Rule { verbs: &["create"], ..restores });
         }
     }
     if archive.items.iter().any(|item| item.key.kind == Kind::BINDING) {

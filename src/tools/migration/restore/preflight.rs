@@ -9,11 +9,10 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::{
-    Options, brokers, owners, permissions, phase,
-    receipt::Receipt,
-    surroundings,
-    survey::{self, Plan},
-    translate,
+    Mode, Restore, owners, phase,
+    plan::{self, Plan},
+    surroundings::Surroundings,
+    survey, translate,
 };
 use crate::{
     admission::{
@@ -28,101 +27,118 @@ use crate::{
         labels,
     },
     k8s::{Collection, Crds, RetryingClient},
+    reconcile::past::Doubt,
     tools::{
-        migration::{
-            archive::{Archive, Item, Origin},
-            blocker,
-        },
+        migration::{archive::Item, blocker},
         progress,
         report::Report,
     },
 };
 
-/// Without CRDs the only restore possible is the way back from a cut-over, which creates nothing.
-pub async fn run<'a>(
-    api: &RetryingClient,
-    archive: &'a Archive,
-    options: &Options,
-    receipt: &Receipt,
-    is_stopping: bool,
-    report: &mut Report,
-) -> anyhow::Result<Plan<'a>> {
-    ensure!(
-        !blocker::is_deployed(api).await?,
-        "writes are blocked; run --action undeploy-blocker first"
-    );
-    options
-        .controller
-        .check(api)
-        .await
-        .unwrap_or_else(|error| report.error("the controller", error));
-    if receipt.has_crds() {
-        progress::wait_until(api.timeout, async || check_ready(api).await).await?;
-    }
-    let live = survey::live_objects(api)
-        .await
-        .context("the catalog's CRDs are not installed, or cannot be read")?;
-    if is_stopping {
-        survey::report_unfinished(archive, &live, report);
-    }
-    let mut plan = survey::plan(archive, &live, report);
-    ensure!(receipt.has_crds() || plan.pending.is_empty(), "the catalog's CRDs are not installed");
+impl<'r> Restore<'r> {
+    /// Without CRDs the only restore possible is the way back from a cut-over, which creates nothing.
+    pub async fn preflight(&mut self) -> anyhow::Result<(Plan<'r>, Surroundings)> {
+        let Self { api, archive, options, receipt, .. } = *self;
+        let is_blocked = blocker::is_deployed(api).await?;
+        ensure!(!is_blocked, "writes are blocked; run migration --action undeploy-blocker first");
+        if let Err(error) = options.controller.check(api).await {
+            self.report.error("the controller", error);
+        }
+        if receipt.has_crds() {
+            progress::wait_until(api.timeout, async || check_ready(api).await).await?;
+        }
+        let live = survey::live_objects(api)
+            .await
+            .context("the catalog's CRDs are not installed, or cannot be read")?;
+        if self.stops_controller {
+            plan::report_unfinished(archive, &live, self.report);
+        }
+        let mut plan = plan::compare(archive, &live, self.report);
+        ensure!(
+            receipt.has_crds() || plan.pending.is_empty(),
+            "the catalog's CRDs are not installed"
+        );
 
-    if (archive.origin == Origin::Running || options.is_partial())
-        && !options.drill
-        && !options.trust_backup
-    {
-        let is_new = |item: &Item| !live.contains_key(&item.key) && !item.is_rescued;
-        brokers::compare(api, archive, &mut plan, is_new, options, report).await?;
+        let is_new = |item: &Item| !live.contains_key(&item.key) && !item.replaces_deleted;
+        if plan::is_from_the_past(archive, options)
+            && options.mode != Mode::Drill
+            && !options.trust_backup
+        {
+            self.ask_brokers(&mut plan, is_new).await?;
+        }
+        note_doubts(&plan.pending, self.report);
+        let absent = self.check_namespaces(&plan.pending).await?;
+        self.check_permissions(&plan.pending).await?;
+        self.resolve_outside_owners(&mut plan).await;
+        let surroundings = self.survey_surroundings(&plan.pending, &live).await?;
+        let is_new = |item: &&Item| is_new(item) && !absent.contains(&*item.key.namespace);
+        let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
+        phase("Trying dry runs", &new, self.report, async |item| dry_run(api, item).await).await;
+        Ok((plan, surroundings))
     }
-    for item in plan.pending.iter().filter(|item| item.is_undeleted && !item.is_rescued) {
-        report.note(format!(
-            "{}: it was being deleted, and is restored as it was before that.",
-            item.key
-        ));
-    }
-    note_pauses(&plan.pending, report);
-    let absent = check_namespaces(api, &plan.pending, report).await?;
-    permissions::check(api, archive, &plan.pending, options, report).await?;
-    resolve_outside_owners(api, archive, &mut plan, options, report).await;
-    surroundings::note_missing_secrets(api, &plan.pending, report).await?;
-    surroundings::note_lost_credentials(api, &plan.pending, report).await;
-    if !options.undelete {
-        let has_own_services = survey::has_own_services(archive, &live);
-        plan.cluster_id =
-            surroundings::cluster_id_to_take(api, archive, has_own_services, options, report)
+
+    /// Returns the namespaces that cannot take objects.
+    async fn check_namespaces(
+        &mut self,
+        pending: &[&'r Item],
+    ) -> anyhow::Result<BTreeSet<&'r str>> {
+        let api = self.api;
+        let names: BTreeSet<_> = pending
+            .iter()
+            .map(|item| &*item.key.namespace)
+            .filter(|name| !name.is_empty())
+            .collect();
+        let mut absent = BTreeSet::new();
+        for name in names {
+            let found = api
+                .read::<StoredObject>(Collection::cluster::<Namespace>().get_metadata(name))
                 .await?;
+            if found.is_none_or(|namespace| namespace.is_deleting()) {
+                self.report
+                    .error(format!("namespace {name}"), "it does not exist, or is being deleted");
+                absent.insert(name);
+            }
+        }
+        Ok(absent)
     }
-    if !options.undelete && receipt.has_crds() {
-        let is_same = survey::is_same_catalog(archive, &live);
-        plan.governance =
-            surroundings::governance_to_restore(api, archive, is_same, options, report).await?;
+
+    async fn resolve_outside_owners(&mut self, plan: &mut Plan<'_>) {
+        let Self { api, archive, options, .. } = *self;
+        let inside = archive.by_uid();
+        let references = plan
+            .pending
+            .iter()
+            .flat_map(|&item| item.owners.iter().map(move |owner| (item, owner)));
+        let outside: Vec<_> =
+            references.filter(|(_, owner)| !inside.contains_key(&*owner.uid)).collect();
+        let resolve = async |(item, owner): (&Item, _)| {
+            owners::resolve(api, &item.key.namespace, owner, options.outside_owners).await
+        };
+        for ((item, owner), uid) in progress::each("Finding owners", &outside, resolve).await {
+            match uid {
+                Ok(uid) => drop(plan.uids.insert(owner.uid.clone(), uid)),
+                Err(error) => self.report.error(&item.key, error),
+            }
+        }
     }
-    let is_new = |item: &&Item| {
-        !live.contains_key(&item.key) && !item.is_rescued && !absent.contains(&*item.key.namespace)
-    };
-    let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
-    phase("Trying dry runs", &new, report, async |item| dry_run(api, item).await).await;
-    Ok(plan)
 }
 
-fn note_pauses(pending: &[&Item], report: &mut Report) {
+fn note_doubts(pending: &[&Item], report: &mut Report) {
     let mut is_any_paused = false;
     for item in pending {
-        if let Some(doubt) = &*item.doubt.borrow() {
+        if let Some(why) = item.doubt.borrow().as_ref().map(Doubt::explain) {
             report.count(item.key.kind.name(), "paused", 1);
-            report.note(format!(
-                "{}: it comes back paused, since in the backup {}.",
-                item.key,
-                doubt.explain()
-            ));
+            report.note_on(&item.key, format!("it comes back paused, since in the backup {why}"));
             is_any_paused = true;
+        } else if item.is_undeleted && !item.replaces_deleted {
+            report
+                .note_on(&item.key, "it was being deleted, and is restored as it was before that");
         }
     }
     if is_any_paused {
         report.note(format!(
-            "No broker is called for a paused object. Correct its spec, or delete it if it is to go. Then \
-             release it with: kubectl -n NAMESPACE annotate KIND NAME {PAUSED_ANNOTATION}-"
+            "No broker is called for a paused object. Correct its spec, or delete it if it is to go. In \
+             either case, then release it with: kubectl -n NAMESPACE annotate KIND NAME {PAUSED_ANNOTATION}-"
         ));
     }
 }
@@ -146,11 +162,8 @@ async fn check_ready(api: &RetryingClient) -> anyhow::Result<()> {
     for field in ["bindable", "bindingRetrievable", "planUpdatable"] {
         probe.spec.set(field, &false);
     }
-    match api
-        .client
-        .call::<StoredObject>(&Collection::catalog(kind, "").dry_run().create(&probe))
-        .await
-    {
+    let call = Collection::catalog(kind, "").dry_run().create(&probe);
+    match api.client.call::<StoredObject>(&call).await {
         Ok(answer) => ensure!(
             answer.labels().contains_key(&labels::key("externalID")),
             "the webhooks are not registered"
@@ -162,52 +175,6 @@ async fn check_ready(api: &RetryingClient) -> anyhow::Result<()> {
         Err(_) => {}
     }
     Ok(())
-}
-
-/// Returns the namespaces that cannot take objects.
-async fn check_namespaces<'e>(
-    api: &RetryingClient,
-    pending: &[&'e Item],
-    report: &mut Report,
-) -> anyhow::Result<BTreeSet<&'e str>> {
-    let names: BTreeSet<_> =
-        pending.iter().map(|item| &*item.key.namespace).filter(|name| !name.is_empty()).collect();
-    let mut absent = BTreeSet::new();
-    for name in names {
-        let found =
-            api.read::<StoredObject>(Collection::cluster::<Namespace>().get_metadata(name)).await?;
-        if found.is_none_or(|namespace| namespace.is_deleting()) {
-            report.error(format!("namespace {name}"), "it does not exist, or is being deleted");
-            absent.insert(name);
-        }
-    }
-    Ok(absent)
-}
-
-async fn resolve_outside_owners(
-    api: &RetryingClient,
-    archive: &Archive,
-    plan: &mut Plan<'_>,
-    options: &Options,
-    report: &mut Report,
-) {
-    let inside = archive.by_uid();
-    let references =
-        plan.pending.iter().flat_map(|&item| item.owners.iter().map(move |owner| (item, owner)));
-    let outside: Vec<_> =
-        references.filter(|(_, owner)| !inside.contains_key(&*owner.uid)).collect();
-    let resolve = async |(item, owner): (&Item, _)| {
-        owners::resolve(api, &item.key.namespace, owner, options.outside_owners).await
-    };
-    for ((item, owner), uid) in
-        progress::each(&progress::bar("Finding owners", Some(outside.len())), &outside, resolve)
-            .await
-    {
-        match uid {
-            Ok(uid) => drop(plan.uids.insert(owner.uid.clone(), uid)),
-            Err(error) => report.error(&item.key, error),
-        }
-    }
 }
 
 /// A dry run of the create. A status write cannot have one, so our own rules judge that.

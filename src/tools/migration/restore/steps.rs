@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Uids, translate, undelete::overtaken};
+use super::{plan::Uids, translate, undelete::overtaken};
 use crate::{
     api::{
         FINALIZER, Fields, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
@@ -56,7 +56,8 @@ impl Steps<'_> {
                 Err(error) => error,
             };
             tries += 1;
-            if !item.is_rescued || !error.is::<NameIsTaken>() || tries == overtaken::MAX_TRIES {
+            if !item.replaces_deleted || !error.is::<NameIsTaken>() || tries == overtaken::MAX_TRIES
+            {
                 return Err(error);
             }
             if let Some(uid) = overtaken::settle(self.api, item).await? {

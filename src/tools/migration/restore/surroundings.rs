@@ -1,12 +1,15 @@
 //! What restored objects need besides each other: Secrets, the cluster's ID and the policies.
 //! The controller waits for a Secret that is missing, so that stops no restore.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use super::{Options, phase};
+use super::{
+    Mode, Restore, phase,
+    plan::{self, Live},
+};
 use crate::{
     api::{
         Concept, Key, Kind,
@@ -15,10 +18,10 @@ use crate::{
     },
     k8s::{Collection, RetryingClient},
     reconcile::cache::Broker,
-    syntax::{names::Name, path::Quoted},
+    syntax::path::Quoted,
     tools::{
         migration::{
-            archive::{Archive, Governance, Item, Origin},
+            archive::{Governance, Item, Origin},
             cluster_id::Place,
             governance::Missing,
             secrets,
@@ -28,45 +31,145 @@ use crate::{
     },
 };
 
-/// Notes each Secret that a broker's login or `parametersFrom` names, and that is not there.
-pub async fn note_missing_secrets(
-    api: &RetryingClient,
-    pending: &[&Item],
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    let mut users = BTreeMap::<(String, String), Vec<&Item>>::new();
-    for &item in pending.iter().filter(|item| item.key.kind.has_finalizer()) {
-        named_secrets(item)?
-            .into_iter()
-            .for_each(|secret| users.entry(secret).or_default().push(item));
+/// What is written before any object.
+#[derive(Default)]
+pub struct Surroundings {
+    /// The ID that the cluster is to take, and where it goes.
+    cluster_id: Option<(Place, String)>,
+    pub governance: Missing,
+}
+
+impl Surroundings {
+    pub async fn write(&self, api: &RetryingClient, report: &mut Report) -> anyhow::Result<()> {
+        if let Some((place, id)) = &self.cluster_id {
+            place.write(api, id).await?;
+        }
+        self.governance.restore(api, report).await;
+        report.check("the policies could not be restored")?;
+        self.governance.describe("restored", report);
+        Ok(())
     }
-    let named: Vec<_> = users.keys().collect();
-    let exists = async |(namespace, name): &(String, String)| {
-        let is_valid = Name::DnsLabel.fits(namespace) && Name::Subdomain.fits(name);
-        anyhow::Ok(
-            is_valid
-                && api
-                    .exists(Collection::namespaced::<Secret>(namespace).get_metadata(name))
-                    .await?,
-        )
-    };
-    for (secret, exists) in
-        progress::each(&progress::bar("Finding Secrets", Some(named.len())), &named, exists).await
-    {
-        let state = match exists {
-            Ok(true) => continue,
-            Ok(false) => "is not here",
-            Err(_) => "cannot be looked for",
+}
+
+impl Restore<'_> {
+    pub async fn survey_surroundings(
+        &mut self,
+        pending: &[&Item],
+        live: &HashMap<Key, Live>,
+    ) -> anyhow::Result<Surroundings> {
+        self.note_missing_secrets(pending).await?;
+        self.note_lost_credentials(pending).await;
+        let mut found = Surroundings::default();
+        if self.options.mode != Mode::Undelete {
+            found.cluster_id = self.cluster_id_to_take(live).await?;
+            if self.receipt.has_crds() {
+                found.governance = self.governance_to_restore(live).await?;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Notes each Secret that a broker's login or `parametersFrom` names, and that is not there.
+    async fn note_missing_secrets(&mut self, pending: &[&Item]) -> anyhow::Result<()> {
+        let api = self.api;
+        let mut users = BTreeMap::<(String, String), Vec<&Item>>::new();
+        for &item in pending.iter().filter(|item| item.key.kind.has_finalizer()) {
+            named_secrets(item)?
+                .into_iter()
+                .for_each(|secret| users.entry(secret).or_default().push(item));
+        }
+        let named: Vec<_> = users.keys().collect();
+        let exists = async |(namespace, name): &(String, String)| {
+            api.exists(Collection::namespaced::<Secret>(namespace).get_metadata(name)).await
         };
-        let [namespace, name] = [&secret.0, &secret.1].map(|text| Quoted(text));
-        for item in &users[secret] {
-            report.note(format!(
-                "{}: Secret {name} in namespace {namespace} {state}. The controller needs it for its next call.",
-                item.key
-            ));
+        for (secret, exists) in progress::each("Finding Secrets", &named, exists).await {
+            let state = match exists {
+                Ok(true) => continue,
+                Ok(false) => "is not here",
+                Err(_) => "cannot be looked for",
+            };
+            let [namespace, name] = [&secret.0, &secret.1].map(|text| Quoted(text));
+            for item in &users[secret] {
+                self.report.note_on(&item.key, format!("Secret {name} in namespace {namespace} {state}. The controller needs it for its next call"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes each bound binding whose own Secret is not there.
+    async fn note_lost_credentials(&mut self, pending: &[&Item]) {
+        let api = self.api;
+        let bindings: Vec<_> = pending
+            .iter()
+            .copied()
+            .filter(|item| item.key.kind == Kind::BINDING && !item.deleting)
+            .collect();
+        let is_lost = async |item: &Item| secrets::is_lost(api, &item.read()?).await;
+        for (item, _) in phase("Finding credentials", &bindings, self.report, is_lost)
+            .await
+            .iter()
+            .filter(|(_, lost)| *lost)
+        {
+            self.report.note_on(&item.key, "its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
+             its owner, or create the binding anew");
         }
     }
-    Ok(())
+
+    /// The ID that this cluster is to take over from the backup. It keeps its own if brokers already know
+    /// it by that, or if the backup's catalog goes on elsewhere.
+    async fn cluster_id_to_take(
+        &mut self,
+        live: &HashMap<Key, Live>,
+    ) -> anyhow::Result<Option<(Place, String)>> {
+        let Self { api, archive, options, .. } = *self;
+        let has_own_services = plan::has_own_services(archive, live);
+        let place = Place::find(api, &options.cluster_id, &options.controller).await?;
+        let own = place.read(api).await?;
+        match archive.cluster.id.clone() {
+        None if has_own_services => {}
+        None => self.report.note(format!(
+            "The backup lacks the ID by which brokers know its cluster. They will be told the one in \
+             {place}, so copy that from the old cluster if you can."
+        )),
+        saved if saved == own => {}
+        Some(saved) if has_own_services || options.mode == Mode::Drill => self.report.note(format!(
+            "Brokers know the backup's cluster as {}, and {place} has another ID or none. It is left as it is.",
+            Quoted(&saved)
+        )),
+        Some(saved) => {
+            self.report.note(format!("{place} takes the backup's cluster ID, by which brokers know the services."));
+            return Ok(Some((place, saved)));
+        }
+    }
+        Ok(None)
+    }
+
+    /// The policies and labels to restore. A part that goes back into its own catalog brings no policy,
+    /// since one that is missing there has been deleted on purpose.
+    async fn governance_to_restore(
+        &mut self,
+        live: &HashMap<Key, Live>,
+    ) -> anyhow::Result<Missing> {
+        let Self { api, archive, options, .. } = *self;
+        let brings_policies = !(options.is_partial() && plan::is_same_catalog(archive, live));
+        let Some(Governance { policies, namespaces }) = &archive.governance else {
+            if brings_policies && archive.origin != Origin::Original {
+                self.report.note(
+                    "The backup holds no CatalogPolicies. Apply yours before tenants can order.",
+                );
+            }
+            return Ok(Missing::default());
+        };
+        let restored: HashSet<_> = archive.items.iter().map(|item| &*item.key.namespace).collect();
+        let namespaces = namespaces
+            .iter()
+            .filter(|namespace| !options.is_partial() || restored.contains(&*namespace.name_any()));
+        let wanted = Governance {
+            policies: if brings_policies { policies.clone() } else { Vec::new() },
+            namespaces: namespaces.cloned().collect(),
+        };
+        Missing::find(api, &wanted, self.report).await
+    }
 }
 
 fn named_secrets(item: &Item) -> anyhow::Result<Vec<(String, String)>> {
@@ -82,83 +185,4 @@ fn named_secrets(item: &Item) -> anyhow::Result<Vec<(String, String)>> {
         saved.spec.get("parametersFrom").unwrap_or_default();
     let names = sources.iter().filter_map(|source| source.secret_key_ref.get());
     Ok(names.map(|secret| (item.key.namespace.to_string(), secret.name.to_string())).collect())
-}
-
-/// Notes each bound binding whose own Secret is not there.
-pub async fn note_lost_credentials(api: &RetryingClient, pending: &[&Item], report: &mut Report) {
-    let bindings: Vec<_> = pending
-        .iter()
-        .copied()
-        .filter(|item| item.key.kind == Kind::BINDING && !item.deleting)
-        .collect();
-    let is_lost = async |item: &Item| secrets::is_lost(api, &item.read()?).await;
-    for (item, _) in phase("Finding credentials", &bindings, report, is_lost)
-        .await
-        .iter()
-        .filter(|(_, lost)| *lost)
-    {
-        report.note(format!(
-            "{}: its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
-             its owner, or create the binding anew.",
-            item.key
-        ));
-    }
-}
-
-/// The ID that this cluster is to take over from the backup. It keeps its own if brokers already know
-/// it by that, or if the backup's catalog goes on elsewhere.
-pub async fn cluster_id_to_take(
-    api: &RetryingClient,
-    archive: &Archive,
-    has_own_services: bool,
-    options: &Options,
-    report: &mut Report,
-) -> anyhow::Result<Option<(Place, String)>> {
-    let place = Place::find(api, &options.cluster_id, &options.controller).await?;
-    let own = place.read(api).await?;
-    match archive.cluster.id.clone() {
-        None if has_own_services => {}
-        None => report.note(format!(
-            "The backup lacks the ID by which brokers know its cluster. They will be told the one in \
-             {place}, so copy that from the old cluster if you can."
-        )),
-        saved if saved == own => {}
-        Some(saved) if has_own_services || options.drill => report.note(format!(
-            "Brokers know the backup's cluster as {}, and {place} has another ID or none. It is left as it is.",
-            Quoted(&saved)
-        )),
-        Some(saved) => {
-            report.note(format!("{place} takes the backup's cluster ID, by which brokers know the services."));
-            return Ok(Some((place, saved)));
-        }
-    }
-    Ok(None)
-}
-
-/// The policies and labels to restore. A part that goes back into its own catalog brings no policy,
-/// since one that is missing there has been deleted on purpose.
-pub async fn governance_to_restore(
-    api: &RetryingClient,
-    archive: &Archive,
-    is_same_catalog: bool,
-    options: &Options,
-    report: &mut Report,
-) -> anyhow::Result<Missing> {
-    let brings_policies = !(options.is_partial() && is_same_catalog);
-    let Some(Governance { policies, namespaces }) = &archive.governance else {
-        if brings_policies && archive.origin != Origin::Original {
-            report
-                .note("The backup holds no CatalogPolicies. Apply yours before tenants can order.");
-        }
-        return Ok(Missing::default());
-    };
-    let restored: HashSet<_> = archive.items.iter().map(|item| &*item.key.namespace).collect();
-    let namespaces = namespaces
-        .iter()
-        .filter(|namespace| !options.is_partial() || restored.contains(&*namespace.name_any()));
-    let wanted = Governance {
-        policies: if brings_policies { policies.clone() } else { Vec::new() },
-        namespaces: namespaces.cloned().collect(),
-    };
-    Missing::find(api, &wanted, report).await
 }

@@ -1,57 +1,54 @@
-//! Comparing a backup with what the cluster has.
+//! Reading the state of the cluster that a restore is planned on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use kube::ResourceExt;
 
-use super::{Uids, undelete::freeze};
+use super::{
+    Mode, Options,
+    plan::{Live, Situation},
+    receipt::Receipt,
+    undelete::freeze,
+};
 use crate::{
     api::{Key, Kind, RESTORING_ANNOTATION},
     k8s::RetryingClient,
-    tools::{
-        migration::{
-            archive::{Archive, Item},
-            cluster_id::Place,
-            governance::Missing,
-            object,
-        },
-        report::Report,
-    },
+    tools::migration::{archive::Archive, halt, object},
 };
 
-/// What a restore has to do.
-pub struct Plan<'a> {
-    /// The objects that are missing or unfinished.
-    pub pending: Vec<&'a Item>,
-    pub uids: Uids,
-    /// The ID that the cluster is to take, and where it goes.
-    pub cluster_id: Option<(Place, String)>,
-    pub governance: Missing,
-}
-
-/// What is known of a live object.
-pub struct Live {
-    uid: String,
-    identity: String,
-    /// The UID in the backup, if a restore has left the object unfinished.
-    restoring: Option<String>,
-    has_status: bool,
-    has_finalizer: bool,
-    pub deleting: bool,
+pub async fn situation(
+    api: &RetryingClient,
+    archive: &Archive,
+    options: &Options,
+    receipt: &Receipt,
+) -> anyhow::Result<Situation> {
+    let controller = &options.controller;
+    let is_listed = options.mode == Mode::Drill || options.is_partial();
+    Ok(Situation {
+        was_restored: receipt.existed(),
+        is_awaited: controller.waits_for(api, Some(&archive.id)).await?,
+        is_halted_for_drill: halt::read(api).await?.as_deref() == Some(halt::DRILL),
+        obeys_halt: controller.obeys_halt(api).await?,
+        obeys_restoring: controller.obeys_restoring(api).await?,
+        live: if is_listed && receipt.has_crds() {
+            live_objects(api).await?
+        } else {
+            HashMap::new()
+        },
+    })
 }
 
 pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Key, Live>> {
     let mut objects = HashMap::new();
     for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
+            let (mark, frozen_by) =
+                (object.annotation(RESTORING_ANNOTATION), freeze::frozen_by(&object));
             let live = Live {
                 uid: object.uid().unwrap_or_default(),
                 identity: object::identity(kind, &object),
-                restoring: object
-                    .annotations()
-                    .get(RESTORING_ANNOTATION)
-                    .filter(|_| !freeze::is_frozen(&object))
-                    .cloned(),
+                restoring: mark.filter(|_| frozen_by.is_none()).map(Into::into),
+                frozen_by: frozen_by.map(Into::into),
                 has_status: !object.status.0.is_empty(),
                 has_finalizer: object.has_finalizer(),
                 deleting: object.is_deleting(),
@@ -61,106 +58,4 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Key, L
         .await?;
     }
     Ok(objects)
-}
-
-/// Whether the backup was taken from this very catalog: some object has kept its UID.
-pub fn is_same_catalog(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
-    archive.all().any(|item| live.get(&item.key).is_some_and(|live| live.uid == item.uid))
-}
-
-/// Whether the cluster has an instance that is not a restored copy of one in the backup.
-pub fn has_own_services(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
-    let is_copy = |item: &&Item| {
-        live.get(&item.key)
-            .is_some_and(|live| live.identity == item.identity && live.uid != item.uid)
-    };
-    let copies = archive.all().filter(|item| item.key.kind == Kind::INSTANCE).filter(is_copy);
-    live.keys().filter(|key| key.kind == Kind::INSTANCE).count() > copies.count()
-}
-
-/// Reports each instance and binding that a restore of something else has left unfinished. They must
-/// not meet a controller that would take them for new.
-pub fn report_unfinished(archive: &Archive, live: &HashMap<Key, Live>, report: &mut Report) {
-    let own: HashSet<_> = archive.items.iter().map(|item| &item.key).collect();
-    for (key, live) in live {
-        if live.restoring.is_some()
-            && [Kind::INSTANCE, Kind::BINDING].contains(&key.kind)
-            && !own.contains(key)
-        {
-            let message = format!(
-                "an earlier restore left it unfinished; set its status and remove the annotation \
-                 {RESTORING_ANNOTATION}, or remove its finalizer and delete it"
-            );
-            report.error(key, message);
-        }
-    }
-}
-
-/// Tells apart what is missing, unfinished, already there and in conflict.
-pub fn plan<'a>(archive: &'a Archive, live: &HashMap<Key, Live>, report: &mut Report) -> Plan<'a> {
-    let mut not_in_backup: HashMap<_, _> = live
-        .iter()
-        .filter(|(key, _)| [Kind::INSTANCE, Kind::BINDING].contains(&key.kind))
-        .collect();
-    for item in &archive.items {
-        not_in_backup.remove(&item.key);
-    }
-    let by_identity: HashMap<_, _> =
-        not_in_backup.into_iter().map(|(key, live)| ((key.kind, &live.identity), key)).collect();
-
-    let mut plan = Plan {
-        pending: Vec::new(),
-        uids: Uids::new(),
-        cluster_id: None,
-        governance: Missing::default(),
-    };
-    Kind::ALL.into_iter().for_each(|kind| report.count(kind.name(), "in backup", 0));
-    for item in &archive.items {
-        report.count(item.key.kind.name(), "in backup", 1);
-        match live.get(&item.key) {
-            Some(live) if live.restoring.as_ref() == Some(&item.uid) => plan.pending.push(item),
-            // The deleted object, or one that has been created in its place meanwhile.
-            Some(live)
-                if item.is_rescued && (live.uid == item.uid || conflict(item, live).is_some()) =>
-            {
-                plan.pending.push(item)
-            }
-            Some(live) if let Some(conflict) = conflict(item, live) => {
-                report.error(&item.key, format!("conflict: {conflict}"))
-            }
-            Some(live) => {
-                report.count(item.key.kind.name(), "already there", 1);
-                if live.deleting && live.has_finalizer && !item.deleting {
-                    report.note(format!(
-                        "{}: it is being deleted. To take that back, see --undelete.",
-                        item.key
-                    ));
-                }
-                plan.uids.insert(item.uid.clone(), Some(live.uid.clone()));
-            }
-            None if let Some(other) = by_identity.get(&(item.key.kind, &item.identity)) => {
-                report.error(&item.key, format!("conflict: {other} has its externalID"));
-            }
-            None => plan.pending.push(item),
-        }
-    }
-    plan
-}
-
-/// Why a live object cannot stand for the one of its name in the backup.
-fn conflict(item: &Item, live: &Live) -> Option<&'static str> {
-    if live.identity != item.identity {
-        Some("an object of this name exists, and stands for something else at the broker")
-    } else if live.deleting && !live.has_finalizer && !item.deleting {
-        Some("it is being deleted, and waits for another finalizer")
-    } else if live.restoring.is_some() || (item.has_status && !live.has_status) {
-        Some("an object of this name exists without its status; remove its finalizer and delete it")
-    } else {
-        None
-    }
-}
-
-/// Whether a restore has left any object unfinished.
-pub async fn has_unfinished(api: &RetryingClient) -> anyhow::Result<bool> {
-    Ok(live_objects(api).await?.values().any(|live| live.restoring.is_some()))
 }

@@ -26,7 +26,7 @@ pub fn manifest(kind: Kind, saved: &StoredObject) -> StoredObject {
         saved.metadata.clone();
     let mut annotations = early_annotations(saved).cloned().unwrap_or_default();
     annotations.insert(RESTORING_ANNOTATION.into(), saved.uid().unwrap_or_default());
-    if [Kind::INSTANCE, Kind::BINDING].contains(&kind) {
+    if kind.is_instance_or_binding() {
         annotations.insert(RESTORE_ANNOTATION.into(), "true".into());
     }
     let annotations = Some(annotations);
@@ -143,13 +143,13 @@ mod tests {
         for (observed, reconciled, wanted) in
             [(7, 7, [2, 2]), (7, 3, [2, 1]), (6, 0, [1, 0]), (9, 9, [2, 2])]
         {
-            let status = serde_json::json!({
+            let old = serde_json::json!({
                 "observedGeneration": observed,
                 "reconciledGeneration": reconciled,
             });
             let saved =
-                serde_json::json!({"metadata": {"generation": 7}, "status": status}).to_string();
-            let status = super::status(&serde_json::from_str(&saved).unwrap(), 2);
+                serde_json::json!({"metadata": {"generation": 7}, "status": old}).to_string();
+            let status = status(&serde_json::from_str(&saved).unwrap(), 2);
             assert_eq!(
                 ["observedGeneration", "reconciledGeneration"]
                     .map(|name| status.get::<i64>(name).unwrap()),

@@ -11,10 +11,9 @@ use self::{
     client::{Answer, BrokerClient},
     question::{Items, Question},
 };
-use super::{Options, selection, survey::Plan};
+use super::{Restore, plan::Plan, selection};
 use crate::{
     api::{Key, Kind},
-    k8s::RetryingClient,
     tools::{
         migration::archive::{Archive, Item},
         progress,
@@ -22,57 +21,61 @@ use crate::{
     },
 };
 
-/// How many other instances a broker is asked about, if it knows none of those that are restored.
-const MAX_PROBES: usize = 50;
-
-/// Takes what is gone out of the plan, and has an instance on another plan restored paused. `is_new`
-/// says whether the cluster lacks an item.
-pub async fn compare<'a>(
-    api: &RetryingClient,
-    archive: &'a Archive,
-    plan: &mut Plan<'a>,
-    is_new: impl Fn(&Item) -> bool,
-    options: &Options,
-    report: &mut Report,
-) -> anyhow::Result<()> {
-    let items: Items = archive.all().map(|item| (&item.key, item)).collect();
-    let mut by_broker = BTreeMap::<_, Vec<_>>::new();
-    for &item in plan.pending.iter().filter(|item| !item.is_rescued) {
-        if let Some(question) = Question::about(item, &items)? {
-            by_broker.entry(question.broker.clone()).or_default().push(question);
-        }
-    }
-    let mut gone = HashSet::new();
-    for (broker, questions) in &by_broker {
-        let client = BrokerClient::open(api, items.get(broker).copied()).await;
-        let answers = Answers::collect(&client, questions, &items).await?;
-        for (why, count) in &answers.unconfirmed {
-            let doubt = format!("cannot confirm that its services still exist ({count}): {why}");
-            if options.source_is_gone {
-                report
-                    .note(format!("{broker}: {doubt}. They are restored as the backup has them."));
-            } else {
-                report.error(
-                    broker,
-                    format!("{doubt}. If you know that they do, pass --trust-backup"),
-                );
+impl<'r> Restore<'r> {
+    /// Takes what is gone out of the plan, and has an instance on another plan restored paused. `is_new`
+    /// says whether the cluster lacks an item.
+    pub async fn ask_brokers(
+        &mut self,
+        plan: &mut Plan<'r>,
+        is_new: impl Fn(&Item) -> bool,
+    ) -> anyhow::Result<()> {
+        let Self { api, archive, options, .. } = *self;
+        let items: Items = archive.all().map(|item| (&item.key, item)).collect();
+        let mut by_broker = BTreeMap::<_, Vec<_>>::new();
+        for &item in plan.pending.iter().filter(|item| !item.replaces_deleted) {
+            if let Some(question) = Question::about(item, &items)? {
+                by_broker.entry(question.broker.clone()).or_default().push(question);
             }
         }
-        if let Ok(client) = &client
-            && answers.deny_everything()
-            && !knows_any_instance(client, broker, archive, &items).await?
-        {
-            report.error(
+        let mut gone = HashSet::new();
+        for (broker, questions) in &by_broker {
+            let client = BrokerClient::open(api, items.get(broker).copied()).await;
+            let answers = Answers::collect(&client, questions, &items).await?;
+            for (why, count) in &answers.unconfirmed {
+                let doubt =
+                    format!("cannot confirm that its services still exist ({count}): {why}");
+                if options.source_is_gone {
+                    self.report.note(format!(
+                        "{broker}: {doubt}. They are restored as the backup has them."
+                    ));
+                } else {
+                    self.report.error(
+                        broker,
+                        format!("{doubt}. If you know that they do, pass --trust-backup"),
+                    );
+                }
+            }
+            if let Ok(client) = &client
+                && answers.deny_everything()
+                && !knows_any_instance(client, broker, archive, &items).await?
+            {
+                self.report.error(
                 broker,
                 "it knows none of the backup's services, so this may be the wrong address or login. If \
                  they are really gone, leave them out with --skip",
             );
-        } else {
-            gone.extend(answers.gone.into_iter().filter(|item| is_new(item)).map(|item| &item.key));
+            } else {
+                gone.extend(
+                    answers.gone.into_iter().filter(|item| is_new(item)).map(|item| &item.key),
+                );
+            }
         }
+        leave_out(&gone, plan, is_new, self.report)
     }
-    leave_out(&gone, plan, is_new, report)
 }
+
+/// How many other instances a broker is asked about, if it knows none of those that are restored.
+const MAX_PROBES: usize = 50;
 
 /// What one broker has said.
 #[derive(Default)]
@@ -90,12 +93,11 @@ impl<'a> Answers<'a> {
         items: &Items<'_>,
     ) -> anyhow::Result<Self> {
         let questions: Vec<_> = questions.iter().collect();
-        let bar = progress::bar("Asking a broker", Some(questions.len()));
         let ask = async |question: &Question<'_>| {
             client.as_ref().map_err(|why| anyhow!("{why:#}"))?.ask(&question.target).await
         };
         let mut answers = Self::default();
-        for (question, answer) in progress::each(&bar, &questions, ask).await {
+        for (question, answer) in progress::each("Asking a broker", &questions, ask).await {
             match answer {
                 Ok(Answer::Exists { plan_id }) => {
                     answers.knows_any = true;
@@ -155,7 +157,7 @@ fn leave_out(
                 && selection::needs(&item.key, &item.read()?).iter().any(|key| gone.contains(key)));
         if is_gone {
             report.count(item.key.kind.name(), "gone at broker", 1);
-            report.note(format!("{}: left out, since the broker says that it is gone.", item.key));
+            report.note_on(&item.key, "left out, since the broker says that it is gone");
             plan.uids.insert(item.uid.clone(), None);
         } else {
             plan.pending.push(item);

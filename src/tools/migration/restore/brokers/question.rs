@@ -25,15 +25,15 @@ pub struct Question<'a> {
 
 impl<'a> Question<'a> {
     /// `None` unless the backup has the object as confirmed, since a broker also answers 404 while it
-    /// creates one. Nothing is asked about an object that a person has paused.
+    /// creates one.
     pub fn about(item: &'a Item, items: &Items<'_>) -> anyhow::Result<Option<Self>> {
         let kind = &item.key.kind;
-        if ![Kind::INSTANCE, Kind::BINDING].contains(kind) {
+        if !kind.is_instance_or_binding() {
             return Ok(None);
         }
         let mut saved = item.read()?;
         let is_confirmed = InstanceOrBinding::of(*kind, &saved).is_confirmed;
-        if !is_confirmed || saved.pause().is_some() || !Target::is_usable_id(&item.identity) {
+        if !is_confirmed || !Target::is_usable_id(&item.identity) {
             return Ok(None);
         }
         let binding_id = (*kind == Kind::BINDING).then(|| item.identity.clone());
@@ -45,9 +45,7 @@ impl<'a> Question<'a> {
         }
         let instance_id = saved.external_id().to_string();
         let refs = Refs::of(&saved);
-        let Some(refs) =
-            refs.filter(|_| saved.pause().is_none() && Target::is_usable_id(&instance_id))
-        else {
+        let Some(refs) = refs.filter(|_| Target::is_usable_id(&instance_id)) else {
             return Ok(None);
         };
         let Some(class) = items.get(&refs.class.clone()) else { return Ok(None) };
@@ -72,10 +70,9 @@ impl<'a> Question<'a> {
         let saved = &self.target.plan_id;
         let is_other =
             self.target.binding_id.is_none() && !id.is_empty() && !saved.is_empty() && id != saved;
-        let mut doubt = self.item.doubt.borrow_mut();
-        if is_other && matches!(*doubt, None | Some(Doubt::Busy)) {
+        if is_other {
             let name = self.plan_name(id, items)?.unwrap_or_else(|| id.into());
-            *doubt = Some(Doubt::OtherPlan { id: id.into(), name });
+            self.item.doubt.replace(Some(Doubt::OtherPlan { id: id.into(), name }));
         }
         Ok(())
     }

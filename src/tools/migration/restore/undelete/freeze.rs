@@ -26,23 +26,25 @@ fn mark(archive: &Archive) -> String {
     [PREFIX, &archive.id].concat()
 }
 
-/// Whether the object has an undelete's mark. It is then whole, unlike one that a restore has marked.
-pub fn is_frozen(object: &StoredObject) -> bool {
-    object.annotation(RESTORING_ANNOTATION).is_some_and(|mark| mark.starts_with(PREFIX))
+/// The ID of the backup whose undelete has marked the object. The object is then whole, unlike one that
+/// a restore has marked.
+pub fn frozen_by(object: &StoredObject) -> Option<&str> {
+    object.annotation(RESTORING_ANNOTATION)?.strip_prefix(PREFIX)
 }
 
-/// Marks the rescued objects, what they need, and the bindings of the rescued instances.
+/// Marks the undeleted objects, what they need, and the bindings of the undeleted instances.
 pub async fn freeze(api: &RetryingClient, archive: &Archive) -> anyhow::Result<()> {
     let items: HashMap<_, _> = archive.items.iter().map(|item| (&item.key, item)).collect();
-    let is_rescued = |key: &Key| items.get(key).is_some_and(|item| item.is_rescued);
+    let replaces_deleted = |key: &Key| items.get(key).is_some_and(|item| item.replaces_deleted);
     let is_touched = |key: &Key, object: &StoredObject| {
         let is_concerned = match items.get(key) {
-            Some(item) => !item.is_rescued || object.uid().as_ref() == Some(&item.uid),
+            Some(item) => !item.replaces_deleted || object.uid().as_ref() == Some(&item.uid),
             None => {
-                key.kind == Kind::BINDING && selection::needs(key, object).iter().any(is_rescued)
+                key.kind == Kind::BINDING
+                    && selection::needs(key, object).iter().any(replaces_deleted)
             }
         };
-        is_concerned && (is_frozen(object) || !object.is_being_restored())
+        is_concerned && (frozen_by(object).is_some() || !object.is_being_restored())
     };
     set(api, is_touched, Some(&mark(archive))).await
 }
@@ -79,9 +81,7 @@ async fn set(
     let write = async |key: &Key| {
         optional(api.send(Collection::of(key).merge_patch(&key.name, &patch)).await)
     };
-    for (key, written) in
-        progress::each(&progress::bar("Marking", Some(meant.len())), &meant, write).await
-    {
+    for (key, written) in progress::each("Marking", &meant, write).await {
         written.with_context(|| {
             format!("cannot write the annotation {RESTORING_ANNOTATION} of {key}")
         })?;

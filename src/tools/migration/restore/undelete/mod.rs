@@ -1,14 +1,14 @@
-//! Rescuing objects that have been deleted, and still wait at the catalog's finalizer.
+//! Taking back the deletion of objects that have been deleted, and still wait at the catalog's finalizer.
 //!
-//! Kubernetes cannot take a deletion back. So each object is let go with no call to its broker, and is
+//! Kubernetes cannot take a deletion back. So each object is removed with no call to its broker, and is
 //! then restored from the backup, which must be up to date for it.
 
 pub mod freeze;
 pub mod overtaken;
-mod record;
-mod release;
+pub mod record;
+mod remove;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::{Context, ensure};
 use http::StatusCode;
@@ -17,10 +17,10 @@ use kube::ResourceExt;
 use serde_json::{json, value::to_raw_value};
 
 use self::record::Record;
-use super::{Options, selection, translate};
+use super::{Options, plan::Situation, selection, translate};
 use crate::{
     api::{FINALIZER, Key, Kind, RESTORING_ANNOTATION, StoredObject},
-    k8s::{Collection, Crds, RetryingClient, retry},
+    k8s::{Collection, CrdState, Crds, RetryingClient, retry},
     reconcile::undelete::{COLLECTOR_FINALIZERS, before_deletion, may_have_reached_broker},
     syntax::json,
     tools::{
@@ -36,42 +36,50 @@ const TOO_LATE: &str = "its deletion may have reached the broker, and cannot be 
 const NOT_SAVED: &str =
     "this backup does not have it as it is now; take a new backup, and use that";
 
-pub struct Rescue {
+pub struct Undelete {
     record: Record,
     /// The objects that no earlier run has begun with.
     untouched: HashSet<Key>,
     /// The kinds whose CRD is being deleted.
     ending: Vec<Kind>,
-    /// Each reference to a rescued owner, and who has it.
+    /// Each reference to an undeleted owner, and who has it.
     dependents: Vec<(Key, OwnerReference, Key)>,
 }
 
-impl Rescue {
-    /// Finds the objects to rescue, and narrows the backup to those and what they need. `None` if
+impl Undelete {
+    /// Finds the objects to undelete, and narrows the backup to those and what they need. `None` if
     /// there are none.
     pub async fn plan(
         api: &RetryingClient,
         archive: &mut Archive,
         options: &Options,
+        situation: &Situation,
         report: &mut Report,
     ) -> anyhow::Result<Option<Self>> {
         ensure!(
             archive.origin == Origin::Running,
-            "--undelete takes a backup that was made without a cut-over"
+            "an undelete takes a backup that was made without a cut-over"
         );
+        let frozen_by = situation.live.values().filter_map(|live| live.frozen_by.as_ref());
+        let others: BTreeSet<_> = frozen_by.filter(|id| **id != archive.id).collect();
+        for id in &others {
+            report.note(format!("The undelete from the backup with the id {id} is unfinished. Run it again with that backup's folder."));
+        }
         let record = Record::read(api, &options.controller.namespace, archive).await?;
         if !options.dry_run {
             record.recreate_crds(api).await?;
         }
-        let mut rescue =
+        let mut undelete =
             Self { record, untouched: HashSet::new(), ending: Vec::new(), dependents: Vec::new() };
         let mut asked_for = options.only.find(archive)?;
         for kind in Kind::ALL {
-            let crd = Crds::metadata(&api.client, kind).await?;
-            let crd = crd.with_context(|| {
-                format!("CRD {} is gone; run helm upgrade first", kind.crd_name())
-            })?;
-            rescue.ending.extend(crd.is_deleting().then_some(kind));
+            let state = Crds::state(&api.client, kind).await?;
+            ensure!(
+                state != CrdState::Absent,
+                "CRD {} is gone; run helm upgrade first",
+                kind.crd_name()
+            );
+            undelete.ending.extend((state == CrdState::BeingDeleted).then_some(kind));
         }
         let is_named = |key: &Key| {
             options.only.objects.iter().any(|name| key.to_string().eq_ignore_ascii_case(name))
@@ -100,60 +108,74 @@ impl Rescue {
                 asked_for.insert(item.key.clone());
             }
         }
-        let is_required =
-            |key: &Key| is_named(key) || needed.contains(key) || rescue.ending.contains(&key.kind);
+        let is_required = |key: &Key| {
+            is_named(key) || needed.contains(key) || undelete.ending.contains(&key.kind)
+        };
         let saved: HashMap<_, _> =
             archive.items.iter().map(|item| (&item.key, &item.uid)).collect();
-        for (key, uid) in deleted.into_iter().filter(|(key, _)| !rescue.record.has(key)) {
+        for (key, uid) in deleted.into_iter().filter(|(key, _)| !undelete.record.has(key)) {
             match (saved.get(&key) == Some(&&uid), asked_for.contains(&key)) {
-                (true, true) => drop(rescue.untouched.insert(key)),
+                (true, true) => drop(undelete.untouched.insert(key)),
                 (false, _) if is_required(&key) => report.error(key, NOT_SAVED),
                 (true, _) if is_required(&key) => report.error(
                     key,
                     "its CRD is being deleted, so it must be rescued too; leave --only out",
                 ),
                 (false, is_asked_for) if is_asked_for || options.only.is_everything() => {
-                    report.note(format!("{key}: {NOT_SAVED}."))
+                    report.note_on(&key, NOT_SAVED)
                 }
                 _ => {}
             }
         }
-        for (key, problem) in rescue.check(api, archive).await? {
+        for (key, problem) in undelete.check(api, archive).await? {
             // Among all that is deleted, what is already on its way out is meant to go.
             if problem == TOO_LATE && !is_required(&key) {
-                report.note(format!("{key}: {TOO_LATE}."));
-                rescue.untouched.remove(&key);
+                report.note_on(&key, TOO_LATE);
+                undelete.untouched.remove(&key);
             } else {
                 report.error(key, problem);
             }
         }
-        ensure!(report.error_count() == 0, "nothing was changed; fix the problems above");
-        rescue.untouched.iter().for_each(|key| rescue.record.add(key));
-        rescue.narrow(archive)?;
-        Ok((!archive.items.is_empty()).then_some(rescue))
+        report.check("nothing was changed; fix the problems above")?;
+        undelete.untouched.iter().for_each(|key| undelete.record.add(key));
+        undelete.narrow(archive)?;
+        if !archive.items.is_empty() {
+            return Ok(Some(undelete));
+        }
+        report.note("Nothing that was asked for has been deleted and still waits.");
+        ensure!(others.is_empty(), "an undelete from another backup is unfinished");
+        let has_unfinished = situation.live.values().any(|live| live.restoring.is_some());
+        ensure!(
+            !(situation.is_awaited && has_unfinished),
+            "a restore of this backup is unfinished; run restore again"
+        );
+        if !options.dry_run {
+            freeze::thaw(api, archive, &HashSet::new()).await?;
+        }
+        Ok(None)
     }
 
     fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
-        let mut rescued = HashMap::new();
+        let mut undeleted = HashMap::new();
         for item in archive.items.iter_mut().filter(|item| self.record.has(&item.key)) {
             // A deletion that is under way only has to outlast its CRD.
             let saved = item.load()?;
             if !(saved.is_deleting() && may_have_reached_broker(&saved)) {
                 item.undelete();
             }
-            item.is_rescued = true;
-            rescued.insert(item.uid.clone(), item.key.clone());
+            item.replaces_deleted = true;
+            undeleted.insert(item.uid.clone(), item.key.clone());
         }
         for item in &archive.items {
             let owned = item.owners.iter().filter_map(|owner| {
-                Some((item.key.clone(), owner.clone(), rescued.get(&owner.uid)?.clone()))
+                Some((item.key.clone(), owner.clone(), undeleted.get(&owner.uid)?.clone()))
             });
             self.dependents.extend(owned);
         }
-        selection::narrow(archive, rescued.into_values().collect())
+        selection::narrow(archive, undeleted.into_values().collect())
     }
 
-    /// Why any of the untouched objects cannot be rescued.
+    /// Why any of the untouched objects cannot be undeleted.
     async fn check(
         &self,
         api: &RetryingClient,
@@ -177,26 +199,30 @@ impl Rescue {
         Ok(problems)
     }
 
-    /// Checks again, now that the controller leaves the objects alone.
-    pub async fn confirm(
-        &self,
+    /// Has the controller leave the objects alone, checks them again, and records what is to be removed.
+    pub async fn begin(
+        &mut self,
         api: &RetryingClient,
         archive: &Archive,
         report: &mut Report,
     ) -> anyhow::Result<()> {
+        freeze::freeze(api, archive).await?;
         for (key, problem) in self.check(api, archive).await? {
             report.error(key, problem);
         }
-        ensure!(report.error_count() == 0, "something has changed meanwhile; run this again");
-        Ok(())
+        report.check("something has changed meanwhile; run this again")?;
+        for &kind in &self.ending {
+            self.record.add_crd(api, kind).await?;
+        }
+        self.record.write(api).await
     }
 
-    /// Whether an earlier run has left the rescue unfinished.
+    /// Whether an earlier run has left the undelete unfinished.
     pub fn was_begun(&self) -> bool {
         self.record.was_stored()
     }
 
-    /// Gives the rescued objects their dependents back, and hands them to the controller. Unless
+    /// Gives the undeleted objects their dependents back, and hands them to the controller. Unless
     /// `is_complete`, the record stays for the next run.
     pub async fn finish(
         &self,
@@ -205,7 +231,7 @@ impl Rescue {
         is_complete: bool,
     ) -> anyhow::Result<()> {
         let mut missing = HashSet::new();
-        for item in archive.items.iter().filter(|item| item.is_rescued && !is_complete) {
+        for item in archive.items.iter().filter(|item| item.replaces_deleted && !is_complete) {
             let is_back = |live: StoredObject| {
                 object::identity(item.key.kind, &live) == item.identity && !live.is_being_restored()
             };
@@ -235,15 +261,6 @@ impl Rescue {
         freeze::thaw(api, archive, &missing).await?;
         if is_complete { self.record.delete(api).await } else { Ok(()) }
     }
-}
-
-/// Whether a rescue from this backup has been begun, and not finished.
-pub async fn is_unfinished(
-    api: &RetryingClient,
-    archive: &Archive,
-    options: &Options,
-) -> anyhow::Result<bool> {
-    Ok(Record::read(api, &options.controller.namespace, archive).await?.was_stored())
 }
 
 /// The UID of each object that is being deleted.

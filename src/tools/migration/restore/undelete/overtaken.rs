@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{Kind, PROTECTION_LABEL, RESTORING_ANNOTATION},
+    api::{PROTECTION_LABEL, RESTORING_ANNOTATION},
     k8s::{Collection, RetryingClient, optional},
     reconcile::cache::InstanceOrBinding,
     syntax::path::Quoted,
@@ -16,13 +16,13 @@ use crate::{
 /// How often a create is tried against a tool that keeps winning.
 pub const MAX_TRIES: usize = 10;
 
-/// Deals with the object that has taken a rescued one's name. Returns its UID if it stays, and `None`
+/// Deals with the object that has taken an undeleted one's name. Returns its UID if it stays, and `None`
 /// if the create can be tried again.
 pub async fn settle(api: &RetryingClient, item: &Item) -> anyhow::Result<Option<String>> {
     let key = &item.key;
     let Some(live) = object::get(api, key).await? else { return Ok(None) };
     ensure!(live.uid().as_ref() != Some(&item.uid), "its deleted self has not gone yet");
-    let is_service = [Kind::INSTANCE, Kind::BINDING].contains(&key.kind);
+    let is_service = key.kind.is_instance_or_binding();
     if !is_service || InstanceOrBinding::of(key.kind, &live).may_exist {
         ensure!(
             object::identity(key.kind, &live) == item.identity,

@@ -1,4 +1,4 @@
-//! A ConfigMap that lets a rescue be run again after it was killed. An object that has been let go is
+//! A ConfigMap that lets an undelete be run again after it was killed. An object that has been removed is
 //! otherwise like one that was really deprovisioned.
 
 use std::collections::{BTreeMap, HashSet};
@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::release::COLLECTOR_IS_IDLE;
+use super::remove::COLLECTOR_IS_IDLE;
 use crate::{
-    api::{Key, Kind, StoredObject},
-    k8s::{Collection, Crds, RetryingClient, optional},
+    api::{Key, Kind},
+    k8s::{Collection, CrdState, Crds, RetryingClient, optional},
     syntax::hex,
     tools::{
         migration::{archive::Archive, object},
@@ -21,13 +21,13 @@ use crate::{
     },
 };
 
-/// The key of the rescued objects. Each other key is the name of a CRD, and holds its manifest.
+/// The key of the undeleted objects. Each other key is the name of a CRD, and holds its manifest.
 const OBJECTS: &str = "objects";
 
 pub struct Record {
     config_maps: Collection,
     name: String,
-    /// A hash of each rescued object's name, so that 60,000 fit.
+    /// A hash of each undeleted object's name, so that 60,000 fit.
     objects: HashSet<String>,
     crds: BTreeMap<String, String>,
     was_stored: bool,
@@ -99,7 +99,7 @@ impl Record {
         let map = ConfigMap { metadata, data: Some(data), ..ConfigMap::default() };
         api.send(self.config_maps.force_apply(&self.name, &map))
             .await
-            .context("cannot record the rescue")
+            .context("cannot record the undelete")
     }
 
     pub async fn delete(&self, api: &RetryingClient) -> anyhow::Result<()> {
@@ -107,7 +107,7 @@ impl Record {
         Ok(())
     }
 
-    /// Creates each recorded CRD that has gone, or is about to go since its last object has been let go.
+    /// Creates each recorded CRD that has gone, or is about to go since its last object has been removed.
     pub async fn recreate_crds(&self, api: &RetryingClient) -> anyhow::Result<()> {
         let crds = Crds::collection();
         for kind in Kind::ALL {
@@ -116,18 +116,18 @@ impl Record {
             let manifest: Value = serde_json::from_str(manifest)?;
             let start = Instant::now();
             let is_served = async || {
-                match Crds::metadata(&api.client, kind).await? {
-                    None => {
+                match Crds::state(&api.client, kind).await? {
+                    CrdState::Absent => {
                         let created = api.send(crds.force_apply(name, &manifest)).await;
                         created.with_context(|| format!("cannot create CRD {name}"))?
                     }
-                    Some(crd) if crd.is_deleting() && start.elapsed() < COLLECTOR_IS_IDLE => {
+                    CrdState::BeingDeleted if start.elapsed() < COLLECTOR_IS_IDLE => {
                         let mut is_held = false;
                         object::for_each(api, kind, |object, _| is_held |= object.has_finalizer())
                             .await?;
                         ensure!(is_held, "CRD {name} is still being deleted");
                     }
-                    Some(_) => {}
+                    _ => {}
                 }
                 ensure!(Crds::exists(&api.client, name).await?, "CRD {name} is not Established");
                 Ok(())
@@ -146,13 +146,11 @@ impl Record {
     /// Waits until no recorded CRD is still being deleted.
     pub async fn wait_for_crds_to_go(&self, api: &RetryingClient) -> anyhow::Result<()> {
         let are_gone = async || {
-            for name in self.crds.keys() {
-                let crd: Option<StoredObject> =
-                    api.read(Crds::collection().get_metadata(name)).await?;
-                ensure!(
-                    crd.is_none_or(|crd| !crd.is_deleting()),
-                    "CRD {name} is still being deleted"
-                );
+            for kind in
+                Kind::ALL.into_iter().filter(|kind| self.crds.contains_key(&kind.crd_name()))
+            {
+                let is_going = Crds::state(&api.client, kind).await? == CrdState::BeingDeleted;
+                ensure!(!is_going, "CRD {} is still being deleted", kind.crd_name());
             }
             Ok(())
         };

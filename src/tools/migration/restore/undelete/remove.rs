@@ -1,12 +1,11 @@
-//! Letting the deleted objects go, so that no broker hears of it and nothing goes with them.
+//! Removing the deleted objects, so that no broker hears of it and nothing goes with them.
 
 use std::time::Duration;
 
-use anyhow::ensure;
 use kube::ResourceExt;
 use tokio::time::{Instant, sleep};
 
-use super::{FINALIZER, Rescue};
+use super::{FINALIZER, Undelete};
 use crate::{
     api::Kind,
     k8s::{Collection, RetryingClient, optional},
@@ -21,30 +20,23 @@ use crate::{
     },
 };
 
-/// A garbage collector that has let no object go for this long is taken not to run.
+/// A garbage collector that has removed no object for this long is taken not to run.
 pub const COLLECTOR_IS_IDLE: Duration = Duration::from_secs(20);
 
-impl Rescue {
-    /// Notes in the cluster what is about to be let go.
-    pub async fn begin(&mut self, api: &RetryingClient) -> anyhow::Result<()> {
-        for &kind in &self.ending {
-            self.record.add_crd(api, kind).await?;
-        }
-        self.record.write(api).await
-    }
-
+impl Undelete {
     /// Afterwards the objects are gone, and their CRDs are there.
-    pub async fn release(
+    pub async fn remove_deleted(
         &self,
         api: &RetryingClient,
         archive: &Archive,
         report: &mut Report,
     ) -> anyhow::Result<()> {
-        let rescued: Vec<_> = archive.items.iter().rev().filter(|item| item.is_rescued).collect();
-        phase("Letting go", &rescued, report, async |item| let_go(api, item).await).await;
-        ensure!(report.error_count() == 0, "some objects could not be let go");
+        let undeleted: Vec<_> =
+            archive.items.iter().rev().filter(|item| item.replaces_deleted).collect();
+        phase("Removing", &undeleted, report, async |item| remove(api, item).await).await;
+        report.check("some objects could not be removed")?;
 
-        let mut remaining = rescued;
+        let mut remaining = undeleted;
         let mut last_progress = Instant::now();
         while !remaining.is_empty() && last_progress.elapsed() < COLLECTOR_IS_IDLE {
             sleep(Duration::from_millis(300)).await;
@@ -60,12 +52,12 @@ impl Rescue {
         }
         if !remaining.is_empty() {
             report.note("The garbage collector did not answer. Other things that these objects own may be collected.");
-            phase("Letting go", &remaining, report, async |item| {
+            phase("Removing", &remaining, report, async |item| {
                 object::remove_finalizer(api, &item.key, "orphan").await
             })
             .await;
         }
-        ensure!(report.error_count() == 0, "some objects could not be let go");
+        report.check("some objects could not be removed")?;
         self.record.wait_for_crds_to_go(api).await?;
         self.record.recreate_crds(api).await
     }
@@ -78,7 +70,7 @@ async fn is_still_there(api: &RetryingClient, item: &Item) -> anyhow::Result<boo
         .is_some_and(|live| live.uid().as_ref() == Some(&item.uid)))
 }
 
-async fn let_go(api: &RetryingClient, item: &Item) -> anyhow::Result<()> {
+async fn remove(api: &RetryingClient, item: &Item) -> anyhow::Result<()> {
     if !is_still_there(api, item).await? {
         return Ok(());
     }
