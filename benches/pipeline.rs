@@ -3,15 +3,14 @@
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
-    admission,
     admission::{
-        Context,
+        self, Context,
         index::{Coverage, Index},
         json_schema::Cache,
         routes::{Phase, Route},
         rules::{Entropy, Settings, facts::Facts},
     },
-    api::{Concept, Kind, Scope, offering::Purpose},
+    api::{Concept, Kind, Purpose, Scope},
     yaml,
 };
 

@@ -1,17 +1,11 @@
 //! What rules report: reasons to deny, and warnings.
 
-use std::{
-    fmt,
-    fmt::{Display, Formatter},
-};
+use std::fmt::{self, Display, Formatter};
 
 use super::policy::Action;
 use crate::{
     api::DecodeErrorKind,
-    syntax::{
-        names::Name,
-        path::{Path, Quoted},
-    },
+    syntax::{Name, Path, Quoted},
 };
 
 /// The most findings about list items and parameters that one review reports.

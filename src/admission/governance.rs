@@ -6,16 +6,15 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
-    Header, Outcome, Refusal, Verdict,
-    findings::Findings,
+    Findings, Header, Outcome, Refusal, Verdict,
     policy::Policy,
     review::{RawSpec, Review},
     routes::Endpoint,
     rules::{edits::Patch, facts::Facts, protection},
 };
 use crate::{
-    api::{Scope, kind::Tier, meta::Metadata, policy::PolicySpec, wire::Object},
-    syntax::{json, names::did_you_mean, path::Quoted},
+    api::{Metadata, Object, Scope, Tier, policy::PolicySpec},
+    syntax::{Quoted, did_you_mean, json},
 };
 
 const MAX_WARNINGS: usize = 15;

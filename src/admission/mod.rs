@@ -3,7 +3,7 @@
 //! [`review`] takes the bytes of an AdmissionReview, and [`judge`] takes objects. Both run the same
 //! [`rules`].
 
-pub mod findings;
+mod findings;
 mod governance;
 pub mod index;
 pub mod json_schema;
@@ -16,6 +16,7 @@ mod verdict;
 use serde_json::value::RawValue;
 
 pub use self::{
+    findings::*,
     governance::{check_policy, review_governance},
     review::{Header, Operation},
     verdict::{Outcome, Refusal, Verdict},
@@ -23,27 +24,13 @@ pub use self::{
 use self::{
     review::{RawSpec, Review},
     routes::{Phase, Route},
-    rules::edits::Patch,
+    rules::{Entropy, Rules, Settings, edits::Patch, facts::Facts},
 };
-use crate::{
-    admission::{
-        findings::Findings,
-        rules::{Entropy, Rules, Settings, facts::Facts},
-    },
-    api::{
-        Concept, GROUP, Kind, VERSION,
-        binding::BindingSpec,
-        broker::BrokerSpec,
-        conversion,
-        conversion::Version,
-        decode,
-        decode::Scratch,
-        instance::InstanceSpec,
-        meta::Resource,
-        offering::OfferingSpec,
-        shared::UserInfo,
-        wire::{Object, RawJson, Text},
-    },
+use crate::api::{
+    BindingSpec, BrokerSpec, Concept, GROUP, InstanceSpec, Kind, Object, OfferingSpec, RawJson,
+    Resource, Text, UserInfo, VERSION,
+    conversion::{self, Version},
+    decode::{self, Scratch},
 };
 
 /// What the rules are run with.

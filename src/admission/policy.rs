@@ -4,20 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::value::RawValue;
 
-use super::findings::{Cause, Findings};
+use super::{Cause, Findings};
 use crate::{
     api::{
-        Scope, decode,
+        List, Object, Scope, Text, decode,
         policy::{self, Expression, LabelSelector, PolicySpec},
         v2alpha1::SCOPES,
-        wire::{List, Object, Text},
     },
-    syntax::{
-        digest,
-        json::Tree,
-        names::{Name, did_you_mean},
-        path::{Path, Quoted, Step},
-    },
+    syntax::{Name, Path, Quoted, Step, did_you_mean, digest, json::Tree},
 };
 
 const MAX_MESSAGE: usize = 512;

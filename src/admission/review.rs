@@ -1,6 +1,9 @@
 //! The AdmissionReview that the API server sends. `v1` and `v1beta1` have the same fields.
 
-use std::{fmt, fmt::Formatter, mem};
+use std::{
+    fmt::{self, Formatter},
+    mem,
+};
 
 use serde::{
     Deserialize, Deserializer,
@@ -8,10 +11,7 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use crate::api::{
-    shared::UserInfo,
-    wire::{Flag, Object, Text},
-};
+use crate::api::{Flag, Object, Text, UserInfo};
 
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";

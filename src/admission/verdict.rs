@@ -3,14 +3,10 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
 
-use super::{Header, Operation, policy::Action, routes::Endpoint};
-use crate::{
-    admission::{
-        findings::{Cause, Findings},
-        rules::edits::Patch,
-    },
-    api::Kind,
+use super::{
+    Cause, Findings, Header, Operation, policy::Action, routes::Endpoint, rules::edits::Patch,
 };
+use crate::api::Kind;
 
 // The API server cuts warnings to 256 characters once they total 4,096, and drops the rest.
 const WARNING_LENGTH: usize = 256;

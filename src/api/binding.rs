@@ -4,10 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    meta::Resource,
-    shared::{ParametersFrom, Ref, SecretRef, UserInfo},
-    status::Status,
-    wire::{Always, Bytes, List, Object, RawJson, Text, is_absent},
+    Always, Bytes, List, Object, ParametersFrom, RawJson, Ref, Resource, SecretRef, Status, Text,
+    UserInfo, is_absent,
 };
 
 /// A binding.

@@ -4,10 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    meta::Resource,
-    shared::SecretRef,
-    status::Status,
-    wire::{Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Text, is_absent},
+    Bytes, Flag, Int, List, Nanos, Object, OrEmpty, Parsed, Resource, SecretRef, Status, Text,
+    is_absent,
 };
 
 /// A broker of either scope.

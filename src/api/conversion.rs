@@ -14,18 +14,11 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-use crate::{
-    api::{
-        API_VERSION, CONVERSION_ANNOTATION as ANNOTATION, Kind, MAX_ANNOTATIONS, Scope,
-        instance::SCOPES_AND_TIERS,
-        kind::{Style, Tier},
-        schema, v2alpha1,
-    },
-    syntax::{
-        json::same,
-        path::{Path, Step},
-    },
+use super::{
+    API_VERSION, CONVERSION_ANNOTATION as ANNOTATION, Kind, MAX_ANNOTATIONS, SCOPES_AND_TIERS,
+    Scope, Style, Tier, schema, v2alpha1,
 };
+use crate::syntax::{Path, Step, json::same};
 
 const RESOLVED: &str = "resolved";
 

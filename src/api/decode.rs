@@ -11,15 +11,12 @@ use serde_json::{Value, value::RawValue};
 use time::OffsetDateTime;
 
 use super::{
-    Concept, DecodeError, DecodeErrorKind,
-    meta::Resource,
+    Concept, DecodeError, DecodeErrorKind, MAX_ITEMS_KEYWORD, Nanos, Object, Resource, Syntax,
     schema,
-    wire::{MAX_ITEMS_KEYWORD, Nanos, Object, Syntax},
 };
 use crate::syntax::{
-    digest,
+    Path, Step, digest,
     json::{Node, Tree, Type},
-    path::{Path, Step},
 };
 
 /// The most errors that are listed for each of `metadata`, `spec` and `status`.

@@ -1,6 +1,6 @@
 //! A value that the kinds' types cannot hold.
 
-use crate::syntax::path::Path;
+use crate::syntax::Path;
 
 /// A value that could not be decoded. Its field reads as absent.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,12 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Scope,
-    kind::{Style, Tier},
-    meta::Resource,
-    shared::{ParametersFrom, Ref, UserInfo},
-    status::Status,
-    wire::{Int, List, Object, RawJson, Text, is_absent},
+    Int, List, Object, ParametersFrom, RawJson, Ref, Resource, Scope, Status, Style, Text, Tier,
+    UserInfo, is_absent,
 };
 
 /// An instance.

@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use kube::ResourceExt;
 
-use super::{Concept, Kind, StoredObject, shared::Ref};
+use super::{Concept, Kind, Ref, StoredObject};
 
 /// A kind, a namespace and a name. It displays as `--skip` and `--only` take it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,6 +1,10 @@
 //! What every object has: metadata, a spec and a status.
 
-use std::{collections::BTreeMap, fmt, fmt::Formatter, marker::PhantomData};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Formatter},
+    marker::PhantomData,
+};
 
 use schemars::JsonSchema;
 use serde::{
@@ -10,9 +14,8 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, LAST_APPLIED_ANNOTATION,
-    PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
-    wire::{Int, Object, OrEmpty, RawJson, Text},
+    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, Int, LAST_APPLIED_ANNOTATION, Object,
+    OrEmpty, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION, RawJson, Text,
 };
 
 /// A catalog object.

@@ -11,38 +11,46 @@
 //! A cluster-scoped kind and its namespaced counterpart share one type. The comments on fields
 //! become the descriptions in the CRDs.
 
-pub mod binding;
-pub mod broker;
+mod binding;
+mod broker;
 pub mod conversion;
 pub mod decode;
 mod decode_error;
-pub mod instance;
+mod instance;
 mod key;
-pub mod kind;
+mod kind;
 pub mod labels;
-pub mod meta;
-pub mod offering;
+mod meta;
+mod offering;
 mod operation;
 mod permission;
 pub mod policy;
 mod properties;
 mod reason;
 pub mod schema;
-pub mod shared;
-pub mod status;
+mod shared;
+mod status;
 mod stored;
 pub mod v2alpha1;
-pub mod wire;
+mod wire;
 
 pub use self::{
+    binding::*,
+    broker::*,
     decode_error::{DecodeError, DecodeErrorKind},
+    instance::*,
     key::Key,
-    kind::{AnyKind, Concept, Kind, Scope},
+    kind::*,
+    meta::*,
+    offering::*,
     operation::Operation,
     permission::Permission,
     properties::Properties,
     reason::Reason,
+    shared::*,
+    status::*,
     stored::{Fields, StoredObject},
+    wire::*,
 };
 
 /// The API group of all eight kinds.

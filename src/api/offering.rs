@@ -4,12 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{
-    Concept, Scope,
-    meta::Resource,
-    shared::Ref,
-    wire::{Always, Flag, List, RawJson, Text, is_absent},
-};
+use super::{Always, Concept, Flag, List, RawJson, Ref, Resource, Scope, Text, is_absent};
 use crate::syntax::{
     digest,
     go_json::{self, Integers},

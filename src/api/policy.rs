@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::wire::{List, Map, Object, Text};
-use crate::syntax::path::Path;
+use super::{List, Map, Object, Text};
+use crate::syntax::Path;
 
 /// The API group of CatalogPolicy.
 pub const GROUP: &str = "policy.servicecatalog.k8s.io";

@@ -3,11 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Scope,
-    shared::UserInfo,
-    wire::{Object, RawJson, Text, is_absent},
-};
+use super::{Object, RawJson, Scope, Text, UserInfo, is_absent};
 
 /// One request to a broker, about an instance or a binding.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]

@@ -5,9 +5,7 @@ use std::sync::OnceLock;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::Value;
 
-use super::{
-    Concept, Kind, binding::Binding, broker::Broker, instance::Instance, offering::Offering,
-};
+use super::{Binding, Broker, Concept, Instance, Kind, Offering};
 
 /// The schema of everything that the kind's type reads, including the fields of the other scope.
 pub fn of_type(concept: Concept) -> &'static Value {

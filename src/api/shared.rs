@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::wire::{List, Map, Object, Text, Time, is_absent};
+use super::{List, Map, Object, Text, Time, is_absent};
 
 /// A reference to an object by name.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]

@@ -5,11 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Concept, Fields, Operation, Properties, Reason,
-    instance::Selection,
-    kind::Tier,
-    shared::Condition,
-    wire::{Flag, Int, List, Object, OrEmpty, RawJson, Text, Time, is_absent},
+    Concept, Condition, Fields, Flag, Int, List, Object, Operation, OrEmpty, Properties, RawJson,
+    Reason, Selection, Text, Tier, Time, is_absent,
 };
 use crate::syntax::digest;
 

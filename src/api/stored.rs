@@ -11,9 +11,8 @@ use serde::{
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
-    API_VERSION, FINALIZER, GROUP, Kind, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORING_ANNOTATION,
-    VERSION,
-    wire::{OrEmpty, Text},
+    API_VERSION, FINALIZER, GROUP, Kind, OrEmpty, PAUSED_ANNOTATION, PROTECTION_LABEL,
+    RESTORING_ANNOTATION, Text, VERSION,
 };
 
 /// The members of a JSON object. Their values stay text, so they are written exactly as they were

@@ -3,7 +3,7 @@
 
 use schemars::JsonSchema;
 
-use super::wire::{Object, Text};
+use super::{Object, Text};
 
 /// The fields of the spec that only this version has.
 #[derive(JsonSchema)]

@@ -28,7 +28,7 @@ use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use parking_lot::Mutex;
 
 use self::recovery::Task;
-use crate::syntax::{duration, names::Name, path::printable};
+use crate::syntax::{Name, duration, printable};
 
 /// The exit code for a wrong command line.
 const USAGE: u8 = 2;

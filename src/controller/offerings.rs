@@ -16,7 +16,7 @@ use crate::{
         cache::{Broker, Offering},
         objects,
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// How many of one broker's offerings are written at once.

@@ -7,7 +7,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use super::Controller;
 use crate::{
-    api::{Concept, Key, Kind, StoredObject, kind::Tier, labels},
+    api::{Concept, Key, Kind, StoredObject, Tier, labels},
     k8s::{Client, Collection, Crds, Error, optional},
     proof::CrdHistory,
     reconcile::{Fact, Need, cache::Binding},

@@ -16,7 +16,7 @@ use crate::{
         SecretChange,
         cache::{Binding, Record, Secret, SecretName, controller_of},
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// At most twenty Secrets are looked for in a second.

@@ -5,7 +5,7 @@ use k8s_openapi::api::authorization::v1::{
 };
 
 use super::{Client, Collection, Error};
-use crate::api::{Permission, shared::UserInfo, wire::Text};
+use crate::api::{Permission, Text, UserInfo};
 
 impl Client {
     /// Whether a user has a permission.

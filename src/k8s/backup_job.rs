@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::CronJob;
 use serde::Deserialize;
 
 use super::Collection;
-use crate::api::wire::Time;
+use crate::api::Time;
 
 /// In seconds. A backup takes a few.
 const LONGEST_RUN: i64 = 15 * 60;

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::Error;
 use crate::{
     api::{AnyKind, Key, Kind, StoredObject, policy},
-    syntax::names::Name,
+    syntax::Name,
 };
 
 /// The field manager of our writes.

@@ -10,12 +10,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{Client, Collection, Error, client::decode, list::List as Page};
 use crate::{
-    api::{
-        Kind, StoredObject,
-        meta::Resource,
-        shared::Condition,
-        wire::{List, Object},
-    },
+    api::{Condition, Kind, List, Object, Resource, StoredObject},
     proof::CrdHistory,
 };
 

@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResourceList};
 use kube::api::ApiResource;
 
 use super::{Call, Error, RetryingClient};
-use crate::syntax::names::Name;
+use crate::syntax::Name;
 
 /// A resource that is served.
 pub struct Discovered {

@@ -9,12 +9,10 @@ use time::OffsetDateTime;
 use super::{cache::Refs, undelete};
 use crate::{
     api::{
-        Concept, Kind, PAUSED_ANNOTATION, Reason, StoredObject,
-        shared::Condition,
-        status::{FAILED, READY, Status, Teardown},
-        wire::{OrEmpty, Parsed, Time},
+        Concept, Condition, FAILED, Kind, OrEmpty, PAUSED_ANNOTATION, Parsed, READY, Reason,
+        Status, StoredObject, Teardown, Time,
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// Why an object cannot simply go on from where a backup has it.

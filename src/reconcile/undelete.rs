@@ -4,9 +4,8 @@ use kube::ResourceExt;
 
 use crate::{
     api::{
-        Concept, FINALIZER, ON_DELETE_ANNOTATION, Operation, Reason, StoredObject,
-        status::{FAILED, READY, Status, Teardown},
-        wire::OrEmpty,
+        Concept, FAILED, FINALIZER, ON_DELETE_ANNOTATION, Operation, OrEmpty, READY, Reason,
+        Status, StoredObject, Teardown,
     },
     proof::OnDelete,
 };

@@ -4,10 +4,12 @@ pub mod duration;
 pub mod go_json;
 pub mod json;
 pub mod jsonpath;
-pub mod names;
-pub mod path;
+mod names;
+mod path;
 pub mod redact;
 pub mod selector;
+
+pub use self::{names::*, path::*};
 
 use std::{
     hash::{BuildHasher, Hash, RandomState},

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::api::wire::Object;
+use crate::api::Object;
 
 /// A JSON value that may be a Kubernetes object or a list of objects.
 pub struct Typed<'j> {

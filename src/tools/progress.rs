@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokio::time::{Instant, sleep};
 
-use crate::syntax::path::printable;
+use crate::syntax::printable;
 
 /// The most objects that are worked on at once.
 const CONCURRENCY: usize = 8;

@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Display, Formatter},
 };
 
-use crate::syntax::path::printable;
+use crate::syntax::printable;
 
 /// What a command did, and what it did not.
 #[derive(Default)]

@@ -10,13 +10,8 @@ use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
     admission::routes::{Phase, Route},
     api::{
-        Concept, Fields, Kind, Scope, StoredObject,
-        binding::BindingSpec,
-        broker::BrokerSpec,
-        instance::InstanceSpec,
-        offering::{OfferingSpec, OfferingStatus},
-        schema,
-        status::Status,
+        BindingSpec, BrokerSpec, Concept, Fields, InstanceSpec, Kind, OfferingSpec, OfferingStatus,
+        Scope, Status, StoredObject, schema,
     },
     syntax::{duration, json, selector},
     yaml,

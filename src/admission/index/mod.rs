@@ -16,11 +16,7 @@ use self::{
     table::{Key, Table},
 };
 use super::policy::{Labels, Policy};
-use crate::api::{
-    AnyKind, Concept, Kind, Scope,
-    kind::{Style, Tier},
-    offering,
-};
+use crate::api::{self, AnyKind, Concept, Kind, Scope, Style, Tier};
 
 /// How far a kind's records can be relied on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -142,7 +138,7 @@ impl Index {
         value: &str,
     ) -> Vec<&Offering> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class: "", style, value };
-        offering::selected(self.offerings(Tier::Class.kind(scope), key), |class| class.removed)
+        api::selected(self.offerings(Tier::Class.kind(scope), key), |class| class.removed)
     }
 
     /// Every class of a scope that an instance in this namespace could select.
@@ -166,7 +162,7 @@ impl Index {
     ) -> Option<&Offering> {
         let key = Key::Selector { namespace: scope.pick("", namespace), class, style, value };
         let matches = self.offerings(Tier::Plan.kind(scope), key);
-        offering::selected(matches, |plan| plan.removed).into_iter().min_by_key(|plan| &plan.name)
+        api::selected(matches, |plan| plan.removed).into_iter().min_by_key(|plan| &plan.name)
     }
 
     /// Every plan of a class.

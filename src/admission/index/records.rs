@@ -6,26 +6,16 @@ use serde_json::value::RawValue;
 use super::table::{Key, Row};
 use crate::{
     admission::{
-        findings::Findings,
+        Findings,
         policy::{Labels, Policy},
         review::RawSpec,
     },
     api::{
-        AnyKind, Concept, Kind, Scope, StoredObject,
-        binding::Binding,
-        decode,
-        decode::Scratch,
-        instance::{Choice, Instance},
-        kind::{Style, Tier},
-        meta::Metadata,
-        offering::{self, Purpose},
-        wire::RawJson,
+        self, AnyKind, Binding, Choice, Concept, Instance, Kind, Metadata, Purpose, RawJson, Scope,
+        StoredObject, Style, Tier,
+        decode::{self, Scratch},
     },
-    syntax::{
-        digest,
-        json::Tree,
-        path::{Path, Step},
-    },
+    syntax::{Path, Step, digest, json::Tree},
 };
 
 /// What the index keeps of one object.
@@ -126,8 +116,8 @@ impl Offering {
     }
 }
 
-fn offering(kind: Kind, object: &offering::Offering<'_>) -> Row {
-    let offering::Offering { metadata, spec, status, .. } = object;
+fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
+    let api::Offering { metadata, spec, status, .. } = object;
     let record = Offering {
         name: Box::from(&*metadata.name),
         external_name: Box::from(&*spec.external_name),

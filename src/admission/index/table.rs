@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 
 use super::records::Record;
-use crate::{api::kind::Style, syntax::digest};
+use crate::{api::Style, syntax::digest};
 
 /// What a record can be found by. `namespace` is empty for cluster-scoped classes and plans.
 #[derive(Clone, Copy, Hash)]

@@ -8,9 +8,8 @@ use serde_json::value::RawValue;
 use super::Schema;
 use crate::{
     api::{
-        Concept, decode,
-        decode::Scratch,
-        offering::{Offering, Purpose},
+        Concept, Offering, Purpose,
+        decode::{self, Scratch},
     },
     syntax::digest,
 };

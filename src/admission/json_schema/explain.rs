@@ -10,11 +10,8 @@ use serde_json::Value;
 
 use super::{graph::Graph, patterns::Patterns};
 use crate::{
-    admission::findings::{Cause, Finding},
-    syntax::{
-        names::did_you_mean,
-        path::{Path, Quoted, Step},
-    },
+    admission::{Cause, Finding},
+    syntax::{Path, Quoted, Step, did_you_mean},
 };
 
 /// The most searches of the graph that one check makes. Each may visit all of it.

@@ -1,7 +1,7 @@
 //! Formats that the validator's library reads more strictly than brokers do. It refuses a host
 //! such as `eu--replica.example.com` as bad Punycode, which RFC 1123 allows.
 
-use crate::syntax::names::Name;
+use crate::syntax::Name;
 
 pub fn is_hostname(text: &str) -> bool {
     let text = text.strip_suffix('.').unwrap_or(text);

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::syntax::{json, json::Type, path::Step};
+use crate::syntax::{
+    Step,
+    json::{self, Type},
+};
 
 /// The most work for one check. A unit is about one subschema applied to one small value.
 const FUEL: usize = 100_000;

@@ -25,14 +25,8 @@ use serde_json::{
 
 pub use self::cache::Cache;
 use self::{graph::Graph, patterns::Patterns};
-use crate::{
-    admission::findings::{Finding, Unchecked},
-    syntax::{
-        digest,
-        json::Tree,
-        path::{Path, Step},
-    },
-};
+use super::{Finding, Unchecked};
+use crate::syntax::{Path, Step, digest, json::Tree};
 
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const MAX_PARAMETER_BYTES: usize = 256 << 10;

@@ -9,7 +9,7 @@ use super::{
     graph::{Graph, Node},
     patterns::Patterns,
 };
-use crate::admission::findings::Unchecked;
+use crate::admission::Unchecked;
 
 const MAX_SUBSCHEMAS: usize = 5000;
 /// Bounds the sum of the depths of the root and of everything referred to, and so any chain

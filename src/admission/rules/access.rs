@@ -5,9 +5,9 @@ use std::collections::HashMap;
 
 use super::{Request, facts::Unknown, require};
 use crate::{
-    admission::findings::{Cause, Findings},
+    admission::{Cause, Findings},
     api::{GROUP, Kind, PERMISSIONS_GROUP, Permission, RESTORE_ANNOTATION, VERSION},
-    syntax::path::{Path, Quoted},
+    syntax::{Path, Quoted},
 };
 
 /// The most Secrets that one write may newly name. Each costs an access review.

@@ -14,18 +14,9 @@ use super::{
     require,
 };
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        Kind, Operation,
-        binding::{Binding, BindingSpec},
-        kind::Tier,
-        offering::Purpose,
-        status::{Status, Teardown},
-    },
-    syntax::{
-        names::Name,
-        path::{Path, Quoted},
-    },
+    admission::{Cause, Findings},
+    api::{Binding, BindingSpec, Kind, Operation, Purpose, Status, Teardown, Tier},
+    syntax::{Name, Path, Quoted},
 };
 
 impl<'a> Rules<'a> for BindingSpec<'a> {

@@ -9,19 +9,9 @@ use super::{
     edits::{Edits, Parent},
 };
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        Kind, Scope,
-        broker::{Broker, BrokerSpec},
-        kind::Tier,
-        status::Status,
-        wire::{Nanos, OrEmpty, Parsed, Text},
-    },
-    syntax::{
-        names::Name,
-        path::{Path, Quoted, listed},
-        selector,
-    },
+    admission::{Cause, Findings},
+    api::{Broker, BrokerSpec, Kind, Nanos, OrEmpty, Parsed, Scope, Status, Text, Tier},
+    syntax::{Name, Path, Quoted, listed, selector},
 };
 
 const DEFAULT_RELIST: &str = "Duration";

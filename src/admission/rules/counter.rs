@@ -1,8 +1,8 @@
 //! `updateRequests` and `relistRequests`: counters that ask the controller for more work.
 
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::wire::Int,
+    admission::{Cause, Findings},
+    api::Int,
 };
 
 /// Whether an update takes the stored count in place of its own. A manifest that is applied again

@@ -13,11 +13,7 @@ use serde_json::{
 };
 
 use crate::{
-    api::{
-        DecodeError, StoredObject, labels,
-        meta::{Metadata, Resource},
-        wire::Map,
-    },
+    api::{DecodeError, Map, Metadata, Resource, StoredObject, labels},
     syntax::json,
 };
 

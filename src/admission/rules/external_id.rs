@@ -13,9 +13,9 @@ use super::{
     require,
 };
 use crate::{
-    admission::findings::{Cause, Finding, Findings},
-    api::{GENERATED_ID_ANNOTATION, MAX_ANNOTATIONS, PERMISSIONS_GROUP, meta::Metadata},
-    syntax::path::Quoted,
+    admission::{Cause, Finding, Findings},
+    api::{GENERATED_ID_ANNOTATION, MAX_ANNOTATIONS, Metadata, PERMISSIONS_GROUP},
+    syntax::Quoted,
 };
 
 const PATH: &str = "spec.externalID";

@@ -14,13 +14,7 @@ use crate::{
         json_schema::{Cache, Schema},
         policy::Labels,
     },
-    api::{
-        AnyKind, Kind, Permission, Scope,
-        instance::Choice,
-        kind::{Style, Tier},
-        labels,
-        offering::Purpose,
-    },
+    api::{AnyKind, Choice, Kind, Permission, Purpose, Scope, Style, Tier, labels},
 };
 
 /// A question for the API server.

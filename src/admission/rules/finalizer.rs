@@ -11,8 +11,8 @@ use super::{
     removal::{Removal, classify},
 };
 use crate::{
-    admission::findings::Findings,
-    api::{FINALIZER, meta::Metadata},
+    admission::Findings,
+    api::{FINALIZER, Metadata},
 };
 
 /// Adds the finalizer on create, and puts it back if an update has dropped it by accident.

@@ -5,8 +5,8 @@ use super::{
     edits::{Edits, Parent},
 };
 use crate::{
-    admission::findings::Findings,
-    api::{RESTORE_ANNOTATION, meta::Metadata, shared::UserInfo, wire::Object},
+    admission::Findings,
+    api::{Metadata, Object, RESTORE_ANNOTATION, UserInfo},
 };
 
 /// Records the requester on a new instance or binding. A restore keeps what it brings.

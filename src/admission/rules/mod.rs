@@ -33,12 +33,10 @@ use self::{
     edits::{Edits, Patch},
     facts::{Facts, Unknown},
 };
+use super::{Finding, Findings};
 use crate::{
-    admission::findings::{Finding, Findings},
-    api::{
-        DecodeError, DecodeErrorKind, Kind, PAUSED_ANNOTATION, meta::Resource, shared::UserInfo,
-    },
-    syntax::path::Path,
+    api::{DecodeError, DecodeErrorKind, Kind, PAUSED_ANNOTATION, Resource, UserInfo},
+    syntax::Path,
 };
 
 /// The operator's choices.

@@ -2,9 +2,9 @@
 
 use super::Request;
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{Concept, Scope, meta::Metadata},
-    syntax::names::Name,
+    admission::{Cause, Findings},
+    api::{Concept, Metadata, Scope},
+    syntax::Name,
 };
 
 /// The name that the API server would make from `generateName`.

@@ -6,13 +6,9 @@ use super::{
     edits::{Edits, Parent},
 };
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        Concept,
-        kind::Tier,
-        offering::{Offering, OfferingSpec, OfferingStatus},
-    },
-    syntax::{names::Name, path::Path},
+    admission::{Cause, Findings},
+    api::{Concept, Offering, OfferingSpec, OfferingStatus, Tier},
+    syntax::{Name, Path},
 };
 
 impl<'a> Rules<'a> for OfferingSpec<'a> {

@@ -4,12 +4,9 @@ use std::collections::HashSet;
 
 use super::access::Secret;
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        shared::ParametersFrom,
-        wire::{Object, RawJson},
-    },
-    syntax::path::Path,
+    admission::{Cause, Findings},
+    api::{Object, ParametersFrom, RawJson},
+    syntax::Path,
 };
 
 /// Checks the shape of both fields.

@@ -11,14 +11,11 @@ use super::{
     require,
 };
 use crate::{
-    admission::{
-        findings::{Finding, Findings, Unchecked},
-        json_schema::Checked,
-    },
-    api::{Kind, instance::Choice, kind::Tier, offering::Purpose, wire::RawJson},
+    admission::{Finding, Findings, Unchecked, json_schema::Checked},
+    api::{Choice, Kind, Purpose, RawJson, Tier},
     syntax::{
+        Path, Step,
         json::{Node, Tree},
-        path::{Path, Step},
     },
 };
 

@@ -3,15 +3,9 @@
 use std::{collections::HashSet, hash::Hash};
 
 use crate::{
-    admission::findings::{Cause, Finding, Findings},
-    api::{
-        Operation, Properties,
-        status::{READY, Status},
-    },
-    syntax::{
-        digest,
-        path::{Path, Quoted, listed},
-    },
+    admission::{Cause, Finding, Findings},
+    api::{Operation, Properties, READY, Status},
+    syntax::{Path, Quoted, digest, listed},
 };
 
 const MAX_LAST_OPERATION: usize = 10_000;

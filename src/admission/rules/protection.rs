@@ -7,9 +7,9 @@ use super::{
     removal::{Removal, classify},
 };
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{Kind, PROTECTION_LABEL, meta::Metadata},
-    syntax::{names::Name, path::Path},
+    admission::{Cause, Findings},
+    api::{Kind, Metadata, PROTECTION_LABEL},
+    syntax::{Name, Path},
 };
 
 /// Puts the label back if an update has dropped it only because a manifest lacks it.

@@ -6,9 +6,7 @@ use serde::Deserialize;
 
 use super::Request;
 use crate::api::{
-    FINALIZER, LAST_APPLIED_ANNOTATION,
-    meta::{Finalizers, ManagedFields, Metadata},
-    wire::{List, Object},
+    FINALIZER, Finalizers, LAST_APPLIED_ANNOTATION, List, ManagedFields, Metadata, Object,
 };
 
 /// Field managers that only ever apply manifests.

@@ -7,19 +7,13 @@ use super::{
     shape::{self, Listed, Plan, Service},
 };
 use crate::{
-    api::{
-        Concept, Fields, Key,
-        broker::BrokerSpec,
-        offering::OfferingSpec,
-        wire::{List, Text},
-    },
+    api::{BrokerSpec, Concept, Fields, Key, List, OfferingSpec, Text},
     reconcile::{
         cache::{Broker, Index, Offering},
         pass::{Action, Change},
     },
     syntax::{
-        names::Name,
-        path::Quoted,
+        Name, Quoted,
         selector::{self, Requirement},
     },
 };

@@ -13,12 +13,7 @@ use super::{
     pass::{self, Action, Change, Ending, Environment, LONGEST_CHECK, Step, Wait, end, holds},
 };
 use crate::{
-    api::{
-        Concept, Key, Reason,
-        broker::BrokerSpec,
-        status::{FAILED, READY},
-        wire::OrEmpty,
-    },
+    api::{BrokerSpec, Concept, FAILED, Key, OrEmpty, READY, Reason},
     osb::{Login, Outcome, Request, Verdict},
     syntax::{digest, redact::redact},
 };

@@ -38,7 +38,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::syntax::names::Name;
+    use crate::syntax::Name;
 
     #[test]
     fn names_are_those_of_the_go_controller() {

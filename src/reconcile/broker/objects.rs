@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 
 use crate::{
-    api::{API_VERSION, Concept, Fields, Key, StoredObject, kind::Tier, offering::OfferingSpec},
+    api::{API_VERSION, Concept, Fields, Key, OfferingSpec, StoredObject, Tier},
     reconcile::cache::{Broker, Offering},
 };
 

@@ -2,7 +2,7 @@
 //! service is. One that its broker no longer offers is deleted after that.
 
 use crate::{
-    api::{Concept, Kind, offering::OfferingStatus},
+    api::{Concept, Kind, OfferingStatus},
     reconcile::{
         cache::Record,
         pass::{Draft, Ending, Step, Wait, end},

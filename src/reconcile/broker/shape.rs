@@ -3,10 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::api::{
-    offering::OfferingSpec,
-    wire::{Flag, List, Object, OrEmpty, RawJson, Text},
-};
+use crate::api::{Flag, List, Object, OfferingSpec, OrEmpty, RawJson, Text};
 
 /// The most services and plans in one catalog.
 const MAX_OFFERINGS: usize = 20_000;

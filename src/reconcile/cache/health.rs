@@ -3,10 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::api::{
-    Concept, Reason, StoredObject,
-    shared::Condition,
-    status::{FAILED, ORPHAN_MITIGATION, READY, Status, Teardown},
-    wire::Time,
+    Concept, Condition, FAILED, ORPHAN_MITIGATION, READY, Reason, Status, StoredObject, Teardown,
+    Time,
 };
 
 /// Where an object stands.

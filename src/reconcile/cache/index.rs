@@ -8,7 +8,7 @@ use imbl::{OrdMap, OrdSet};
 
 use super::{Broker, Instance, Offering, Record};
 use crate::{
-    api::{Concept, Key, Kind, kind::Style, offering::selected},
+    api::{Concept, Key, Kind, Style, selected},
     proof::Creation,
 };
 

@@ -8,15 +8,11 @@ use kube::ResourceExt;
 use super::{Secret, SecretName, health::Health};
 use crate::{
     api::{
-        BROKER_ANNOTATION, Concept, Key, Kind, Reason, Scope, StoredObject,
-        broker::BrokerSpec,
-        instance::InstanceSpec,
-        kind::Tier,
-        offering::{OfferingSpec, OfferingStatus},
-        status::{READY, Status},
+        BROKER_ANNOTATION, BrokerSpec, Concept, InstanceSpec, Key, Kind, OfferingSpec,
+        OfferingStatus, READY, Reason, Scope, Status, StoredObject, Tier,
     },
     osb::{Endpoint, Login, Trust},
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// The bytes that are kept of the reason for a broker's pause. Messages show fewer.

@@ -5,11 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{Ending, Environment, Event, Facts, Flow, Pace, Step, Wait, end};
 use crate::{
     api::{
-        Concept, Key, Reason, StoredObject,
-        instance::InstanceSpec,
-        shared::Condition,
-        status::{FAILED, READY, Status, Teardown},
-        wire::{Parsed, Time},
+        Concept, Condition, FAILED, InstanceSpec, Key, Parsed, READY, Reason, Status, StoredObject,
+        Teardown, Time,
     },
     osb::{Login, Outcome, Request},
     reconcile::cache::Broker,

@@ -4,7 +4,7 @@ use super::{Draft, Ending, Flow};
 use crate::{
     api::{ON_DELETE_ANNOTATION, PAUSED_ANNOTATION, PROTECTION_LABEL, Reason, StoredObject},
     proof::OnDelete,
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// Whether a deleted object is to go with no call to its broker.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Environment;
-use crate::api::wire::Time;
+use crate::api::Time;
 
 /// The longest pause between polls, and between looks at a Secret that an object waits for.
 pub const LONGEST_CHECK: Duration = Duration::from_secs(60);

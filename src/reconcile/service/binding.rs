@@ -7,15 +7,12 @@ use super::{
     subject::{self, Subject},
 };
 use crate::{
-    api::{
-        Concept, Key, Operation, Properties, Reason, binding::BindingSpec, kind::Style,
-        status::Status,
-    },
+    api::{BindingSpec, Concept, Key, Operation, Properties, Reason, Status, Style},
     reconcile::{
         cache::{Offering, Refs},
         pass::{Ending, Flow},
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// The next step for a binding that is not deleted, polled or mitigated.

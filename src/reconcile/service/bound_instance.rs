@@ -2,7 +2,7 @@
 
 use super::Draft;
 use crate::{
-    api::{Key, StoredObject, status::Status},
+    api::{Key, Status, StoredObject},
     reconcile::pass::{Flow, Step, Wait, end},
 };
 

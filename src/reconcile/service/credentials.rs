@@ -8,13 +8,12 @@ use serde_json::value::RawValue;
 
 use super::Draft;
 use crate::{
-    api::binding::{AddKey, BindingSpec, Transform},
+    api::{AddKey, BindingSpec, Transform},
     reconcile::{cache::Secret, pass::Flow},
     syntax::{
-        go_json,
+        Quoted, go_json,
         json::{Node, Tree},
         jsonpath::{Fuel, Template, Value},
-        path::Quoted,
     },
 };
 

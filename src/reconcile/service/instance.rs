@@ -10,18 +10,14 @@ use super::{
 };
 use crate::{
     api::{
-        Concept, Fields, Key, Operation, Properties, Reason,
-        instance::InstanceSpec,
-        kind::Tier,
-        shared::Ref,
-        status::FAILED,
-        wire::{OrEmpty, RawJson},
+        Concept, FAILED, Fields, InstanceSpec, Key, Operation, OrEmpty, Properties, RawJson,
+        Reason, Ref, Tier,
     },
     reconcile::{
         cache::{Offering, Refs},
         pass::{Ending, Flow, Step, Wait, end},
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// The next step for an instance that is not deleted, polled or mitigated.

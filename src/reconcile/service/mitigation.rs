@@ -4,11 +4,7 @@
 
 use super::{Draft, memory::Purpose, operation::MAY_EXIST, quoting, teardown};
 use crate::{
-    api::{
-        Operation, Reason,
-        status::{FAILED, ORPHAN_MITIGATION, READY, Teardown},
-        wire::OrEmpty,
-    },
+    api::{FAILED, ORPHAN_MITIGATION, Operation, OrEmpty, READY, Reason, Teardown},
     proof::Proof,
     reconcile::pass::Ending,
 };

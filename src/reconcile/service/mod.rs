@@ -22,10 +22,7 @@ mod teardown;
 pub use self::memory::Memory;
 use self::{memory::Purpose, subject::Subject};
 use super::pass::{self, Ending, Flow, Step, Wait, end};
-use crate::api::{
-    Reason,
-    status::{FAILED, Status, Teardown},
-};
+use crate::api::{FAILED, Reason, Status, Teardown};
 
 type Draft<'a> = pass::Draft<'a, Memory>;
 

@@ -7,11 +7,7 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    api::{
-        Operation, Properties, Reason,
-        status::Teardown,
-        wire::{Object, OrEmpty},
-    },
+    api::{Object, Operation, OrEmpty, Properties, Reason, Teardown},
     osb::{Login, Request},
     reconcile::pass::{Ending, Flow},
 };

@@ -10,11 +10,7 @@ use super::{
     mitigation, quoting, secret, teardown,
 };
 use crate::{
-    api::{
-        Operation, Reason,
-        status::{FAILED, READY, Teardown},
-        wire::OrEmpty,
-    },
+    api::{FAILED, Operation, OrEmpty, READY, Reason, Teardown},
     osb::{Outcome, Verdict},
     reconcile::pass::Flow,
 };

@@ -8,18 +8,13 @@ use sha2::{Digest, Sha256};
 
 use super::Draft;
 use crate::{
-    api::{
-        Properties, Reason, StoredObject,
-        shared::ParametersFrom,
-        status::Status,
-        wire::{List, Object, RawJson},
-    },
+    api::{List, Object, ParametersFrom, Properties, RawJson, Reason, Status, StoredObject},
     reconcile::pass::{Flow, MAX_SECRET_DATA},
     syntax::{
+        Quoted,
         go_json::{self, Integers},
         hex,
         json::{Node, Tree, Type},
-        path::Quoted,
         redact::REDACTED,
         without_bom,
     },

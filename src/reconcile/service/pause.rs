@@ -7,7 +7,7 @@ use crate::{
         cache::Broker,
         pass::{Flow, holds},
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// A message that says which object is paused, if any keeps this one from calling the broker.

@@ -2,7 +2,7 @@
 
 use super::Draft;
 use crate::{
-    api::{Properties, Scope, StoredObject, status::Status},
+    api::{Properties, Scope, Status, StoredObject},
     reconcile::cache::{Offering, Refs},
 };
 

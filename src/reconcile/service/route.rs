@@ -10,7 +10,7 @@ use crate::{
         cache::{Broker, Offering, Refs},
         pass::Flow,
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// A service at a broker.

@@ -8,12 +8,12 @@ use super::{
     Draft, binding, bound_instance, credentials, parameters, pause, quoting, subject::Subject,
 };
 use crate::{
-    api::{BINDING_ID_ANNOTATION, Kind, Reason, binding::BindingSpec, status::READY},
+    api::{BINDING_ID_ANNOTATION, BindingSpec, Kind, READY, Reason},
     reconcile::{
         cache::{Secret, SecretName},
         pass::{Ending, Flow, SecretChange, Step, Wait, end},
     },
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// Larger credentials are not kept while their Secret cannot be written, but asked for again.

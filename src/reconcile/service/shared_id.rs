@@ -2,10 +2,7 @@
 
 use super::Draft;
 use crate::{
-    api::{
-        Key, Reason, StoredObject,
-        status::{Status, Teardown},
-    },
+    api::{Key, Reason, Status, StoredObject, Teardown},
     reconcile::{
         cache::InstanceOrBinding,
         pass::{Flow, Step, end},

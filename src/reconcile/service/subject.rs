@@ -5,7 +5,7 @@ use super::{
     route::{self, Route},
 };
 use crate::{
-    api::{Reason, StoredObject, shared::UserInfo, wire::Text},
+    api::{Reason, StoredObject, Text, UserInfo},
     osb::{Context, Target},
     reconcile::{cache::Refs, pass::Flow},
 };

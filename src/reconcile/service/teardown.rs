@@ -7,14 +7,10 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    api::{
-        ON_DELETE_ANNOTATION, Operation, Reason,
-        status::{FAILED, Status, Teardown},
-        wire::Object,
-    },
+    api::{FAILED, ON_DELETE_ANNOTATION, Object, Operation, Reason, Status, Teardown},
     proof::{CrdHistory, Evidence, Hold, OnDelete, Proof},
     reconcile::pass::{Ending, Flow, Step, Wait, end, holds},
-    syntax::path::Quoted,
+    syntax::Quoted,
 };
 
 /// Parameters past this size are not copied into a deprovision's record. A third copy could make

@@ -12,7 +12,7 @@ use crate::{
         json_schema::Cache,
         rules::facts::{Answer, Need, SchemaNeed},
     },
-    api::{Permission, shared::UserInfo},
+    api::{Permission, UserInfo},
     k8s::{Collection, RetryingClient},
     syntax::digest,
 };

@@ -17,8 +17,7 @@ use self::{lookups::Lookups, ownership::Ownership};
 use super::check::{Diagnostic, Report, Severity};
 use crate::{
     admission::{
-        self,
-        findings::Findings,
+        self, Findings,
         index::{Coverage, Index},
         rules::SchemaMode,
     },

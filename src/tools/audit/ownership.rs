@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::diagnostics;
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{FINALIZER, Key, Kind, StoredObject, binding::BindingSpec},
+    admission::{Cause, Findings},
+    api::{BindingSpec, FINALIZER, Key, Kind, StoredObject},
     reconcile::NO_ID,
-    syntax::path::{Path, Quoted, listed},
+    syntax::{Path, Quoted, listed},
     tools::check::Diagnostic,
 };
 

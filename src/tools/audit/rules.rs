@@ -6,8 +6,7 @@ use serde_json::value::RawValue;
 use super::Audit;
 use crate::{
     admission::{
-        self, Context, Outcome, Write,
-        findings::{Cause, Findings},
+        self, Cause, Context, Findings, Outcome, Write,
         routes::{Phase, Route},
         rules::{
             Entropy, Settings,
@@ -15,13 +14,10 @@ use crate::{
         },
     },
     api::{
-        Fields, Kind, LAST_APPLIED_ANNOTATION, StoredObject, conversion::Version,
-        instance::SCOPES_AND_TIERS, meta::ManagedFields, shared::UserInfo,
+        Fields, Kind, LAST_APPLIED_ANNOTATION, ManagedFields, SCOPES_AND_TIERS, StoredObject,
+        UserInfo, conversion::Version,
     },
-    syntax::{
-        json::Tree,
-        path::{Path, Quoted},
-    },
+    syntax::{Path, Quoted, json::Tree},
     tools::check::shape,
 };
 

@@ -6,7 +6,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::{inputs::Manifest, shape};
 use crate::{
     admission::{
-        findings::{Cause, Finding},
+        Cause, Finding,
         rules::{self, Entropy},
     },
     api::{
@@ -14,8 +14,8 @@ use crate::{
         conversion::{self, Version},
     },
     syntax::{
+        Path,
         json::{self, Tree},
-        path::Path,
     },
 };
 

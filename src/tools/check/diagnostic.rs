@@ -8,10 +8,10 @@ use super::{
     masking::{MASK, Masking},
 };
 use crate::{
-    admission::findings::Cause,
+    admission::Cause,
     syntax::{
+        Path, Step,
         json::{Node, Tree, Type},
-        path::{Path, Step},
     },
     yaml::Span,
 };

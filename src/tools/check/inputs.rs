@@ -12,12 +12,12 @@ use serde_json::value::RawValue;
 
 use super::{Search, Severity};
 use crate::{
-    admission::findings::{Cause, Finding},
+    admission::{Cause, Finding},
     api::{API_VERSION, AnyKind, GROUP, Kind, conversion::Version, policy},
     syntax::{
+        Quoted, did_you_mean,
         json::{Node, Tree, Type},
-        names::{did_you_mean, nearest},
-        path::Quoted,
+        nearest,
     },
     tools::lists::Typed,
     yaml::{self, Document, files},

@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     admission::{
-        self, Context, Outcome, Write,
-        findings::{Cause, Finding, Warning},
+        self, Cause, Context, Finding, Outcome, Warning, Write,
         index::{Coverage, Index},
         json_schema::Cache,
         routes::{Phase, Route},
@@ -24,13 +23,10 @@ use crate::{
         },
     },
     api::{
-        AnyKind, Concept, Key, Kind, Scope, StoredObject,
-        binding::BindingSpec,
+        AnyKind, BindingSpec, Concept, InstanceSpec, Key, Kind, Scope, StoredObject, Tier,
         conversion::{self, Version},
-        instance::InstanceSpec,
-        kind::Tier,
     },
-    syntax::{digest, path::Path},
+    syntax::{Path, digest},
 };
 
 const ACCESS: &str = "whether the requester may read the Secrets named, \

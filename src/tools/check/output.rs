@@ -1,14 +1,11 @@
 //! A report for people, for programs or for GitHub.
 
-use std::{io, io::Write};
+use std::io::{self, Write};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
 use super::{Diagnostic, Report, Severity};
-use crate::syntax::{
-    json,
-    path::{Quoted, printable},
-};
+use crate::syntax::{Quoted, json, printable};
 
 /// The forms of a report.
 #[derive(Clone, Copy, PartialEq)]

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use crate::{
-    admission::findings::{Cause, Finding},
+    admission::{Cause, Finding},
     api::{
         AnyKind, DecodeErrorKind, Kind, MAX_ANNOTATIONS,
         conversion::{self, Version},
@@ -14,9 +14,8 @@ use crate::{
         v2alpha1::{SCOPED, SCOPES},
     },
     syntax::{
+        Name, Path, Quoted, Step, did_you_mean,
         json::{Node, Type},
-        names::{Name, did_you_mean},
-        path::{Path, Quoted, Step},
     },
 };
 

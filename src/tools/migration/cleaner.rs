@@ -11,7 +11,7 @@ use super::{Controller, object};
 use crate::{
     api::{Concept, FINALIZER, Key, Kind, StoredObject, policy},
     k8s::{Collection, Crds, RetryingClient, optional},
-    syntax::path::{Quoted, printable},
+    syntax::{Quoted, printable},
     tools::{progress, report::Report},
 };
 

@@ -8,10 +8,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{
-        API_VERSION, BINDING_ID_ANNOTATION, Kind, Reason, StoredObject, binding::BindingSpec,
-        status::Status,
-    },
+    api::{API_VERSION, BINDING_ID_ANNOTATION, BindingSpec, Kind, Reason, Status, StoredObject},
     k8s::{Collection, RetryingClient, retry},
 };
 

@@ -1,7 +1,7 @@
 //! The next thing to do about an object that is not ready.
 
 use crate::{
-    api::{Concept, Reason, StoredObject, shared::Condition},
+    api::{Concept, Condition, Reason, StoredObject},
     reconcile::cache::health::{self, State},
 };
 

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{Status, Verdict, objects::Row};
-use crate::{reconcile::cache::health::State, syntax::path::printable};
+use crate::{reconcile::cache::health::State, syntax::printable};
 
 /// The most rows in each list. The JSON output has them all.
 const MAX_ROWS: usize = 10;

@@ -17,7 +17,7 @@ use crate::{
             facts::{Answer, Filter, Need, SchemaNeed},
         },
     },
-    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, policy, shared::UserInfo},
+    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, UserInfo, policy},
     k8s::{Collection, Crds, Error, optional, retry},
 };
 

@@ -2,12 +2,9 @@
 
 use serde_json::{Value, json};
 use service_catalog::api::{
-    AnyKind, Concept, GROUP, Kind, VERSION, conversion,
-    instance::SCOPES_AND_TIERS,
-    kind::Tier,
+    AnyKind, Concept, GROUP, Kind, MAX_ITEMS_KEYWORD, SCOPES_AND_TIERS, Tier, VERSION, conversion,
     policy, schema,
     v2alpha1::{SCOPED, SCOPES},
-    wire::MAX_ITEMS_KEYWORD,
 };
 
 use super::{Files, yaml};

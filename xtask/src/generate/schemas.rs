@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use service_catalog::{
-    api::{AnyKind, Kind, conversion::Version, policy, schema, wire::MAX_ITEMS_KEYWORD},
+    api::{AnyKind, Kind, MAX_ITEMS_KEYWORD, conversion::Version, policy, schema},
     tools::check::shape,
 };
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     admission::{
-        findings::Findings,
+        Findings,
         rules::{
             Request, access,
             edits::{Edits, Parent, ROOM},
@@ -15,10 +15,7 @@ use crate::{
             require,
         },
     },
-    api::{
-        BROKER_ANNOTATION, MAX_ANNOTATIONS, PROTECTION_LABEL, instance::Instance, kind::Tier,
-        v2alpha1::SCOPES,
-    },
+    api::{BROKER_ANNOTATION, Instance, MAX_ANNOTATIONS, PROTECTION_LABEL, Tier, v2alpha1::SCOPES},
 };
 
 const CLASS: &str = "servicecatalog.k8s.io/class";

@@ -2,11 +2,7 @@
 
 use crate::{
     admission::rules::{Request, access, facts::Unknown},
-    api::{
-        Scope,
-        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
-        kind::Tier,
-    },
+    api::{Instance, InstanceSpec, SCOPES_AND_TIERS, Scope, Tier},
     syntax::json::Tree,
 };
 

@@ -6,15 +6,8 @@ use crate::{
         index::{Index, Offering},
         rules::Request,
     },
-    api::{
-        Scope, conversion,
-        instance::Selection,
-        kind::{Style, Tier},
-    },
-    syntax::{
-        names::did_you_mean,
-        path::{Path, Quoted, listed},
-    },
+    api::{Scope, Selection, Style, Tier, conversion},
+    syntax::{Path, Quoted, did_you_mean, listed},
 };
 
 /// The most classes that are searched for a plan.

@@ -18,15 +18,9 @@ use super::{
     progress,
 };
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        Kind, Scope,
-        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
-        kind::Tier,
-        offering::Purpose,
-        status::Status,
-    },
-    syntax::path::Path,
+    admission::{Cause, Findings},
+    api::{Instance, InstanceSpec, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status, Tier},
+    syntax::Path,
 };
 
 impl<'a> Rules<'a> for InstanceSpec<'a> {

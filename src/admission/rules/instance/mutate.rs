@@ -1,9 +1,12 @@
 //! Filling in an instance.
 
-use super::{changes, changes::Part, plans};
+use super::{
+    changes::{self, Part},
+    plans,
+};
 use crate::{
     admission::{
-        findings::Findings,
+        Findings,
         rules::{
             Request, counter,
             edits::{Edits, Parent},
@@ -11,12 +14,9 @@ use crate::{
         },
     },
     api::{
-        CONVERSION_ANNOTATION, Scope,
-        instance::{Instance, InstanceSpec, SCOPES_AND_TIERS},
-        kind::Tier,
-        wire::{Object, Text},
+        CONVERSION_ANNOTATION, Instance, InstanceSpec, Object, SCOPES_AND_TIERS, Scope, Text, Tier,
     },
-    syntax::path::Path,
+    syntax::Path,
 };
 
 pub fn create(

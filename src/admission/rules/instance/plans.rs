@@ -3,7 +3,7 @@
 use super::{hints, ref_path, selectors};
 use crate::{
     admission::{
-        findings::{Cause, Finding, Findings},
+        Cause, Finding, Findings,
         index::Offering,
         rules::{
             Request,
@@ -12,12 +12,8 @@ use crate::{
             require,
         },
     },
-    api::{
-        Scope,
-        instance::{InstanceSpec, Selection},
-        kind::{Style, Tier},
-    },
-    syntax::path::{Path, Quoted, listed},
+    api::{InstanceSpec, Scope, Selection, Style, Tier},
+    syntax::{Path, Quoted, listed},
 };
 
 /// Selects the class's only plan, in the style that the class is selected in.

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{changes, selectors};
 use crate::{
     admission::{
-        findings::{Cause, Findings},
+        Cause, Findings,
         index::Offering,
         policy::{Action, Matcher, PlanFacts, Policy},
         rules::{
@@ -17,12 +17,8 @@ use crate::{
             require,
         },
     },
-    api::{
-        Scope,
-        instance::{Choice, Instance, Selection},
-        kind::{Style, Tier},
-    },
-    syntax::path::{Quoted, listed},
+    api::{Choice, Instance, Scope, Selection, Style, Tier},
+    syntax::{Quoted, listed},
 };
 
 /// How many names a denial suggests, and how many classes it looks through for them.

@@ -1,13 +1,9 @@
 //! The twelve fields that select a class and a plan.
 
 use crate::{
-    admission::findings::{Cause, Findings},
-    api::{
-        Scope,
-        instance::{InstanceSpec, SCOPES_AND_TIERS, Selection},
-        kind::{Style, Tier},
-    },
-    syntax::{names::Name, path::Path},
+    admission::{Cause, Findings},
+    api::{InstanceSpec, SCOPES_AND_TIERS, Scope, Selection, Style, Tier},
+    syntax::{Name, Path},
 };
 
 pub fn path(scope: Scope, tier: Tier, style: Style) -> Path {

@@ -5,16 +5,11 @@ use strum::VariantNames;
 use super::ref_path;
 use crate::{
     admission::{
-        findings::{Cause, Findings},
+        Cause, Findings,
         rules::progress::{self, StatusFindings},
     },
-    api::{
-        Operation, Properties, Scope,
-        instance::Instance,
-        kind::{Style, Tier},
-        status::{Status, Teardown},
-    },
-    syntax::path::Path,
+    api::{Instance, Operation, Properties, Scope, Status, Style, Teardown, Tier},
+    syntax::Path,
 };
 
 const OPERATIONS: [Operation; 3] =

@@ -6,16 +6,11 @@ use super::{
 };
 use crate::{
     admission::{
-        findings::{Cause, Findings},
+        Cause, Findings,
         rules::{Request, access, require},
     },
-    api::{
-        Operation, Reason, Scope,
-        instance::{Instance, InstanceSpec},
-        kind::{Style, Tier},
-        status::{READY, Status},
-    },
-    syntax::path::Quoted,
+    api::{Instance, InstanceSpec, Operation, READY, Reason, Scope, Status, Style, Tier},
+    syntax::Quoted,
 };
 
 pub fn check<'a>(

@@ -14,7 +14,7 @@ use crate::{
         past::{self, Doubt},
         undelete,
     },
-    syntax::names::Name,
+    syntax::Name,
     tools::migration::object,
 };
 

@@ -22,7 +22,7 @@ pub use self::{
 use crate::{
     api::{AnyKind, Kind, StoredObject},
     proof::CrdHistory,
-    syntax::names::Name,
+    syntax::Name,
 };
 
 const INDEX: &str = "index.json";

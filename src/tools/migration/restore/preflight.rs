@@ -23,8 +23,7 @@ use crate::{
         rules::{Entropy, Settings, facts::Facts},
     },
     api::{
-        GROUP, PAUSED_ANNOTATION, Scope, StoredObject, VERSION, conversion::Version, kind::Tier,
-        labels,
+        GROUP, PAUSED_ANNOTATION, Scope, StoredObject, Tier, VERSION, conversion::Version, labels,
     },
     k8s::{Collection, Crds, RetryingClient},
     reconcile::past::Doubt,

@@ -11,14 +11,10 @@ use super::{
     plan::{self, Live},
 };
 use crate::{
-    api::{
-        Concept, Key, Kind,
-        shared::ParametersFrom,
-        wire::{List, Object},
-    },
+    api::{Concept, Key, Kind, List, Object, ParametersFrom},
     k8s::{Collection, RetryingClient},
     reconcile::cache::Broker,
-    syntax::path::Quoted,
+    syntax::Quoted,
     tools::{
         migration::{
             archive::{Governance, Item, Origin},

@@ -6,11 +6,8 @@ use kube::{ResourceExt, api::ObjectMeta};
 
 use crate::{
     api::{
-        Fields, GROUP, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION, RESTORING_ANNOTATION,
-        StoredObject,
-        instance::{InstanceSpec, SCOPES_AND_TIERS},
-        schema,
-        status::Status,
+        Fields, GROUP, InstanceSpec, Kind, MAX_ANNOTATIONS, RESTORE_ANNOTATION,
+        RESTORING_ANNOTATION, SCOPES_AND_TIERS, Status, StoredObject, schema,
     },
     syntax::json,
 };

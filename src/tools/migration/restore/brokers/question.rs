@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::{
-    api::{Concept, Key, Kind, status::Status},
+    api::{Concept, Key, Kind, Status},
     osb::Target,
     reconcile::{
         cache::{InstanceOrBinding, Offering, Refs},

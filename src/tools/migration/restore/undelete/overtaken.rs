@@ -9,7 +9,7 @@ use crate::{
     api::{PROTECTION_LABEL, RESTORING_ANNOTATION},
     k8s::{Collection, RetryingClient, optional},
     reconcile::cache::InstanceOrBinding,
-    syntax::path::Quoted,
+    syntax::Quoted,
     tools::migration::{archive::Item, object},
 };
 
