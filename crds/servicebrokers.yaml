@@ -145,10 +145,10 @@ spec:
                 type: string
             type: object
           status:
-            description: What the controller last saw of the broker.
+            description: What the controller knows of it at the broker.
             properties:
               conditions:
-                description: Whether the catalog could be fetched.
+                description: Whether it is ready, has failed for good, or is being cleaned up.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -186,7 +186,9 @@ spec:
                 nullable: true
                 type: string
               operationStartTime:
-                description: When the current run of attempts to fetch the catalog began.
+                description: >-
+                  When the current operation began or, for a broker, the current run of attempts
+                  to fetch its catalog.
                 format: date-time
                 nullable: true
                 type: string

@@ -139,20 +139,14 @@ impl Policy {
             "" | "Deny" => Action::Deny,
             "Warn" => Action::Warn,
             other => {
-                out.deny(
-                    "spec.action",
-                    Cause::NotSupported,
-                    format!("{}: must be Deny or Warn", Quoted(other)),
-                );
+                let message = format!("{}: must be Deny or Warn", Quoted(other));
+                out.deny("spec.action", Cause::NotSupported, message);
                 Action::Deny
             }
         };
         if spec.message.len() > MAX_MESSAGE {
-            out.deny(
-                "spec.message",
-                Cause::TooLong,
-                format!("must be at most {MAX_MESSAGE} bytes"),
-            );
+            let message = format!("must be at most {MAX_MESSAGE} bytes");
+            out.deny("spec.message", Cause::TooLong, message);
         }
         let mut matchers = |field: &str, list: &List<Object<policy::Matcher<'_>>>| -> Vec<_> {
             let read = |(index, matcher): (usize, &Object<_>)| {

@@ -124,14 +124,8 @@ impl<'a> OfferingSpec<'a> {
         let free_form = [metadata, create, update, bind].map(|json| json.get().map(respell));
         let bindable = bindable.or((concept == Concept::Class).then_some(false));
         let flags = [plan_updatable, binding_retrievable, free];
-        digest((
-            [external_id, external_name, description],
-            tags,
-            requires,
-            bindable,
-            flags,
-            free_form,
-        ))
+        let texts = [external_id, external_name, description];
+        digest((texts, tags, requires, bindable, flags, free_form))
     }
 
     /// The broker's name.

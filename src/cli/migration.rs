@@ -59,27 +59,18 @@ impl Migration {
         let is_backup = self.action == Action::Backup;
         let is_cut_over =
             is_backup && (self.cut_over || self.moving.apiserver_deployment.is_some());
-        let groups = [
-            (
-                self.backup != Backup::default(),
-                is_backup && !is_cut_over,
-                "--keep is for a backup without a cut-over",
-            ),
-            (
-                self.cut_over || self.moving != CutOver::default(),
-                is_cut_over,
-                "--cut-over, --apiserver-deployment and --delete-source are for a backup that cuts over",
-            ),
-            (
-                self.undelete || self.restore != Restore::default(),
-                self.action == Action::Restore,
-                "--only, --skip, --undelete and the other flags under Restore are for a restore",
-            ),
-        ];
-        if let Some((.., message)) =
-            groups.iter().find(|(is_given, applies, _)| *is_given && !applies)
-        {
-            complain(&format!("error: {message} (see --help)"));
+        let is_restore = self.action == Action::Restore;
+        let refusal = if self.backup != Backup::default() && (!is_backup || is_cut_over) {
+            Some("--keep is for a backup without a cut-over")
+        } else if (self.cut_over || self.moving != CutOver::default()) && !is_cut_over {
+            Some("--cut-over, --apiserver-deployment and --delete-source are for a cut-over")
+        } else if (self.undelete || self.restore != Restore::default()) && !is_restore {
+            Some("--only, --skip, --undelete and the other flags under Restore are for a restore")
+        } else {
+            None
+        };
+        if let Some(refusal) = refusal {
+            complain(&format!("error: {refusal} (see --help)"));
             return Ok(USAGE.into());
         }
         let task = match self.action {

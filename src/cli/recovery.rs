@@ -61,7 +61,7 @@ pub struct CutOver {
     delete_source: bool,
 }
 
-/// These are all the flags of an undelete.
+// These are all the flags of an undelete.
 #[derive(Default, PartialEq, clap::Args)]
 pub struct Objects {
     /// Only this object and what it needs, as Kind/namespace/name or Kind/name; may be repeated

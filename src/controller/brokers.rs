@@ -69,12 +69,8 @@ impl Controller {
     ) -> Outcome {
         let started = Instant::now();
         let outcome = self.brokers.client(connection, &broker.endpoint).send(request, login).await;
-        self.metrics.count_request(
-            &broker.key.name,
-            request.method,
-            outcome.code,
-            started.elapsed(),
-        );
+        let took = started.elapsed();
+        self.metrics.count_request(&broker.key.name, request.method, outcome.code, took);
         outcome
     }
 

@@ -4,7 +4,6 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::StatusCode;
-use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::{Instant, sleep, timeout},
@@ -17,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Key, StoredObject},
-    k8s::{Call, Collection, Error, optional},
+    k8s::{Call, Collection, Error},
     osb::{Login, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
@@ -160,7 +159,7 @@ impl Effects for Work<'_> {
             Write::DeleteUid(uid) => objects.delete(&key.name, Some(uid)),
         };
         if let Write::Delete(_) | Write::DeleteUid(_) = write {
-            optional(client.call::<IgnoredAny>(&call).await)?;
+            client.delete(&call).await?;
             return Ok(Done::Deleted);
         }
         Ok(Done::Stored(client.call(&call).await?))

@@ -7,7 +7,7 @@ use prometheus::{HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, core::Colle
 
 use crate::{
     api::{Concept, Kind, Scope},
-    k8s::metrics::{ClientMetrics, Description, Registry},
+    k8s::metrics::{ClientMetrics, Registry, metrics},
     osb::Method,
     reconcile::cache::{Index, Record, health::State},
 };
@@ -15,106 +15,45 @@ use crate::{
 /// Brokers answer in milliseconds, or take as long as the timeout allows.
 const BROKER_BUCKETS: [f64; 9] = [0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 20.0, 30.0, 60.0];
 
-/// Every series that the controller exports.
-pub struct Metrics {
-    /// Locked during a scrape, which sets the gauges afresh.
-    registry: Mutex<Registry>,
-    classes: IntGaugeVec,
-    plans: IntGaugeVec,
-    requests: IntCounterVec,
-    latency: HistogramVec,
-    objects: IntGaugeVec,
-    oldest: IntGaugeVec,
-    broker_ready: IntGaugeVec,
-    pub(super) waiting: IntGauge,
-    pub(super) queue_depth: IntGauge,
-    pub(super) halted: IntGauge,
-    pub(super) last_backup: IntGauge,
-    pub(super) leader: IntGauge,
-    pub(super) failures: IntCounterVec,
-    pub(super) client: ClientMetrics,
-    pub(super) dropped: IntCounterVec,
+metrics! {
+    series {
+        /// Brokers, instances and bindings, by state.
+        objects: IntGaugeVec = "service_catalog_objects" ["kind", "state"],
+        /// The longest that any object has been in a state other than `Ready`.
+        oldest: IntGaugeVec = "service_catalog_oldest_object_age_seconds" ["kind", "state"],
+        /// 1 while a broker's catalog is up to date.
+        broker_ready: IntGaugeVec = "service_catalog_broker_ready" ["broker", "namespace"],
+        /// Classes that a broker offers.
+        classes: IntGaugeVec = "servicecatalog_broker_service_class_count" ["broker", "namespace"],
+        /// Plans that a broker offers.
+        plans: IntGaugeVec = "servicecatalog_broker_service_plan_count" ["broker", "namespace"],
+        /// Calls to brokers. The status is `2xx` to `5xx`, or `client-error` for no answer.
+        requests: IntCounterVec = "servicecatalog_osb_request_count" ["broker", "method", "status"],
+        /// Time for a call to a broker.
+        latency: HistogramVec =
+            "service_catalog_broker_request_duration_seconds" ["broker"] in BROKER_BUCKETS,
+        /// When the backups' CronJob last succeeded. 0 if it never has, or there is none.
+        pub(super) last_backup: IntGauge = "service_catalog_last_backup_timestamp_seconds" [],
+        /// 1 in the replica that does the work.
+        pub(super) leader: IntGauge = "service_catalog_controller_leader" [],
+        /// 1 while the catalog is marked as halted.
+        pub(super) halted: IntGauge = "service_catalog_controller_halted" [],
+        /// Objects that are due: being worked on, or waiting for their turn.
+        pub(super) queue_depth: IntGauge = "service_catalog_controller_queue_depth" [],
+        /// Objects that wait for a retry, a poll, a relist or another object.
+        pub(super) waiting: IntGauge = "service_catalog_controller_waiting_objects" [],
+        /// Steps that the API server refused or did not answer.
+        pub(super) failures: IntCounterVec = "service_catalog_controller_failures_total" ["kind"],
+    }
+    others {
+        pub(super) dropped: IntCounterVec = Registry::dropped_connections,
+        pub(super) client: ClientMetrics = ClientMetrics::new,
+        // Locked during a scrape, which sets the gauges afresh.
+        scraping: Mutex<()> = |_| prometheus::Result::Ok(Mutex::default()),
+    }
 }
 
 impl Metrics {
-    /// Registers every metric.
-    pub fn new() -> prometheus::Result<Self> {
-        let mut new = Registry::new()?;
-        let by_broker = &["broker", "namespace"];
-        let by_state = &["kind", "state"];
-        Ok(Self {
-            objects: new.gauge(
-                "service_catalog_objects",
-                by_state,
-                "Brokers, instances and bindings, by state.",
-            )?,
-            oldest: new.gauge(
-                "service_catalog_oldest_object_age_seconds",
-                by_state,
-                "The longest that any object has been in a state other than `Ready`.",
-            )?,
-            broker_ready: new.gauge(
-                "service_catalog_broker_ready",
-                by_broker,
-                "1 while a broker's catalog is up to date.",
-            )?,
-            classes: new.gauge(
-                "servicecatalog_broker_service_class_count",
-                by_broker,
-                "Classes that a broker offers.",
-            )?,
-            plans: new.gauge(
-                "servicecatalog_broker_service_plan_count",
-                by_broker,
-                "Plans that a broker offers.",
-            )?,
-            requests: new.counter(
-                "servicecatalog_osb_request_count",
-                &["broker", "method", "status"],
-                "Calls to brokers. The status is `2xx` to `5xx`, or `client-error` for no answer.",
-            )?,
-            latency: new.histogram_with(
-                &BROKER_BUCKETS,
-                "service_catalog_broker_request_duration_seconds",
-                &["broker"],
-                "Time for a call to a broker.",
-            )?,
-            last_backup: new.single(
-                "service_catalog_last_backup_timestamp_seconds",
-                "When the backups' CronJob last succeeded. 0 if it never has, or there is none.",
-            )?,
-            leader: new.single(
-                "service_catalog_controller_leader",
-                "1 in the replica that does the work.",
-            )?,
-            halted: new.single(
-                "service_catalog_controller_halted",
-                "1 while the catalog is marked as halted.",
-            )?,
-            queue_depth: new.single(
-                "service_catalog_controller_queue_depth",
-                "Objects that are due: being worked on, or waiting for their turn.",
-            )?,
-            waiting: new.single(
-                "service_catalog_controller_waiting_objects",
-                "Objects that wait for a retry, a poll, a relist or another object.",
-            )?,
-            failures: new.counter(
-                "service_catalog_controller_failures_total",
-                &["kind"],
-                "Steps that the API server refused or did not answer.",
-            )?,
-            dropped: new.dropped_connections()?,
-            client: ClientMetrics::new(&mut new)?,
-            registry: new.into(),
-        })
-    }
-
-    /// Every metric but those of the process.
-    pub fn descriptions(&self) -> Vec<Description> {
-        self.registry.lock().descriptions().to_vec()
-    }
-
     pub(super) fn count_request(
         &self,
         broker: &str,
@@ -141,10 +80,10 @@ impl Metrics {
 
     /// The text for `/metrics`. `now` is a Unix time.
     pub(super) fn render(&self, index: &Index, now: i64) -> String {
-        let registry = self.registry.lock();
+        let _scraping = self.scraping.lock();
         self.count_states(index, now);
         self.count_offerings(index);
-        registry.render()
+        self.registry.render()
     }
 
     fn count_states(&self, index: &Index, now: i64) {

@@ -3,14 +3,13 @@
 use std::collections::HashSet;
 
 use anyhow::anyhow;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use http::StatusCode;
-use serde::de::IgnoredAny;
 
 use super::{Controller, cache::version_of};
 use crate::{
     api::{Concept, Fields, Key, StoredObject},
-    k8s::{Collection, optional, retry},
+    k8s::{Collection, retry},
     reconcile::{
         Action, Change,
         cache::{Broker, Offering},
@@ -39,17 +38,12 @@ impl Controller {
             };
             let due: Vec<_> = of_kind.iter().filter(is_due).collect();
             let mut newest = 0;
-            let mut results = stream::iter(0..due.len())
-                .map(|index| {
-                    let change = due[index];
-                    async move {
-                        (
-                            &change.key,
-                            retry::on_conflict(|| self.change_offering(broker, change)).await,
-                        )
-                    }
-                })
-                .buffered(CONCURRENCY);
+            let write = |index: usize| {
+                let change: &Change = due[index];
+                retry::on_conflict(|| self.change_offering(broker, change))
+                    .map(|done| (&change.key, done))
+            };
+            let mut results = stream::iter(0..due.len()).map(write).buffered(CONCURRENCY);
             while let Some((key, result)) = results.next().await {
                 match result {
                     Ok(version) => newest = newest.max(version),
@@ -92,11 +86,7 @@ impl Controller {
                 self.mark(key, stored, true).await?
             }
             (Action::Delete, Some(stored)) if is_own(&stored) => {
-                optional(
-                    self.client
-                        .call::<IgnoredAny>(&collection.delete_unchanged(&stored.metadata))
-                        .await,
-                )?;
+                self.client.delete(&collection.delete_unchanged(&stored.metadata)).await?;
                 return Ok(0);
             }
             _ => return Ok(0),

@@ -148,14 +148,9 @@ impl Dispatcher<'_> {
         }
         let interrupt = Arc::new(Notify::new());
         let catalog_changes = self.controller.cache.catalog_changes();
-        self.running.insert(
-            key.clone(),
-            Running {
-                catalog_changes,
-                asked_again: Trigger::Version(0),
-                interrupt: interrupt.clone(),
-            },
-        );
+        let asked_again = Trigger::Version(0);
+        let running = Running { catalog_changes, asked_again, interrupt: interrupt.clone() };
+        self.running.insert(key.clone(), running);
         let controller = self.controller.clone();
         self.tasks.spawn(async move {
             let mut state = state.unwrap_or_default();

@@ -43,11 +43,8 @@ impl Controller {
             ),
             Need::Namespace => {
                 let namespace = self.read_namespace(&subject.namespace).await;
-                Fact::Namespace(
-                    namespace
-                        .map(|found| found.uid().unwrap_or_default())
-                        .map_err(|error| error.to_string()),
-                )
+                let uid = namespace.map(|found| found.uid().unwrap_or_default());
+                Fact::Namespace(uid.map_err(|error| error.to_string()))
             }
             Need::Login(broker) => Fact::Login(broker.key.clone(), self.read_login(broker).await),
             Need::Bindings => Fact::Bindings(self.list_bindings(subject).await?),

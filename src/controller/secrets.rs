@@ -110,11 +110,7 @@ impl Controller {
             }
             SecretChange::Delete { uid } => {
                 let Some(secret) = own(uid).await? else { return Ok(()) };
-                optional(
-                    self.client
-                        .call::<IgnoredAny>(&secrets.delete_unchanged(&secret.metadata))
-                        .await,
-                )?;
+                self.client.delete(&secrets.delete_unchanged(&secret.metadata)).await?;
                 return Ok(());
             }
         };

@@ -163,7 +163,7 @@ async fn carry_out(effects: &mut impl Effects, pass: &Pass<'_>, step: &Step) -> 
     let Pass { key, object, .. } = pass;
     match step {
         Step::Continue | Step::Wait(_) => Ok(Done::Nothing),
-        Step::Read(need) => effects.read(need).await.map(Done::Read),
+        Step::Read(need) => Ok(Done::Read(effects.read(need).await?.into())),
         Step::WriteStatus(status) => {
             let changed = StoredObject { status: status.clone(), ..object.clone() };
             effects.write(key, Write::Status(&changed)).await

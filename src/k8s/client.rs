@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use time::OffsetDateTime;
 
-use super::{Call, Error, metrics::ClientMetrics};
+use super::{Call, Error, metrics::ClientMetrics, optional};
 
 /// The longest that any call but a watch may take. Lookups for a review have less.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -65,6 +65,11 @@ impl Client {
     /// Makes a call and decodes its answer.
     pub async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
         decode(&self.read(call, usize::MAX).await?)
+    }
+
+    /// Makes a call that deletes an object, which may be gone already.
+    pub async fn delete(&self, call: &Call) -> Result<(), Error> {
+        optional(self.read(call, usize::MAX).await).map(drop)
     }
 
     /// The body of the answer, unless it has more than `limit` bytes.

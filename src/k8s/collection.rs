@@ -139,15 +139,8 @@ impl Collection {
     }
 
     pub fn merge_patch_status(&self, name: &str, patch: &impl Serialize) -> Call {
-        self.named(
-            name,
-            self.requests.patch_subresource(
-                "status",
-                name,
-                &self.patch_params(),
-                &Patch::Merge(patch),
-            ),
-        )
+        let (params, patch) = (self.patch_params(), Patch::Merge(patch));
+        self.named(name, self.requests.patch_subresource("status", name, &params, &patch))
     }
 
     /// A JSON Patch of these operations.

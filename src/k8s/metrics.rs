@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use prometheus::{
-    HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, TextEncoder,
+    HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, TextEncoder,
     core::Collector,
 };
 
@@ -33,18 +33,12 @@ pub struct ClientMetrics {
 impl ClientMetrics {
     /// Registers them.
     pub fn new(registry: &mut Registry) -> prometheus::Result<Self> {
-        Ok(Self {
-            calls: registry.counter(
-                "rest_client_requests_total",
-                &["code", "host", "method"],
-                "Calls to the API server.",
-            )?,
-            latency: registry.histogram(
-                "rest_client_request_latency_seconds",
-                &["url", "verb"],
-                "Time until the API server began to answer.",
-            )?,
-        })
+        let (name, labels) = ("rest_client_requests_total", &["code", "host", "method"]);
+        let calls = registry.add(name, labels, "Calls to the API server.", None)?;
+        let (name, labels) = ("rest_client_request_latency_seconds", &["url", "verb"]);
+        let latency =
+            registry.add(name, labels, "Time until the API server began to answer.", None)?;
+        Ok(Self { calls, latency })
     }
 
     /// Counts a call to the API server. `code` is `None` if there was no answer.
@@ -92,18 +86,16 @@ impl Registry {
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let mut registry = Self { registry, descriptions: Vec::new() };
-        let build = registry.gauge("service_catalog_build_info", &["version"], "Always 1.")?;
+        let build: IntGaugeVec =
+            registry.add("service_catalog_build_info", &["version"], "Always 1.", None)?;
         build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
         Ok(registry)
     }
 
     /// The counter that a port takes.
     pub fn dropped_connections(&mut self) -> prometheus::Result<IntCounterVec> {
-        self.counter(
-            "service_catalog_connections_dropped_total",
-            &["reason"],
-            "Connections that failed their TLS handshake or were cut off.",
-        )
+        let help = "Connections that failed their TLS handshake or were cut off.";
+        self.add("service_catalog_connections_dropped_total", &["reason"], help, None)
     }
 
     /// Every metric but those of the process.
@@ -116,70 +108,77 @@ impl Registry {
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 
-    pub fn counter(
+    /// Registers a metric. A histogram may have `buckets` of its own.
+    pub fn add<M: Metric>(
         &mut self,
         name: &'static str,
         labels: Labels,
         help: &'static str,
-    ) -> prometheus::Result<IntCounterVec> {
-        self.add(
-            IntCounterVec::new(Opts::new(name, help), labels)?,
-            Description { name, kind: "counter", labels, help },
-        )
-    }
-
-    pub fn gauge(
-        &mut self,
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<IntGaugeVec> {
-        self.add(
-            IntGaugeVec::new(Opts::new(name, help), labels)?,
-            Description { name, kind: "gauge", labels, help },
-        )
-    }
-
-    /// A gauge with no labels.
-    pub fn single(
-        &mut self,
-        name: &'static str,
-        help: &'static str,
-    ) -> prometheus::Result<IntGauge> {
-        self.add(IntGauge::new(name, help)?, Description { name, kind: "gauge", labels: &[], help })
-    }
-
-    pub fn histogram(
-        &mut self,
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<HistogramVec> {
-        self.histogram_with(&BUCKETS, name, labels, help)
-    }
-
-    /// A histogram with buckets of its own.
-    pub fn histogram_with(
-        &mut self,
-        buckets: &[f64],
-        name: &'static str,
-        labels: Labels,
-        help: &'static str,
-    ) -> prometheus::Result<HistogramVec> {
-        let metric =
-            HistogramVec::new(HistogramOpts::new(name, help).buckets(buckets.into()), labels)?;
-        self.add(metric, Description { name, kind: "histogram", labels, help })
-    }
-
-    fn add<M: Collector + Clone + 'static>(
-        &mut self,
-        metric: M,
-        description: Description,
+        buckets: Option<&[f64]>,
     ) -> prometheus::Result<M> {
-        self.descriptions.push(description);
+        self.descriptions.push(Description { name, kind: M::KIND, labels, help });
+        let buckets = buckets.unwrap_or(&BUCKETS);
+        let metric = M::create(HistogramOpts::new(name, help).buckets(buckets.into()), labels)?;
         self.registry.register(Box::new(metric.clone())).map(|()| metric)
     }
 }
+
+/// A type of metric.
+pub trait Metric: Collector + Clone + 'static {
+    const KIND: &'static str;
+    fn create(options: HistogramOpts, labels: Labels) -> prometheus::Result<Self>;
+}
+
+macro_rules! metric_types {
+    ($($type:ty: $kind:literal = $create:expr;)*) => {$(
+        impl Metric for $type {
+            const KIND: &'static str = $kind;
+            fn create(options: HistogramOpts, labels: Labels) -> prometheus::Result<Self> {
+                ($create as fn(HistogramOpts, Labels) -> _)(options, labels)
+            }
+        }
+    )*};
+}
+
+metric_types! {
+    IntCounter: "counter" = |options, _| Self::with_opts(options.common_opts);
+    IntCounterVec: "counter" = |options, labels| Self::new(options.common_opts, labels);
+    IntGauge: "gauge" = |options, _| Self::with_opts(options.common_opts);
+    IntGaugeVec: "gauge" = |options, labels| Self::new(options.common_opts, labels);
+    HistogramVec: "histogram" = Self::new;
+}
+
+/// Declares a server's `Metrics`. A series' comment is its help text. Each of the `others` is made by
+/// a function of the registry.
+macro_rules! metrics {
+    (
+        series {$(
+            #[doc = $help:literal]
+            $vis:vis $field:ident: $type:ty = $name:literal $labels:tt $(in $buckets:ident)?,
+        )*}
+        others { $($other_vis:vis $other:ident: $other_type:ty = $make:expr,)* }
+    ) => {
+        /// Every series that the server exports.
+        pub struct Metrics {
+            pub registry: Registry,
+            $($vis $field: $type,)*
+            $($other_vis $other: $other_type,)*
+        }
+
+        impl Metrics {
+            /// Registers every metric.
+            pub fn new() -> prometheus::Result<Self> {
+                let mut registry = Registry::new()?;
+                Ok(Self {
+                    $($field: registry.add($name, &$labels, $help.trim(), None$(.or(Some(&$buckets[..])))?)?,)*
+                    $($other: $make(&mut registry)?,)*
+                    registry,
+                })
+            }
+        }
+    };
+}
+pub(crate) use metrics;
 
 #[cfg(test)]
 mod tests {

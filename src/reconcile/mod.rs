@@ -128,7 +128,7 @@ impl<'m> Pass<'m> {
     pub fn advance(&mut self, decision: Decision, done: Done) -> Vec<Event> {
         if let Done::Read(fact) = done {
             // The decision was broken off for this, and is made again from its start.
-            self.facts.add(fact);
+            self.facts.add(*fact);
             return Vec::new();
         }
         *self.memory = decision.memory;

@@ -2,42 +2,61 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use parking_lot::Mutex;
-
 use http::StatusCode;
+use parking_lot::Mutex;
 use prometheus::{Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec};
 
 use crate::{
     admission::{Outcome, Verdict, routes::Endpoint},
     api::AnyKind,
-    k8s::metrics::{ClientMetrics, Description, Registry},
+    k8s::metrics::{ClientMetrics, Registry, metrics},
 };
 
 const MAX_NAMED_POLICIES: usize = 200;
 
-/// Every series that the server exports.
-pub struct Metrics {
-    registry: Registry,
-
-    latency: HistogramVec,
-    requests: IntCounterVec,
-    in_flight: IntGaugeVec,
-    pub client: ClientMetrics,
-    reviews: IntCounterVec,
-    warnings: IntCounterVec,
-    policy_violations: IntCounterVec,
-    named_policies: Mutex<HashSet<Box<str>>>,
-    lookups: IntCounterVec,
-    lookup_latency: HistogramVec,
-    cache_objects: IntGaugeVec,
-    cache_current: IntGaugeVec,
-    cache_errors: IntCounterVec,
-    expiry: IntGaugeVec,
-    pub dropped: IntCounterVec,
-    pub panics: IntCounter,
-    pub certificate_reads: IntCounter,
-    pub certificate_errors: IntCounter,
-    pub ready: IntGauge,
+metrics! {
+    series {
+        /// 1 while the readiness probe passes.
+        pub ready: IntGauge = "service_catalog_ready" [],
+        /// Reviews, by verdict and by the reason for a denial.
+        reviews: IntCounterVec =
+            "service_catalog_reviews_total" ["kind", "phase", "operation", "verdict", "reason"],
+        /// Warnings sent to requesters.
+        warnings: IntCounterVec = "service_catalog_warnings_total" ["kind"],
+        /// Writes that break a CatalogPolicy. Policies after the first 200 count as `(others)`.
+        policy_violations: IntCounterVec =
+            "service_catalog_policy_violations_total" ["policy", "action"],
+        /// Questions put to the API server for a review.
+        lookups: IntCounterVec = "service_catalog_lookups_total" ["lookup", "outcome"],
+        /// Time for one such question, retries included.
+        lookup_latency: HistogramVec = "service_catalog_lookup_duration_seconds" ["lookup"],
+        /// Objects in a cache.
+        cache_objects: IntGaugeVec = "service_catalog_cache_objects" ["kind"],
+        /// 1 while a watch feeds the cache.
+        cache_current: IntGaugeVec = "service_catalog_cache_current" ["kind"],
+        /// Lists and watches that failed.
+        cache_errors: IntCounterVec = "service_catalog_cache_errors_total" ["kind"],
+        /// When the serving certificate, or the managed CA, expires.
+        expiry: IntGaugeVec =
+            "service_catalog_certificate_expiry_timestamp_seconds" ["certificate"],
+        /// Time to answer a request, by path.
+        latency: HistogramVec = "controller_runtime_webhook_latency_seconds" ["webhook"],
+        /// Requests, by path and HTTP code. A denial is a 200.
+        requests: IntCounterVec = "controller_runtime_webhook_requests_total" ["webhook", "code"],
+        /// Requests being answered, by path.
+        in_flight: IntGaugeVec = "controller_runtime_webhook_requests_in_flight" ["webhook"],
+        /// Reviews that were denied because the server panicked.
+        pub panics: IntCounter = "controller_runtime_webhook_panics_total" [],
+        /// Attempts to load or renew the certificate.
+        pub certificate_reads: IntCounter = "certwatcher_read_certificate_total" [],
+        /// Attempts to load or renew the certificate that failed.
+        pub certificate_errors: IntCounter = "certwatcher_read_certificate_errors_total" [],
+    }
+    others {
+        pub dropped: IntCounterVec = Registry::dropped_connections,
+        pub client: ClientMetrics = ClientMetrics::new,
+        named_policies: Mutex<HashSet<Box<str>>> = |_| prometheus::Result::Ok(Mutex::default()),
+    }
 }
 
 /// The series of one webhook path.
@@ -56,107 +75,6 @@ pub struct CacheMetrics {
 }
 
 impl Metrics {
-    /// Registers every metric.
-    pub fn new() -> prometheus::Result<Self> {
-        let mut new = Registry::new()?;
-        let none: &[&str] = &[];
-        Ok(Self {
-            ready: new
-                .gauge("service_catalog_ready", &[], "1 while the readiness probe passes.")?
-                .with_label_values(none),
-            reviews: new.counter(
-                "service_catalog_reviews_total",
-                &["kind", "phase", "operation", "verdict", "reason"],
-                "Reviews, by verdict and by the reason for a denial.",
-            )?,
-            warnings: new.counter(
-                "service_catalog_warnings_total",
-                &["kind"],
-                "Warnings sent to requesters.",
-            )?,
-            policy_violations: new.counter(
-                "service_catalog_policy_violations_total",
-                &["policy", "action"],
-                "Writes that break a CatalogPolicy. Policies after the first 200 count as `(others)`.",
-            )?,
-            named_policies: Mutex::default(),
-            lookups: new.counter(
-                "service_catalog_lookups_total",
-                &["lookup", "outcome"],
-                "Questions put to the API server for a review.",
-            )?,
-            lookup_latency: new.histogram(
-                "service_catalog_lookup_duration_seconds",
-                &["lookup"],
-                "Time for one such question, retries included.",
-            )?,
-            cache_objects: new.gauge(
-                "service_catalog_cache_objects",
-                &["kind"],
-                "Objects in a cache.",
-            )?,
-            cache_current: new.gauge(
-                "service_catalog_cache_current",
-                &["kind"],
-                "1 while a watch feeds the cache.",
-            )?,
-            cache_errors: new.counter(
-                "service_catalog_cache_errors_total",
-                &["kind"],
-                "Lists and watches that failed.",
-            )?,
-            expiry: new.gauge(
-                "service_catalog_certificate_expiry_timestamp_seconds",
-                &["certificate"],
-                "When the serving certificate, or the managed CA, expires.",
-            )?,
-            dropped: new.dropped_connections()?,
-            latency: new.histogram(
-                "controller_runtime_webhook_latency_seconds",
-                &["webhook"],
-                "Time to answer a request, by path.",
-            )?,
-            requests: new.counter(
-                "controller_runtime_webhook_requests_total",
-                &["webhook", "code"],
-                "Requests, by path and HTTP code. A denial is a 200.",
-            )?,
-            in_flight: new.gauge(
-                "controller_runtime_webhook_requests_in_flight",
-                &["webhook"],
-                "Requests being answered, by path.",
-            )?,
-            panics: new
-                .counter(
-                    "controller_runtime_webhook_panics_total",
-                    &[],
-                    "Reviews that were denied because the server panicked.",
-                )?
-                .with_label_values(none),
-            certificate_reads: new
-                .counter(
-                    "certwatcher_read_certificate_total",
-                    &[],
-                    "Attempts to load or renew the certificate.",
-                )?
-                .with_label_values(none),
-            certificate_errors: new
-                .counter(
-                    "certwatcher_read_certificate_errors_total",
-                    &[],
-                    "Attempts to load or renew the certificate that failed.",
-                )?
-                .with_label_values(none),
-            client: ClientMetrics::new(&mut new)?,
-            registry: new,
-        })
-    }
-
-    /// Every metric but those of the process.
-    pub fn descriptions(&self) -> &[Description] {
-        self.registry.descriptions()
-    }
-
     /// The text for `/metrics`.
     pub fn render(&self) -> String {
         self.registry.render()
@@ -189,15 +107,8 @@ impl Metrics {
     pub fn review(&self, endpoint: Endpoint, verdict: &Verdict) {
         let (word, reason) = verdict.reason().map_or(("allowed", ""), |reason| ("denied", reason));
         let kind = endpoint.kind_name();
-        self.reviews
-            .with_label_values(&[
-                kind,
-                endpoint.phase().name(),
-                verdict.header.operation.name(),
-                word,
-                reason,
-            ])
-            .inc();
+        let (phase, operation) = (endpoint.phase().name(), verdict.header.operation.name());
+        self.reviews.with_label_values(&[kind, phase, operation, word, reason]).inc();
         for (policy, action) in verdict.broken_policies() {
             let mut named = self.named_policies.lock();
             if named.len() < MAX_NAMED_POLICIES {

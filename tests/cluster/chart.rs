@@ -128,8 +128,9 @@ fn the_webhook_may_do_only_what_it_needs() {
 
 #[test]
 fn alerts_and_panels_use_only_series_that_exist() {
-    let of_webhook = webhook::metrics::Metrics::new().unwrap().descriptions().to_vec();
-    let of_controller = controller::metrics::Metrics::new().unwrap().descriptions();
+    let of_webhook = webhook::metrics::Metrics::new().unwrap().registry.descriptions().to_vec();
+    let of_controller =
+        controller::metrics::Metrics::new().unwrap().registry.descriptions().to_vec();
     let exported: BTreeSet<_> =
         of_webhook.iter().chain(&of_controller).map(|metric| metric.name).collect();
     let scraped = shared().pod.scrape.get("/metrics").unwrap().text;

@@ -1,6 +1,7 @@
 //! Brokers, and their classes and plans.
 
 use serde_json::{Value, json};
+use service_catalog::api::{Kind, schema};
 
 use crate::model::{MINUTE, Model, both};
 
@@ -159,5 +160,30 @@ fn too_many_restrictions_are_refused_and_withdraw_nothing() {
         m.patch("broker", &format!("spec: {{catalogRestrictions: {{servicePlan: ['{many}']}}}}"))
             .settle();
         assert!(m.reported("more than 1000 restrictions").get("plan").is_object());
+    });
+}
+
+/// For a new field of a class or plan, add it to this catalog or to those that are not from one.
+#[test]
+fn a_full_catalog_fills_every_field() {
+    both(|mut m| {
+        let input = json!({"parameters": {"type": "object"}});
+        let schemas = json!({"service_instance": {"create": input, "update": input}, "service_binding": {"create": input}});
+        relist(&mut m, |catalog| {
+            let service = &mut catalog["services"][0];
+            json_patch::merge(
+                service,
+                &json!({"tags": ["a"], "requires": ["b"], "metadata": {"c": 1}}),
+            );
+            let plan = json!({"bindable": true, "metadata": {"c": 1}, "schemas": schemas});
+            json_patch::merge(&mut service["plans"][0], &plan);
+        });
+        for object in [m.get("class/pg"), m.get("plan/small")] {
+            let schema = schema::of_kind(Kind::named(object["kind"].as_str().unwrap()).unwrap());
+            let fields = schema["properties"]["spec"]["properties"].as_object().unwrap().keys();
+            let is_empty =
+                |field: &&String| [Value::Null, json!(false)].contains(&object["spec"][field]);
+            assert_eq!(Vec::from_iter(fields.filter(is_empty)), ["defaultProvisionParameters"]);
+        }
     });
 }

@@ -137,6 +137,17 @@ fn the_only_plan_is_the_default_in_the_classs_style() {
 }
 
 #[test]
+fn the_default_plan_is_that_of_the_class_on_offer() {
+    both(|mut w| {
+        w.offer("", "");
+        let former = "metadata: {name: c0}, spec: {externalID: former}, status: {removedFromBrokerCatalog: true}";
+        w.add(w.object("class", former));
+        let created = w.create("instance", NO_PLAN).admitted();
+        assert_eq!(created["spec"][w.fill("<plan>ExternalName")], "small");
+    });
+}
+
+#[test]
 fn no_default_without_exactly_one_class_and_plan() {
     both(|mut w| {
         w.create("instance", NO_PLAN).expect("spec.<class>ExternalName=NotFound");

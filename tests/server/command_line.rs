@@ -145,3 +145,31 @@ fn a_kubeconfig_or_proxy_that_cannot_be_used_is_explained() {
         );
     }
 }
+
+#[test]
+fn no_command_takes_the_flags_of_another() {
+    for (line, words) in [
+        ("backup --skip ServiceInstance/a/b", "--skip"),
+        ("cut-over --keep 2", "--keep"),
+        ("restore --delete-source", "--delete-source"),
+        ("undelete --drill", "--drill"),
+        (
+            "migration --action backup --cut-over --delete-source --skip ServiceInstance/a/b",
+            "for a restore",
+        ),
+        ("migration --action backup --outside-owners drop", "for a restore"),
+        ("migration --action backup --delete-source", "for a cut-over"),
+        ("migration --action backup --cut-over --keep 2", "without a cut-over"),
+        ("migration --action restore --cut-over", "for a cut-over"),
+        ("migration --action deploy-blocker --undelete", "for a restore"),
+    ] {
+        let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_service-catalog"));
+        let done = command
+            .args(line.split(' '))
+            .args(["--storage-path=x", "--kubeconfig=/nowhere"])
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&done.stderr);
+        assert!(done.status.code() == Some(2) && said.contains(words), "{line}: {said}");
+    }
+}

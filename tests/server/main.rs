@@ -2,6 +2,7 @@
 
 mod api_faults;
 mod certificates;
+mod client;
 mod command_line;
 mod fixture;
 mod limits;

@@ -35,11 +35,8 @@ pub fn secrets<'s>(
         }
         if order.len() > MAX_SECRETS {
             let list = Path(path.0.into_iter().take(2).collect());
-            return out.deny(
-                list,
-                Cause::Forbidden,
-                format!("one write may name at most {MAX_SECRETS} Secrets"),
-            );
+            let message = format!("one write may name at most {MAX_SECRETS} Secrets");
+            return out.deny(list, Cause::Forbidden, message);
         }
         mentions.push(path);
     }
@@ -56,11 +53,9 @@ pub fn secrets<'s>(
             if require(allowed, || path.clone(), "check access to the Secret", out) == Some(false) {
                 let [user, name, namespace] =
                     [&*request.user.username, name, namespace].map(Quoted);
-                out.deny(
-                    path,
-                    Cause::Forbidden,
-                    format!("user {user} may not get Secret {name} in namespace {namespace}"),
-                );
+                let message =
+                    format!("user {user} may not get Secret {name} in namespace {namespace}");
+                out.deny(path, Cause::Forbidden, message);
             }
         }
     }

@@ -68,11 +68,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         parameters::check(&spec.parameters, &spec.parameters_from, out);
         if let Some(old) = old {
             let mut findings = StatusFindings::default();
-            findings.generations(
-                generation,
-                *status.reconciled_generation,
-                &status.current_operation,
-            );
+            findings.generations(generation, status);
             findings.deny(out);
             return deny_changes(spec, &old.spec, out);
         }
@@ -82,11 +78,9 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         }
         external_id::check(request, &new.metadata, &spec.external_id, out);
         let copied = copied_secrets(spec, out);
-        access::secrets(
-            request,
-            parameters::new_secrets(request.namespace, &spec.parameters_from, &[]).chain(copied),
-            out,
-        );
+        let secrets =
+            parameters::new_secrets(request.namespace, &spec.parameters_from, &[]).chain(copied);
+        access::secrets(request, secrets, out);
         if names_instance {
             check_instance_stays(request, &spec.instance_ref.name, out);
             advise(request, new, out);
@@ -144,11 +138,8 @@ fn deny_changes<'a>(new: &BindingSpec<'a>, old: &BindingSpec<'a>, out: &mut Find
         ("userInfo", *user_info != old.user_info),
     ];
     for (field, _) in fields.into_iter().filter(|(_, changed)| *changed) {
-        out.deny(
-            Path::spec(field),
-            Cause::Forbidden,
-            "cannot change; create another binding instead",
-        );
+        let message = "cannot change; create another binding instead";
+        out.deny(Path::spec(field), Cause::Forbidden, message);
     }
 }
 
@@ -168,11 +159,8 @@ fn copied_secrets<'s>(spec: &'s BindingSpec<'_>, out: &mut Findings) -> Vec<Secr
             .into_iter()
             .filter(|(_, text)| text.is_empty())
         {
-            out.deny(
-                path.clone().key(field),
-                Cause::Required,
-                format!("give the Secret's {field}"),
-            );
+            let message = format!("give the Secret's {field}");
+            out.deny(path.clone().key(field), Cause::Required, message);
         }
         if !name.is_empty() && !namespace.is_empty() {
             secrets.push(Secret { path, namespace, name });
@@ -220,11 +208,7 @@ fn advise(request: &Request<'_, '_>, new: &Binding<'_>, out: &mut Findings) {
 fn status_findings(binding: &Binding<'_>) -> StatusFindings {
     let status = &*binding.status;
     let mut findings = StatusFindings::default();
-    findings.generations(
-        *binding.metadata.generation,
-        *status.reconciled_generation,
-        &status.current_operation,
-    );
+    findings.generations(*binding.metadata.generation, status);
     findings.one_of("status.unbindStatus", &status.unbind_status, Teardown::VARIANTS);
     progress::check(status, &[Operation::Bind, Operation::Unbind], &mut findings);
     findings

@@ -123,12 +123,8 @@ fn check_relists(spec: &BrokerSpec<'_>, old: Option<&BrokerSpec<'_>>, out: &mut 
     if spec.relist_duration.is_some_and(|Parsed(Nanos(length))| length <= 0) {
         out.deny("spec.relistDuration", Cause::Invalid, "must be longer than zero");
     }
-    counter::check(
-        "spec.relistRequests",
-        spec.relist_requests,
-        old.map(|old| old.relist_requests),
-        out,
-    );
+    let stored = old.map(|old| old.relist_requests);
+    counter::check("spec.relistRequests", spec.relist_requests, stored, out);
 }
 
 fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
@@ -143,11 +139,8 @@ fn check_restrictions(scope: Scope, spec: &BrokerSpec<'_>, out: &mut Findings) {
         let joined = items.iter().map(|item| &**item).collect::<Vec<_>>().join(", ");
         let path = Path::spec("catalogRestrictions").key(field);
         if joined.len() > MAX_RESTRICTIONS {
-            out.deny(
-                path,
-                Cause::TooLong,
-                format!("must be at most {MAX_RESTRICTIONS} bytes in all"),
-            );
+            let message = format!("must be at most {MAX_RESTRICTIONS} bytes in all");
+            out.deny(path, Cause::TooLong, message);
             continue;
         }
         let message = match selector::keys(&joined) {

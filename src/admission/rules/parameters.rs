@@ -22,11 +22,8 @@ pub fn check(parameters: &RawJson<'_>, sources: &[Object<ParametersFrom<'_>>], o
         };
         for (field, value) in [("name", &secret.name), ("key", &secret.key)] {
             if value.is_empty() {
-                out.deny(
-                    path().key("secretKeyRef").key(field),
-                    Cause::Required,
-                    format!("give the Secret's {field}"),
-                );
+                let message = format!("give the Secret's {field}");
+                out.deny(path().key("secretKeyRef").key(field), Cause::Required, message);
             }
         }
     }

@@ -54,7 +54,8 @@ impl StatusFindings {
 
     /// The controller cannot have finished a generation that does not exist yet, or be working on
     /// one that it has finished.
-    pub fn generations(&mut self, generation: i64, reconciled: i64, operation: &str) {
+    pub fn generations(&mut self, generation: i64, status: &Status<'_>) {
+        let (reconciled, operation) = (*status.reconciled_generation, &*status.current_operation);
         if reconciled > generation {
             let message = format!("{reconciled}: must not be above metadata.generation");
             self.add("status.reconciledGeneration", Cause::Invalid, message, reconciled);
@@ -156,11 +157,7 @@ fn check_checksum(parent: &str, properties: &Properties<'_>, findings: &mut Stat
     }
     if parameters.is_not_an_object() {
         let value = parameters.get().map(|raw| raw.get());
-        findings.add(
-            Path::from(parent).key("parameters"),
-            Cause::Invalid,
-            "must be an object",
-            value,
-        );
+        let message = "must be an object";
+        findings.add(Path::from(parent).key("parameters"), Cause::Invalid, message, value);
     }
 }

@@ -135,15 +135,10 @@ impl Index {
             Record::Instance(instance) => {
                 affected.extend(self.bindings_of(key).cloned());
                 if let Some(refs) = instance.refs.as_ref().filter(|_| is_gone) {
-                    let brokers = self.brokers(
-                        Kind { concept: Concept::Broker, ..refs.class.kind },
-                        &key.namespace,
-                    );
-                    affected.extend(
-                        brokers
-                            .filter(|broker| broker.is_deleting)
-                            .map(|broker| broker.key.clone()),
-                    );
+                    let kind = Kind { concept: Concept::Broker, ..refs.class.kind };
+                    let deleted =
+                        self.brokers(kind, &key.namespace).filter(|broker| broker.is_deleting);
+                    affected.extend(deleted.map(|broker| broker.key.clone()));
                 }
                 affected.extend(instance.refs.iter().flat_map(|refs| refs.keys()).cloned());
             }

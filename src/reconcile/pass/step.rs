@@ -87,7 +87,7 @@ pub enum Wait {
 /// The result of a step.
 pub enum Done {
     Nothing,
-    Read(Fact),
+    Read(Box<Fact>),
     /// The object after a write.
     Stored(Box<StoredObject>),
     HandedOver,

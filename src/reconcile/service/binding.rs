@@ -69,18 +69,10 @@ fn bindable_instance<'a>(draft: &mut Draft<'a>) -> Flow<Subject<'a>> {
 
     // After a change of plan has failed, the ref names a plan that the instance is not on.
     let index = draft.environment.index;
-    let in_force = index.select(
-        plan_key.kind,
-        &key.namespace,
-        Style::ExternalId,
-        &subject.plan_id,
-        Some(&class_key),
-    );
-    check_is_bindable(
-        draft,
-        class,
-        in_force.first().and_then(|key| index.offering(key)).unwrap_or(plan),
-    )?;
+    let (kind, id) = (plan_key.kind, &subject.plan_id);
+    let in_force = index.select(kind, &key.namespace, Style::ExternalId, id, Some(&class_key));
+    let in_force = in_force.first().and_then(|key| index.offering(key));
+    check_is_bindable(draft, class, in_force.unwrap_or(plan))?;
     if instance.is_deleting() || !instance.status.view::<Status>().is_usable() {
         let message = format!("ServiceInstance {name} is not ready");
         return draft.wait_for_change(Reason::ErrorInstanceNotReady, message);

@@ -59,11 +59,8 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
                 || old.parameters != properties.parameters
         });
         let new_plan = has_new_plan.then_some(&*plan.external_id);
-        subject.target(draft).update(
-            &context,
-            new_plan,
-            has_new_parameters.then(|| parameters.all()),
-        )
+        let new_parameters = has_new_parameters.then(|| parameters.all());
+        subject.target(draft).update(&context, new_plan, new_parameters)
     } else {
         subject.plan_id = plan.external_id.to_string();
         subject.target(draft).create(&context, parameters.if_any())

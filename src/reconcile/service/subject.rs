@@ -48,11 +48,8 @@ impl<'a> Subject<'a> {
         let class = draft.environment.index.offering(&Refs::of(instance)?.class)?;
         let has_ids =
             [draft.object, instance].iter().all(|one| Target::is_usable_id(&one.external_id()));
-        has_ids.then_some(Self::on_route(
-            draft,
-            instance,
-            route::find(draft, instance, class).ok()?,
-        ))
+        let route = route::find(draft, instance, class).ok()?;
+        has_ids.then(|| Self::on_route(draft, instance, route))
     }
 
     /// For an update of this instance, or for a bind to it.

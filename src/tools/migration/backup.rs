@@ -222,11 +222,8 @@ async fn snapshot(
     };
     let folder = options.folder.display();
     for kind in Kind::ALL {
-        report.count(
-            kind.name(),
-            "backed up",
-            archive.items.iter().filter(|item| item.key.kind == kind).count(),
-        );
+        let count = archive.items.iter().filter(|item| item.key.kind == kind).count();
+        report.count(kind.name(), "backed up", count);
     }
     if let Some(governance) = &archive.governance {
         report.count(AnyKind::Policy.name(), "backed up", governance.policies.len());
@@ -339,9 +336,9 @@ async fn delete_source(
     let items: Vec<_> = archive.items.iter().rev().collect();
     // Every finalizer goes before any object does, since a deletion can cascade. A controller
     // that met a deleted object with its finalizer still on would deprovision it.
-    let release = async |item: &Item| object::remove_finalizer(api, &item.key, FINALIZER).await;
-    for (item, released) in progress::each("Removing finalizers", &items, release).await {
-        released.unwrap_or_else(|error| report.error(&item.key, error));
+    let remove = async |item: &Item| object::remove_finalizer(api, &item.key, FINALIZER).await;
+    for (item, removed) in progress::each("Removing finalizers", &items, remove).await {
+        removed.unwrap_or_else(|error| report.error(&item.key, error));
     }
     report.check("nothing was deleted; fix the problems above and run this again")?;
     let delete = async |item: &Item| {

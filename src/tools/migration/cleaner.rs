@@ -70,7 +70,7 @@ pub async fn run(
     // Finalizers go before anything is deleted. A controller that runs after all would otherwise
     // deprovision what is meant to stay.
     for kind in [Kind::INSTANCE, Kind::BINDING] {
-        release_all(api, kind).await?;
+        remove_finalizers(api, kind).await?;
     }
     // Instances first: they may need the webhook for conversion, and it turns unready once a CRD is
     // gone.
@@ -147,11 +147,11 @@ async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
 }
 
 /// Returns the objects that there were.
-async fn release_all(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
+async fn remove_finalizers(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
     let keys = list(api, kind).await?;
-    let release = async |key| object::remove_finalizer(api, key, FINALIZER).await;
-    for (key, released) in progress::each(kind.plural(), &Vec::from_iter(&keys), release).await {
-        released.with_context(|| key.to_string())?;
+    let remove = async |key| object::remove_finalizer(api, key, FINALIZER).await;
+    for (key, removed) in progress::each(kind.plural(), &Vec::from_iter(&keys), remove).await {
+        removed.with_context(|| key.to_string())?;
     }
     Ok(keys)
 }
@@ -160,7 +160,7 @@ async fn remove(api: &RetryingClient, kind: Kind, report: &mut Report) -> anyhow
     let count = list(api, kind).await?.len();
     optional(api.send(Crds::collection().delete(&kind.crd_name(), None)).await)?;
     let gone = async || {
-        let keys = release_all(api, kind).await?;
+        let keys = remove_finalizers(api, kind).await?;
         let held = keys.first().map_or(format!("CRD {} is still there", kind.crd_name()), |key| {
             format!("{key} is still there; does it have another finalizer?")
         });

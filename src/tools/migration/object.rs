@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    api::{Concept, Key, Kind, PROTECTION_LABEL, Scope, StoredObject},
+    api::{Concept, Key, Kind, PROTECTION_LABEL, RESTORING_ANNOTATION, Scope, StoredObject},
     k8s::{Collection, Error, RetryingClient, optional, retry},
 };
 
@@ -78,4 +78,16 @@ pub async fn for_each(
         Some(id) => bail!("{id} has a spec or status that is not an object"),
         None => Ok(()),
     }
+}
+
+/// Deletes an object so that no broker hears of it, unless it has changed since it was read.
+pub async fn discard(api: &RetryingClient, key: &Key, read: &StoredObject) -> Result<(), Error> {
+    let metadata = json!({
+        "resourceVersion": read.resource_version(),
+        "finalizers": null,
+        "labels": {PROTECTION_LABEL: null},
+        "annotations": {RESTORING_ANNOTATION: read.annotation(RESTORING_ANNOTATION).unwrap_or("")},
+    });
+    patch_metadata(api, key, metadata).await?;
+    optional(api.send(Collection::of(key).delete(&key.name, read.uid().as_deref())).await).map(drop)
 }

@@ -1,7 +1,7 @@
 //! Restoring a backup whose catalog went on running.
 
 use serde_json::{Value, json};
-use service_catalog::api::PAUSED_ANNOTATION;
+use service_catalog::api::{PAUSED_ANNOTATION, RESTORING_ANNOTATION};
 use xtask::harness::{
     Catalog, Manager, POLICIES, Scratch,
     broker::{Broker, catalog_of, reply},
@@ -12,7 +12,8 @@ use super::{
     recovery::{back_up, restore},
 };
 use crate::{
-    fixture::{binary, expect, object, url},
+    fixture::{binary, expect, object, tool, url},
+    migration::CONTROLLER,
     proxy::{Proxy, is_write},
 };
 
@@ -167,4 +168,73 @@ fn a_recovered_cluster_has_the_policies_and_the_id_even_if_one_namespace_comes_f
     old.api.delete(&policy).unwrap().ok().unwrap();
     expect(0, restore(old, folder, "--only-namespace team"));
     assert_eq!(old.api.get(&policy).unwrap().code, 404);
+}
+
+#[test]
+fn the_commands_find_the_release_and_believe_nothing_that_may_have_changed() {
+    let Catalog { mut plane, pod: _pod } = Catalog::start(binary(), json!({})).unwrap();
+    plane.start_controllers("garbagecollector").unwrap();
+    let plane = &plane;
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    let run = |code, command: &str, folder: &str| {
+        let folder = plane.scratch.path(folder);
+        expect(code, tool(plane, &format!("{command} --storage-path {}", folder.display())))
+    };
+    let team = Team::new(plane, "team");
+    let broker = team.broker("db");
+    team.bound("a", "db");
+    team.bound("was-paused", "db");
+    broker.script(|call| (call.method == "PUT").then(|| reply(400, &json!({}))));
+    team.order("had-failed", "db");
+    team.wait_for(INSTANCE, "had-failed", "ProvisionCallFailed");
+    broker.script(|_| None);
+    team.patch(INSTANCE, "a", json!({"spec": {"parameters": {"size": 1}}}));
+    team.wait_for(INSTANCE, "a", "InstanceUpdatedSuccessfully");
+    for name in ["a", "was-paused"] {
+        team.annotate(INSTANCE, name, "paused", Some("audit"));
+    }
+    team.patch(INSTANCE, "a", json!({"spec": {"parameters": {"size": 2}}}));
+    run(0, "backup", "past");
+
+    for name in ["a", "was-paused"] {
+        team.annotate(INSTANCE, name, "paused", None);
+    }
+    team.patch(INSTANCE, "had-failed", json!({"spec": {"updateRequests": 1}}));
+    team.wait_for(INSTANCE, "had-failed", "ProvisionedSuccessfully");
+    broker.wait_for_calls("PATCH", 2).unwrap();
+    for kind in ["ServiceBinding", INSTANCE] {
+        team.delete(kind, "was-paused");
+        team.wait_until_gone(kind, "was-paused");
+        team.lose(kind, "a");
+    }
+    team.lose(INSTANCE, "had-failed");
+    team.wait_until_gone("Secret", "a");
+    team.secret("a", json!({"tls": "a stranger's"}));
+    let said = run(0, "restore --only-namespace team", "past");
+    assert!(said.contains("ServiceInstance/team/was-paused: left out"), "{said}");
+    assert!(team.get("Secret", "a")["metadata"]["ownerReferences"].is_null());
+    team.delete(INSTANCE, "had-failed");
+    team.wait_until_gone(INSTANCE, "had-failed");
+    assert_eq!(broker.held(), 2);
+    team.patch(INSTANCE, "a", json!({"spec": {"parameters": {"size": 1}}}));
+    team.annotate(INSTANCE, "a", "paused", None);
+    team.wait_for(INSTANCE, "a", "InstanceUpdatedSuccessfully");
+    assert_eq!(broker.calls("PATCH")[2].body["parameters"], json!({"size": 1}));
+
+    team.delete(INSTANCE, "a");
+    run(0, "backup", "now");
+    run(0, "undelete", "now");
+    assert!(!team.is_deleted(INSTANCE, "a"));
+    let mark = |value: Value| json!({"metadata": {"annotations": {RESTORING_ANNOTATION: value}}});
+    team.patch("ServiceBroker", "db", mark("undelete-0123".into()));
+    assert!(run(1, "undelete", "now").contains("with the id 0123 is unfinished"));
+    team.patch("ServiceBroker", "db", mark(Value::Null));
+
+    let replicas = || plane.api.get(CONTROLLER).unwrap().json()["spec"]["replicas"].take();
+    run(0, "cut-over", "move");
+    assert_eq!(replicas(), 0);
+    run(0, "restore", "move");
+    assert_eq!(replicas(), 1);
+    plane.api.delete(CONTROLLER).unwrap().ok().unwrap();
+    assert!(run(1, "cut-over", "again").contains("--controller-manager-deployment"));
 }

@@ -22,7 +22,7 @@ use crate::{
     proxy::{Proxy, is_write, refusal},
 };
 
-const CONTROLLER: &str =
+pub const CONTROLLER: &str =
     "/apis/apps/v1/namespaces/catalog/deployments/catalog-catalog-controller-manager";
 
 fn sample() -> String {

@@ -27,8 +27,8 @@ fn flags() -> anyhow::Result<String> {
 }
 
 fn metrics() -> anyhow::Result<String> {
-    let webhook = table(webhook::metrics::Metrics::new()?.descriptions())?;
-    let controller = table(&controller::metrics::Metrics::new()?.descriptions())?;
+    let webhook = table(webhook::metrics::Metrics::new()?.registry.descriptions())?;
+    let controller = table(controller::metrics::Metrics::new()?.registry.descriptions())?;
     Ok(format!("### The webhook\n\n{webhook}\n### The controller\n\n{controller}"))
 }
 

@@ -202,14 +202,14 @@ spec:
                 type: object
             type: object
           status:
-            description: What the controller knows of the service at the broker.
+            description: What the controller knows of it at the broker.
             properties:
               asyncOpInProgress:
                 description: The broker is working in the background, and the controller polls it.
                 nullable: true
                 type: boolean
               conditions:
-                description: Whether the service is ready, has failed for good, or is being cleaned up.
+                description: Whether it is ready, has failed for good, or is being cleaned up.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -238,7 +238,7 @@ spec:
                 nullable: true
                 type: array
               currentOperation:
-                description: "`Provision`, `Update` or `Deprovision`, while one is under way."
+                description: "While one is under way: an instance's `Provision`, `Update` or `Deprovision`, or a binding's `Bind` or `Unbind`."
                 nullable: true
                 type: string
               dashboardURL:
@@ -379,12 +379,16 @@ spec:
                 nullable: true
                 type: integer
               operationStartTime:
-                description: When the current operation began.
+                description: >-
+                  When the current operation began or, for a broker, the current run of attempts
+                  to fetch its catalog.
                 format: date-time
                 nullable: true
                 type: string
               orphanMitigationInProgress:
-                description: The controller is deleting what a failed provision may have left at the broker.
+                description: >-
+                  The controller is deleting what a failed provision or bind may have left at the
+                  broker.
                 nullable: true
                 type: boolean
               provisionStatus:

@@ -52,12 +52,8 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         let selection = selectors::check(spec, out);
         check_refs_agree(spec, out);
         parameters::check(&spec.parameters, &spec.parameters_from, out);
-        counter::check(
-            "spec.updateRequests",
-            spec.update_requests,
-            old.map(|old| old.spec.update_requests),
-            out,
-        );
+        let stored = old.map(|old| old.spec.update_requests);
+        counter::check("spec.updateRequests", spec.update_requests, stored, out);
         match old {
             None => check_create(request, new, out),
             Some(old) => update::check(request, new, old, out),
@@ -66,11 +62,8 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
             policies::check(request, selection, new, old, out);
         }
         let stored = old.map_or(&[][..], |old| &old.spec.parameters_from);
-        access::secrets(
-            request,
-            parameters::new_secrets(request.namespace, &spec.parameters_from, stored),
-            out,
-        );
+        let secrets = parameters::new_secrets(request.namespace, &spec.parameters_from, stored);
+        access::secrets(request, secrets, out);
         if let Some(selection) = selection
             && old.is_none_or(|old| old.spec.selection() != Some(selection))
         {
@@ -103,11 +96,8 @@ fn check_create(request: &Request<'_, '_>, new: &Instance<'_>, out: &mut Finding
         .into_iter()
         .filter(|&(scope, tier)| new.spec.resolved(scope, tier).is_set())
     {
-        out.deny(
-            ref_path(scope, tier),
-            Cause::Forbidden,
-            "the controller sets this after the instance is created",
-        );
+        let message = "the controller sets this after the instance is created";
+        out.deny(ref_path(scope, tier), Cause::Forbidden, message);
     }
     progress::check_unreconciled(*new.metadata.generation, *new.status.reconciled_generation, out);
     if new.metadata.is_restore() {
@@ -143,11 +133,8 @@ fn check_schema<'a>(
 fn check_refs_agree(spec: &InstanceSpec<'_>, out: &mut Findings) {
     for (scope, tier) in SCOPES_AND_TIERS {
         if Scope::BOTH.iter().all(|&scope| spec.resolved(scope, tier).is_set()) {
-            out.deny(
-                ref_path(scope, tier),
-                Cause::Invalid,
-                "cluster and namespaced refs cannot be combined",
-            );
+            let message = "cluster and namespaced refs cannot be combined";
+            out.deny(ref_path(scope, tier), Cause::Invalid, message);
         }
     }
 }

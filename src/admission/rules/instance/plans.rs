@@ -60,18 +60,13 @@ fn only_plan<'r>(
             let cache = facts.cached(&[kind]);
             let hint =
                 cache.map(|cache| hints::for_class(request, cache, selection)).unwrap_or_default();
-            return deny(
-                Tier::Class,
-                Cause::NotFound,
-                format!("no {kind} matches {quoted}, so there is no default plan{hint}"),
-            );
+            let message = format!("no {kind} matches {quoted}, so there is no default plan{hint}");
+            return deny(Tier::Class, Cause::NotFound, message);
         }
         _ => {
-            return deny(
-                Tier::Class,
-                Cause::Invalid,
-                format!("more than one {kind} matches {quoted}, so there is no default plan"),
-            );
+            let message =
+                format!("more than one {kind} matches {quoted}, so there is no default plan");
+            return deny(Tier::Class, Cause::Invalid, message);
         }
     };
     let mut plans = facts.plans(source, scope, namespace, &class.name)?;
@@ -92,11 +87,8 @@ fn only_plan<'r>(
                     listed(plans.iter().map(|plan| &*plan.external_name), 50)
                 );
             }
-            deny(
-                Tier::Plan,
-                Cause::Required,
-                format!("class {quoted} has several plans, so choose one of {choices}"),
-            )
+            let message = format!("class {quoted} has several plans, so choose one of {choices}");
+            deny(Tier::Plan, Cause::Required, message)
         }
     }
 }

@@ -54,11 +54,8 @@ pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selec
     if !plan.is_empty() {
         out.check_name(Name::Short, plan, || path(scope, Tier::Plan, style));
     } else if spec.selects(scope, Tier::Plan) {
-        out.deny(
-            path(scope, Tier::Plan, style),
-            Cause::Required,
-            "select the plan in the same style as the class",
-        );
+        let message = "select the plan in the same style as the class";
+        out.deny(path(scope, Tier::Plan, style), Cause::Required, message);
     }
     (out.denials.len() == before).then_some(selection)
 }

@@ -25,17 +25,13 @@ pub fn against_spec(instance: &Instance<'_>) -> StatusFindings {
     let status = &*instance.status;
     let mut findings = StatusFindings::default();
     let operation = &*status.current_operation;
-    findings.generations(*instance.metadata.generation, *status.reconciled_generation, operation);
+    findings.generations(*instance.metadata.generation, status);
     let unresolved = |&tier: &Tier| !instance.spec.is_resolved(tier);
     for tier in Tier::BOTH.into_iter().filter(unresolved).filter(|_| !operation.is_empty()) {
         if tier == Tier::Class || status.operation() != Some(Operation::Deprovision) {
             for scope in Scope::BOTH {
-                findings.add(
-                    ref_path(scope, tier),
-                    Cause::Required,
-                    "an operation needs a resolved class and plan, of either scope",
-                    (),
-                );
+                let message = "an operation needs a resolved class and plan, of either scope";
+                findings.add(ref_path(scope, tier), Cause::Required, message, ());
             }
         } else if plan(&status.external_properties, Style::ExternalId) == ["", ""] {
             let message = "deprovisioning needs a plan ref, or the plan's ID in externalProperties";
@@ -53,12 +49,8 @@ fn status_findings(instance: &Instance<'_>) -> StatusFindings {
         findings.one_of("status.deprovisionStatus", &status.deprovision_status, Teardown::VARIANTS);
     }
     if status.current_operation.is_empty() && status.last_operation.is_some() {
-        findings.add(
-            "status.lastOperation",
-            Cause::Forbidden,
-            "needs a currentOperation",
-            &status.last_operation,
-        );
+        let message = "needs a currentOperation";
+        findings.add("status.lastOperation", Cause::Forbidden, message, &status.last_operation);
     }
     progress::check(status, &OPERATIONS, &mut findings);
     for (parent, properties) in progress::properties(status) {
@@ -94,21 +86,15 @@ fn check_not_outdated<'a>(generation: i64, new: &Status<'a>, old: &Status<'a>, o
     let reconciled = *new.reconciled_generation;
     let stored = *old.reconciled_generation;
     if reconciled < stored && stored <= generation {
-        out.deny(
-            "status.reconciledGeneration",
-            Cause::Invalid,
-            format!("{reconciled}: must not fall below {stored}"),
-        );
+        let message = format!("{reconciled}: must not fall below {stored}");
+        out.deny("status.reconciledGeneration", Cause::Invalid, message);
     }
     if (old.is_polling() || old.is_mitigating())
         && let (Some(new), Some(old)) =
             (new.in_progress_properties.get(), old.in_progress_properties.get())
         && new != old
     {
-        out.deny(
-            "status.inProgressProperties",
-            Cause::Forbidden,
-            "cannot be replaced while the broker works on the stored ones",
-        );
+        let message = "cannot be replaced while the broker works on the stored ones";
+        out.deny("status.inProgressProperties", Cause::Forbidden, message);
     }
 }

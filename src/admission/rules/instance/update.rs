@@ -33,11 +33,8 @@ pub fn check<'a>(
         Scope::BOTH.into_iter().filter(|&scope| changes::plan_changed(scope, &new.spec, &old.spec))
     {
         if new.spec.resolved(scope, Tier::Plan).is_set() {
-            out.deny(
-                ref_path(scope, Tier::Plan),
-                Cause::Forbidden,
-                "must be cleared when the plan changes",
-            );
+            let message = "must be cleared when the plan changes";
+            out.deny(ref_path(scope, Tier::Plan), Cause::Forbidden, message);
         }
         plans::check_change(request, scope, &new.spec, &old.spec, out);
     }
@@ -129,11 +126,8 @@ fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
         && changes::refs(&new.spec, &old.spec)
             .all(|(scope, tier)| !old.spec.resolved(scope, tier).is_set());
     if !corrects_parameters && !fills_in_refs {
-        out.deny(
-            "spec",
-            Cause::Forbidden,
-            format!("cannot change until the operation {} ends", Quoted(operation)),
-        );
+        let message = format!("cannot change until the operation {} ends", Quoted(operation));
+        out.deny("spec", Cause::Forbidden, message);
     }
 }
 

@@ -37,22 +37,22 @@ pub fn open(folder: &Path) -> anyhow::Result<Option<Archive>> {
     let mut archive = Archive::default();
     let mut seen = HashMap::new();
     for (kind, path) in files(folder)? {
-        let entry = read(kind, &path)
+        let item = read(kind, &path)
             .and_then(|object| Item::new(kind, object, Place::Original(path.clone())));
-        let entry = entry.with_context(|| format!("{} is damaged", path.display()))?;
-        let content = (entry.fingerprint, entry.deleting);
-        match seen.insert(entry.key.clone(), (content, path.clone())) {
-            None => archive.items.push(entry),
+        let item = item.with_context(|| format!("{} is damaged", path.display()))?;
+        let content = (item.fingerprint, item.deleting);
+        match seen.insert(item.key.clone(), (content, path.clone())) {
+            None => archive.items.push(item),
             Some((same, _)) if same == content => {}
             Some((_, other)) => bail!(
                 "{} and {} both describe {}; remove the wrong one",
                 other.display(),
                 path.display(),
-                entry.key
+                item.key
             ),
         }
     }
-    let fingerprints: Vec<_> = archive.items.iter().map(|entry| entry.fingerprint).collect();
+    let fingerprints: Vec<_> = archive.items.iter().map(|item| item.fingerprint).collect();
     archive.id = hex(&Sha256::digest(fingerprints.concat())[..8]);
     Ok(Some(archive).filter(|archive| !archive.items.is_empty()))
 }

@@ -96,12 +96,9 @@ impl<'r> Restore<'r> {
         let steps = Steps { api: self.api };
         let finish = async |item| steps.finish(item, uids).await;
         for (item, not_restored) in phase("Verifying", items, self.report, finish).await {
-            let is_undeleted = item.replaces_deleted && item.is_undeleted;
-            self.report.count(
-                item.key.kind.name(),
-                if is_undeleted { "undeleted" } else { "restored" },
-                1,
-            );
+            let column =
+                if item.replaces_deleted && item.is_undeleted { "undeleted" } else { "restored" };
+            self.report.count(item.key.kind.name(), column, 1);
             if let Some(part) = not_restored {
                 self.report.note_on(
                     &item.key,

@@ -51,7 +51,10 @@ impl Steps<'_> {
             let error = match self.create(item).await {
                 Ok(uid) => return Ok(Created::ByUs(uid)),
                 Err(error) if is_too_large(&error) => {
-                    return self.withdraw(item).await.map(|()| Created::TooLarge);
+                    if let Some(live) = self.find(item).await? {
+                        object::discard(self.api, &item.key, &live).await?;
+                    }
+                    return Ok(Created::TooLarge);
                 }
                 Err(error) => error,
             };
@@ -74,11 +77,8 @@ impl Steps<'_> {
         }
         let saved = item.load()?;
         let collection = Collection::of(&item.key);
-        let mut live = match self
-            .api
-            .write(collection.create(&translate::manifest(item.key.kind, &saved)))
-            .await
-        {
+        let create = collection.create(&translate::manifest(item.key.kind, &saved));
+        let mut live = match self.api.write(create).await {
             Ok(created) => created,
             // Admission comes before the check for a name that is taken, so a rerun can get any
             // refusal.
@@ -95,15 +95,6 @@ impl Steps<'_> {
             self.write_status(item, &saved, Some(live)).await?;
         }
         Ok(uid)
-    }
-
-    /// Removes an unfinished object. Its finalizers go first, so that no broker hears of it.
-    async fn withdraw(&self, item: &Item) -> anyhow::Result<()> {
-        let Some(live) = self.find(item).await? else { return Ok(()) };
-        let collection = Collection::of(&item.key);
-        let patch = json!({"metadata": {"uid": live.uid(), "finalizers": null, "labels": {PROTECTION_LABEL: null}}});
-        self.api.send(collection.merge_patch(&item.key.name, &patch)).await?;
-        Ok(self.api.send(collection.delete(&item.key.name, live.uid().as_deref())).await?)
     }
 
     /// Deletes an object that was being deleted. Its finalizer keeps it for the controller.

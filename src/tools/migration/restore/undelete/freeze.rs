@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::{
     api::{Key, Kind, RESTORING_ANNOTATION, StoredObject},
-    k8s::{Collection, RetryingClient, optional},
+    k8s::RetryingClient,
     tools::{
         migration::{archive::Archive, object, restore::selection},
         progress,
@@ -77,10 +77,8 @@ async fn set(
         .await?;
     }
     let meant: Vec<_> = meant.iter().collect();
-    let patch = json!({"metadata": {"annotations": {RESTORING_ANNOTATION: mark}}});
-    let write = async |key: &Key| {
-        optional(api.send(Collection::of(key).merge_patch(&key.name, &patch)).await)
-    };
+    let metadata = json!({"annotations": {RESTORING_ANNOTATION: mark}});
+    let write = async |key| object::patch_metadata(api, key, metadata.clone()).await;
     for (key, written) in progress::each("Marking", &meant, write).await {
         written.with_context(|| {
             format!("cannot write the annotation {RESTORING_ANNOTATION} of {key}")

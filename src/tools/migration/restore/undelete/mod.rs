@@ -268,12 +268,8 @@ async fn deleted_objects(api: &RetryingClient) -> anyhow::Result<BTreeMap<Key, S
     let mut deleted = BTreeMap::new();
     for kind in Kind::ALL {
         object::for_each(api, kind, |object, _| {
-            deleted.extend(
-                object
-                    .uid()
-                    .filter(|_| object.is_deleting())
-                    .map(|uid| (Key::of(kind, &object), uid)),
-            );
+            let uid = object.uid().filter(|_| object.is_deleting());
+            deleted.extend(uid.map(|uid| (Key::of(kind, &object), uid)));
         })
         .await?;
     }

@@ -3,11 +3,9 @@
 use anyhow::ensure;
 use http::StatusCode;
 use kube::ResourceExt;
-use serde_json::json;
 
 use crate::{
-    api::{PROTECTION_LABEL, RESTORING_ANNOTATION},
-    k8s::{Collection, RetryingClient, optional},
+    k8s::RetryingClient,
     reconcile::cache::InstanceOrBinding,
     syntax::Quoted,
     tools::migration::{archive::Item, object},
@@ -34,16 +32,8 @@ pub async fn settle(api: &RetryingClient, item: &Item) -> anyhow::Result<Option<
     }
     // No broker has heard of it. The controller stores a call before it makes one, so with this
     // resource version none can come between.
-    let patch = json!({"metadata": {
-        "resourceVersion": live.resource_version(),
-        "finalizers": null,
-        "labels": {PROTECTION_LABEL: null},
-        "annotations": {RESTORING_ANNOTATION: "replaced"},
-    }});
-    match api.send(Collection::of(key).merge_patch(&key.name, &patch)).await {
-        Err(error) if error.is(StatusCode::CONFLICT) => return Ok(None),
-        written => optional(written)?,
-    };
-    optional(api.send(Collection::of(key).delete(&key.name, live.uid().as_deref())).await)?;
-    Ok(None)
+    match object::discard(api, key, &live).await {
+        Err(error) if !error.is(StatusCode::CONFLICT) => Err(error.into()),
+        _ => Ok(None),
+    }
 }
