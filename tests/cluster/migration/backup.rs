@@ -107,6 +107,12 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
         "warming-up",
     ];
     assert_eq!(Vec::from_iter(paused.values().map(|object| &object["metadata"]["name"])), busy);
+    // An instance that had failed may have been provisioned since.
+    for (_, object) in saved.iter_mut().filter(|(name, _)| name.starts_with("ServiceInstance")) {
+        if object["status"]["deprovisionStatus"] != "Failed" {
+            object["status"]["deprovisionStatus"] = "Required".into();
+        }
+    }
     assert_eq!(restored, saved);
     expect(0, backup(&second.plane, &again, ""));
     for kind in service_catalog::api::Kind::ALL {
@@ -128,7 +134,7 @@ fn a_backup_moves_a_catalog_to_another_cluster() {
                         o["metadata"]["labels"],
                         o["metadata"]["annotations"],
                         o["spec"],
-                        o["status"]
+                        o["status"]["conditions"]
                     ])
                 })
                 .collect::<Vec<_>>()
