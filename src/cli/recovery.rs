@@ -2,12 +2,11 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::ensure;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{cluster::ClusterFlags, name_or_none, object_name};
 use crate::tools::migration::{
-    backup, cluster_id, release,
+    Controller, backup, cluster_id, release,
     restore::{self, Mode, OutsideOwners, Selection},
 };
 
@@ -116,25 +115,35 @@ impl<Own: clap::Args> Command<Own> {
             name: release.cluster_id_configmap_name,
         };
         cluster.run(async |api, report| {
-            let name = release.controller_manager_deployment;
-            let is_named = name.is_some();
-            let controller = release::find(api, release.service_catalog_namespace, name).await;
-            let is_found = !controller.namespace.is_empty() && (is_named || !controller.name.is_empty());
-            ensure!(
-                is_found || matches!(task, Task::Backup(_)),
-                "cannot find the installed catalog's controller; pass --service-catalog-namespace and \
-                 --controller-manager-deployment, which is \"\" if none runs"
-            );
-            let mut backup = backup::Options { folder, controller, cluster_id, cut_over: None, dry_run };
+            // A backup needs the release only for the cluster's ID, and says so if it lacks that.
+            let is_backup = matches!(task, Task::Backup(_));
+            let namespace = match release.service_catalog_namespace {
+                Some(given) => given,
+                None if is_backup => release::namespace(api).await.unwrap_or_default(),
+                None => release::namespace(api).await?,
+            };
+            let name = match release.controller_manager_deployment {
+                None if !is_backup => release::controller(api, &namespace).await?,
+                given => given.unwrap_or_default(),
+            };
+            let controller = Controller { namespace, name };
+            let mut backup =
+                backup::Options { folder, controller, cluster_id, cut_over: None, dry_run };
             let (mode, Restore { objects, skip, source_is_gone, .. }) = match task {
-                Task::Backup(Backup { keep: Some(keep) }) => return backup::run_in_series(api, backup, keep, report).await,
+                Task::Backup(Backup { keep: Some(keep) }) => {
+                    return backup::run_in_series(api, backup, keep, report).await;
+                }
                 Task::Backup(_) => return backup::run(api, &backup, interrupted(), report).await,
                 Task::CutOver(CutOver { apiserver_deployment: apiserver, delete_source }) => {
                     backup.cut_over = Some(backup::CutOver { apiserver, delete_source });
                     return backup::run(api, &backup, interrupted(), report).await;
                 }
-                Task::Restore(flags) => (if flags.drill { Mode::Drill } else { Mode::Restore }, flags),
-                Task::Undelete(objects) => (Mode::Undelete, Restore { objects, ..Restore::default() }),
+                Task::Restore(flags) => {
+                    (if flags.drill { Mode::Drill } else { Mode::Restore }, flags)
+                }
+                Task::Undelete(objects) => {
+                    (Mode::Undelete, Restore { objects, ..Restore::default() })
+                }
             };
             let options = restore::Options {
                 mode,

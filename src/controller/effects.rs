@@ -61,9 +61,7 @@ impl Controller {
         let ended =
             Box::pin(AssertUnwindSafe(worker::work_on(&mut work, key, state)).catch_unwind());
         ended.await.unwrap_or_else(|_| {
-            Wait::For(
-                work.note_failure("an internal error; please report it").min(worker::LONGEST_PAUSE),
-            )
+            Wait::For(state.back_off(work.note_failure("an internal error; please report it")))
         })
     }
 }

@@ -18,8 +18,8 @@ use crate::{
 const MAX_STEPS: usize = 50;
 /// How often a pass starts again at once because the object has changed.
 const MAX_CONFLICTS: u32 = 5;
-/// The longest pause after a step has failed. A broker has no part in that.
-pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The longest pause after the API server has failed a step.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The pause after a deletion. One that has no effect must not be repeated in a tight loop.
 const AFTER_DELETION: Duration = Duration::from_secs(1);
@@ -32,6 +32,15 @@ pub struct State {
     failures: u32,
     /// The resource version that the last whole pass ended with.
     pub version: u64,
+}
+
+impl State {
+    /// Counts a failed pass, and returns the pause that follows it.
+    pub(super) fn back_off(&mut self, limit: Duration) -> Duration {
+        let pause = Duration::from_secs(1 << self.failures.min(6));
+        self.failures += 1;
+        pause.min(limit).min(LONGEST_PAUSE)
+    }
 }
 
 /// Why a pass has ended early.
@@ -110,9 +119,7 @@ pub async fn work_on(effects: &mut impl Effects, key: &Key, state: &mut State) -
             Err(Stop::Conflict) => "the object keeps changing".to_owned(),
             Err(Stop::Failed(why)) => why,
         };
-        let limit = effects.note_failure(&why).min(LONGEST_PAUSE);
-        let pause = Duration::from_secs(1 << state.failures.min(6)).min(limit);
-        state.failures += 1;
+        let pause = state.back_off(effects.note_failure(&why));
         if !state.memory.holds_answer() {
             return Wait::For(pause);
         }

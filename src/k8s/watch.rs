@@ -6,10 +6,10 @@ use std::time::Duration;
 use backon::BackoffBuilder;
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
-use kube::api::WatchParams;
+use kube::{api::WatchParams, client::Body};
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::warn;
 
 use super::{
@@ -104,11 +104,11 @@ impl Client {
         mut each: impl FnMut(Event<'_>),
     ) -> Error {
         let params = params.timeout(LENGTH.as_secs() as u32);
-        let mut worked_until = Instant::now();
+        let mut failing_since: Option<Instant> = None;
         let mut was_unreachable = false;
         loop {
             let started = Instant::now();
-            let watch = async {
+            let open = async {
                 // After a restore of etcd, a watch from our later version would stay silent.
                 if was_unreachable
                     && self.latest_version(collection).await? < version.parse().unwrap_or(0)
@@ -116,53 +116,59 @@ impl Client {
                     return Err(Error::status(StatusCode::GONE));
                 }
                 was_unreachable = false;
-                self.watch_once(collection, &params, &mut version, &mut each).await
+                self.send(&collection.call(collection.requests.watch(&params, &version))).await
             };
-            let ended = timeout(LENGTH + GRACE, watch).await.unwrap_or(Err(Error::Timeout));
-            let mut pause = Duration::from_millis(500);
-            match ended {
-                Ok(()) => worked_until = Instant::now(),
-                Err(error) => {
-                    if started.elapsed() > HEALTHY && !was_unreachable {
-                        worked_until = Instant::now();
-                    }
-                    pause = error.retry_after().max(Duration::from_secs(1));
-                    if !error.is_transient() || worked_until.elapsed() + pause > RESUMING {
-                        return error;
-                    }
-                    was_unreachable |= !matches!(error, Error::Status { .. });
+            let deadline = failing_since.map_or(started + LENGTH + GRACE, |since| since + RESUMING);
+            // While a call hangs, changes are missed and nobody knows. So that is not resumed.
+            let ended = match timeout_at(deadline, open).await {
+                Ok(Ok(response)) => {
+                    let events = read_events(response.into_body(), &mut version, &mut each);
+                    let Ok(ended) = timeout(LENGTH + GRACE, events).await else {
+                        return Error::Timeout;
+                    };
+                    ended
                 }
+                Ok(Err(error)) => Err(error),
+                Err(_) => return Error::Timeout,
+            };
+            if ended.is_ok() || started.elapsed() > HEALTHY {
+                failing_since = None;
+            }
+            let mut pause = Duration::from_millis(500);
+            if let Err(error) = ended {
+                let since = failing_since.get_or_insert_with(Instant::now);
+                pause = error.retry_after().max(Duration::from_secs(1));
+                if !error.is_transient() || since.elapsed() + pause >= RESUMING {
+                    return error;
+                }
+                was_unreachable |= !matches!(error, Error::Status { .. });
             }
             // An API server that ends watches at once must not be asked in a tight loop.
             sleep_until(started + pause).await;
         }
     }
+}
 
-    async fn watch_once(
-        &self,
-        collection: &Collection,
-        params: &WatchParams,
-        version: &mut String,
-        each: &mut impl FnMut(Event<'_>),
-    ) -> Result<(), Error> {
-        let call = collection.call(collection.requests.watch(params, version));
-        let mut body =
-            timeout(GRACE, self.send(&call)).await.map_err(|_| Error::Timeout)??.into_body();
-        let mut bytes = Vec::new();
-        let mut searched = 0;
-        // A stream that breaks off can be resumed like one that ends.
-        while read_more(&mut body, &mut bytes).await.unwrap_or(false) {
-            if let Some(last) = bytes[searched..].iter().rposition(|&byte| byte == b'\n') {
-                let rest = bytes.split_off(searched + last + 1);
-                for line in serde_json::Deserializer::from_slice(&bytes).into_iter() {
-                    *version = handle(line.map_err(|_| Error::Malformed)?, each)?;
-                }
-                bytes = rest;
+/// Reports a watch's events until it ends, and keeps `version` at the last one's.
+async fn read_events(
+    mut body: Body,
+    version: &mut String,
+    each: &mut impl FnMut(Event<'_>),
+) -> Result<(), Error> {
+    let mut bytes = Vec::new();
+    let mut searched = 0;
+    // A stream that breaks off can be resumed like one that ends.
+    while read_more(&mut body, &mut bytes).await.unwrap_or(false) {
+        if let Some(last) = bytes[searched..].iter().rposition(|&byte| byte == b'\n') {
+            let rest = bytes.split_off(searched + last + 1);
+            for line in serde_json::Deserializer::from_slice(&bytes).into_iter() {
+                *version = handle(line.map_err(|_| Error::Malformed)?, each)?;
             }
-            searched = bytes.len();
+            bytes = rest;
         }
-        Ok(())
+        searched = bytes.len();
     }
+    Ok(())
 }
 
 /// Reports one event and returns its version.

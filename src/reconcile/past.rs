@@ -70,7 +70,8 @@ impl Doubt {
         let refs = Refs::of(&object);
         // The create may have been sent since.
         status.set_teardown(concept, Teardown::Required);
-        // So may an update. No parameters have this checksum, so the next update sends them all.
+        // The broker may have had other parameters since. With a checksum that matches nothing, the
+        // next update sends them all.
         if concept == Concept::Instance && !status.external_properties.parameter_checksum.is_empty()
         {
             status.external_properties.parameter_checksum = "0".repeat(64).into();
@@ -101,9 +102,14 @@ impl Doubt {
     }
 }
 
-/// An object that was at rest. An instance that had failed may have been provisioned since.
+/// An object that was at rest. An instance that had failed may have been provisioned since, unless the
+/// broker had said with a 409 that its ID is another service's.
 pub fn at_rest(concept: Concept, mut object: StoredObject) -> StoredObject {
-    if concept == Concept::Instance && !object.status.view::<Status>().teardown().may_exist() {
+    let status: Status = object.status.view();
+    let failure = status.condition(FAILED).map_or("", |failed| &failed.message);
+    // In our words, and in the Go controller's.
+    let is_anothers = ["answered 409", "Status: 409"].iter().any(|words| failure.contains(words));
+    if concept == Concept::Instance && !status.teardown().may_exist() && !is_anothers {
         object.status = object
             .status
             .edited(|status: &mut Status| status.set_teardown(concept, Teardown::Required));
@@ -113,4 +119,22 @@ pub fn at_rest(concept: Concept, mut object: StoredObject) -> StoredObject {
 
 fn created(object: &StoredObject) -> Option<Time> {
     OffsetDateTime::from_unix_timestamp(object.created()?).ok().map(Parsed)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_instance_may_exist_by_now_unless_its_id_was_taken() {
+        for (message, may_exist) in [("the broker answered 400", true), ("Status: 409", false)] {
+            let failed = json!({"type": FAILED, "status": "True", "message": message});
+            let status = json!({"deprovisionStatus": "NotRequired", "conditions": [failed]});
+            let object = serde_json::from_str(&json!({"status": status}).to_string()).unwrap();
+            let restored = at_rest(Concept::Instance, object);
+            assert_eq!(restored.status.view::<Status>().teardown().may_exist(), may_exist);
+        }
+    }
 }

@@ -34,7 +34,7 @@ metrics! {
         cache_objects: IntGaugeVec = "service_catalog_cache_objects" ["kind"],
         /// 1 while a watch feeds the cache.
         cache_current: IntGaugeVec = "service_catalog_cache_current" ["kind"],
-        /// Lists and watches that failed.
+        /// Lists that failed, and watches that could not be resumed.
         cache_errors: IntCounterVec = "service_catalog_cache_errors_total" ["kind"],
         /// When the serving certificate, or the managed CA, expires.
         expiry: IntGaugeVec =

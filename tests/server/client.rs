@@ -10,16 +10,18 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::WatchParams;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use service_catalog::k8s::{Client, Collection, Connection};
+use service_catalog::k8s::{Client, Collection, Connection, Error};
 use xtask::harness::{Loopback, Scratch};
 
 /// Runs `work`, and returns the URLs that it asked for. An answer with the code 0 is a broken connection.
+/// Once the answers have run out, calls hang.
 fn calls(answers: Vec<(u16, Value)>, work: impl AsyncFnOnce(Client)) -> Vec<String> {
     let calls = Arc::new(Mutex::new(Vec::new()));
     let seen = calls.clone();
     let answer = async move |uri: Uri| {
         seen.lock().push(uri.to_string());
-        let (code, body) = &answers[seen.lock().len() - 1];
+        let answer = answers.get(seen.lock().len() - 1);
+        let Some((code, body)) = answer else { return std::future::pending().await };
         (StatusCode::from_u16(*code).unwrap(), format!("{body}\n"))
     };
     let server = Loopback::serve(Router::new().fallback(answer)).unwrap();
@@ -53,6 +55,16 @@ fn a_failed_watch_is_resumed_unless_etcd_has_gone_back() {
     let wanted = ["Version=5", "Version=5", "Version=6", "limit=1", "Version=6", "limit=1"];
     assert_eq!(calls.len(), wanted.len());
     assert!(calls.iter().zip(wanted).all(|(call, wanted)| call.contains(wanted)), "{calls:?}");
+}
+
+#[test]
+fn a_watch_that_hangs_while_it_is_resumed_is_given_up() {
+    let calls = calls(vec![(503, json!({}))], async |client| {
+        let secrets = Collection::namespaced::<Secret>("");
+        let error = client.watch(&secrets, WatchParams::default(), "5".into(), |_| {}).await;
+        assert!(matches!(error, Error::Timeout), "{error}");
+    });
+    assert_eq!(calls.len(), 2);
 }
 
 #[test]

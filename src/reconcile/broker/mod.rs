@@ -133,7 +133,7 @@ fn apply(
         }
     };
     match &draft.facts.offering_problems {
-        // A broker that is starting, or has lost its database, answers so too.
+        // A broker that is starting, or has lost its database, can also serve an empty catalog.
         None if sync.withdraws_all && !draft.memory.has_withdrawn_all => {
             let Environment { uptime, settings, .. } = draft.environment;
             draft.memory.has_withdrawn_all = true;

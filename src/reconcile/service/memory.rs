@@ -57,6 +57,6 @@ pub enum Purpose {
     Poll,
     /// A deprovision while the provision is still being polled.
     EarlyDeletion,
-    /// For a catalog, or a binding's credentials.
+    /// For a binding's credentials.
     Fetch,
 }

@@ -86,8 +86,8 @@ impl<'a> Draft<'a> {
         self.reconcile_binding();
     }
 
-    /// A binding has one generation to work on, whether it succeeds or fails. Its deletion is
-    /// another, which must stay open for the unbind.
+    /// Marks a binding's generation as finished. A deleted one's stays open, since admission lets
+    /// no unbind start on a finished generation.
     pub fn reconcile_binding(&mut self) {
         if !self.is_instance() && !self.is_deleting() {
             self.status.reconciled_generation = OrEmpty(self.generation());

@@ -90,7 +90,7 @@ fn to_call(draft: &mut Draft<'_>, answer: &Answer<'_>) {
         Verdict::Accepted => accepted(draft, answer),
         Verdict::Refused => refused(draft, answer),
         Verdict::Doubtful if mitigation::is_allowed(draft) => doubtful(draft, answer),
-        // Some brokers say so of what they never made.
+        // Some brokers answer 404, and not 410, to a DELETE of what they never made.
         _ if draft.status.is_mitigating() && answer.outcome.code == Some(404) => {
             done(draft, answer)
         }

@@ -40,6 +40,11 @@ impl Place {
             .or(given.namespace.as_ref());
         let home =
             home.context("the catalog's namespace is not known; pass --service-catalog-namespace")?;
+        let name = match &*controller.name {
+            "" => release::controller(api, home).await.unwrap_or_default(),
+            name => name.into(),
+        };
+        let controller = Controller { namespace: home.clone(), name };
         let deployment = controller.find(api).await.ok().flatten();
         let arguments = deployment.and_then(release::controller_arguments);
         let flag = |name, default| Some(value_of(arguments.as_ref()?, name).unwrap_or(default));

@@ -119,7 +119,7 @@ impl Missing {
         for (key, value) in
             saved.labels().iter().filter(|(key, value)| live.labels().get(*key) != Some(value))
         {
-            // The very namespace that was backed up has not lost a label by accident.
+            // A label is put back only on a namespace that was created anew, and that lacks it.
             if live.uid() == saved.uid() || live.labels().contains_key(key) {
                 let note =
                     format!("the backup has its label {key}={value}, but it is left as it is");

@@ -32,7 +32,7 @@ pub fn frozen_by(object: &StoredObject) -> Option<&str> {
     object.annotation(RESTORING_ANNOTATION)?.strip_prefix(PREFIX)
 }
 
-/// Marks the undeleted objects, what they need, and the bindings of the undeleted instances.
+/// Marks the objects to undelete, what they need, and their bindings.
 pub async fn freeze(api: &RetryingClient, archive: &Archive) -> anyhow::Result<()> {
     let items: HashMap<_, _> = archive.items.iter().map(|item| (&item.key, item)).collect();
     let replaces_deleted = |key: &Key| items.get(key).is_some_and(|item| item.replaces_deleted);

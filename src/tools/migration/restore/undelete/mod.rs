@@ -128,7 +128,7 @@ impl Undelete {
             }
         }
         for (key, problem) in undelete.check(api, archive).await? {
-            // Among all that is deleted, what is already on its way out is meant to go.
+            // If nobody named it, a deletion that has reached the broker is left to finish.
             if problem == TOO_LATE && !is_required(&key) {
                 report.note_on(&key, TOO_LATE);
                 undelete.untouched.remove(&key);
@@ -158,7 +158,7 @@ impl Undelete {
     fn narrow(&mut self, archive: &mut Archive) -> anyhow::Result<()> {
         let mut undeleted = HashMap::new();
         for item in archive.items.iter_mut().filter(|item| self.record.has(&item.key)) {
-            // A deletion that is under way only has to outlast its CRD.
+            // One whose broker may have been told comes back as deleted, so that the deletion finishes.
             let saved = item.load()?;
             if !(saved.is_deleting() && may_have_reached_broker(&saved)) {
                 item.undelete();

@@ -21,13 +21,13 @@ use crate::{
     },
 };
 
-/// The key of the undeleted objects. Each other key is the name of a CRD, and holds its manifest.
+/// The key of the objects to undelete. Each other key is the name of a CRD, and holds its manifest.
 const OBJECTS: &str = "objects";
 
 pub struct Record {
     config_maps: Collection,
     name: String,
-    /// A hash of each undeleted object's name, so that 60,000 fit.
+    /// A hash of the name of each object to undelete, so that 60,000 fit.
     objects: HashSet<String>,
     crds: BTreeMap<String, String>,
     was_stored: bool,

@@ -82,7 +82,7 @@ async fn remove(api: &RetryingClient, item: &Item) -> anyhow::Result<()> {
     if saved.is_protected() {
         object::unprotect(api, key).await?;
     }
-    // A second deletion may change the policy of the first.
+    // Deleting it again replaces a foreground deletion, which would take its dependents too.
     optional(api.send(Collection::of(key).delete_alone(&key.name, uid)).await)?;
     object::remove_finalizer(api, key, FINALIZER).await
 }
