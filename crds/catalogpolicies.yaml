@@ -31,8 +31,8 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          CatalogPolicy limits what namespaces may order, and protects instances from
-          deletion.
+          CatalogPolicy limits what namespaces may order, and protects instances and
+          bindings from deletion.
         properties:
           apiVersion:
             description: The group and version of this object.
@@ -62,25 +62,33 @@ spec:
                       description: The names of brokers.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     classes:
-                      description: The external names of classes.
+                      description: The external names or IDs of classes.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     free:
                       description: Whether the plan is free.
+                      nullable: true
                       type: boolean
                     plans:
-                      description: The external names of plans.
+                      description: >-
+                        The external names or IDs of plans. An ID still matches after the broker has
+                        renamed the plan.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     scope:
                       description: "`Cluster` or `Namespace`: the scope of the plan's broker. Without it, either matches, except in `allow`, where it means `Cluster`, since a tenant's own broker can call anything free."
+                      nullable: true
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                nullable: true
                 type: array
               deny:
                 description: Plans that match one of these may not be ordered, whatever `allow` says.
@@ -91,25 +99,33 @@ spec:
                       description: The names of brokers.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     classes:
-                      description: The external names of classes.
+                      description: The external names or IDs of classes.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     free:
                       description: Whether the plan is free.
+                      nullable: true
                       type: boolean
                     plans:
-                      description: The external names of plans.
+                      description: >-
+                        The external names or IDs of plans. An ID still matches after the broker has
+                        renamed the plan.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     scope:
                       description: "`Cluster` or `Namespace`: the scope of the plan's broker. Without it, either matches, except in `allow`, where it means `Cluster`, since a tenant's own broker can call anything free."
+                      nullable: true
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                nullable: true
                 type: array
               message:
                 description: Added to each denial or warning, such as whom to ask. At most 512 bytes.
@@ -118,6 +134,7 @@ spec:
                 description: >-
                   The namespaces that this applies to, by their labels. Without it, every
                   namespace.
+                nullable: true
                 properties:
                   matchExpressions:
                     description: Conditions on the namespace's labels.
@@ -126,28 +143,33 @@ spec:
                       properties:
                         key:
                           description: The label's key.
+                          nullable: true
                           type: string
                         operator:
                           description: "`In`, `NotIn`, `Exists` or `DoesNotExist`."
+                          nullable: true
                           type: string
                         values:
                           description: The values for `In` and `NotIn`.
                           items:
                             type: string
+                          nullable: true
                           type: array
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    nullable: true
                     type: array
                   matchLabels:
                     additionalProperties:
                       type: string
                     description: Labels that the namespace must have, with these values.
+                    nullable: true
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               protect:
                 description: >-
-                  New instances of plans that match one of these get the label
+                  Instances of plans that match one of these, and their bindings, get the label
                   `servicecatalog.k8s.io/prevent-deletion`.
                 items:
                   description: A set of plans. Every field that is given must hold, so `{}` matches all.
@@ -156,25 +178,33 @@ spec:
                       description: The names of brokers.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     classes:
-                      description: The external names of classes.
+                      description: The external names or IDs of classes.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     free:
                       description: Whether the plan is free.
+                      nullable: true
                       type: boolean
                     plans:
-                      description: The external names of plans.
+                      description: >-
+                        The external names or IDs of plans. An ID still matches after the broker has
+                        renamed the plan.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     scope:
                       description: "`Cluster` or `Namespace`: the scope of the plan's broker. Without it, either matches, except in `allow`, where it means `Cluster`, since a tenant's own broker can call anything free."
+                      nullable: true
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                nullable: true
                 type: array
               quotas:
                 description: Limits on the number of instances, in each namespace by itself.
@@ -185,29 +215,38 @@ spec:
                       description: The names of brokers.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     classes:
-                      description: The external names of classes.
+                      description: The external names or IDs of classes.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     free:
                       description: Whether the plan is free.
+                      nullable: true
                       type: boolean
                     max:
                       description: The most instances, those that are being deleted included. Required.
                       format: int64
+                      nullable: true
                       type: integer
                     plans:
-                      description: The external names of plans.
+                      description: >-
+                        The external names or IDs of plans. An ID still matches after the broker has
+                        renamed the plan.
                       items:
                         type: string
+                      nullable: true
                       type: array
                     scope:
                       description: "`Cluster` or `Namespace`: the scope of the plan's broker. Without it, either matches, except in `allow`, where it means `Cluster`, since a tenant's own broker can call anything free."
+                      nullable: true
                       type: string
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                nullable: true
                 type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true

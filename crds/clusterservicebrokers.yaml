@@ -145,6 +145,8 @@ spec:
                 type: string
             type: object
           status:
+            default:
+              observedGeneration: 0
             description: What the controller knows of it at the broker.
             properties:
               conditions:
@@ -170,7 +172,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object
@@ -182,9 +184,14 @@ spec:
                 nullable: true
                 type: string
               lastConditionState:
-                description: The last condition in one word, as `kubectl get` shows it.
+                description: The last condition in one word.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The last `metadata.generation` that the controller started on.
+                format: int64
+                nullable: true
+                type: integer
               operationStartTime:
                 description: >-
                   When the current operation began or, for a broker, the current run of attempts

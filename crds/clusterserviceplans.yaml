@@ -25,9 +25,15 @@ spec:
     - jsonPath: .spec.clusterServiceBrokerName
       name: Broker
       type: string
-    - jsonPath: .spec.clusterServiceClassRef.name
+    - jsonPath: .*['annotations.servicecatalog\.k8s\.io/class','clusterServiceClassRef.name']
       name: Class
       type: string
+    - jsonPath: .spec.free
+      name: Free
+      type: boolean
+    - jsonPath: .status.removedFromBrokerCatalog
+      name: Withdrawn
+      type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

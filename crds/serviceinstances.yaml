@@ -22,11 +22,16 @@ spec:
     - jsonPath: .status.userSpecifiedClassName
       name: Class
       type: string
-    - jsonPath: .status.userSpecifiedPlanName
+    - jsonPath: >-
+        .status['externalProperties.servicePlanExternalName','externalProperties.clusterServicePlanExternalName','userSpecifiedPlanName']
       name: Plan
       type: string
-    - jsonPath: .status.lastConditionState
+    - jsonPath: .status['updateFailure','lastConditionState']
       name: Status
+      type: string
+    - jsonPath: .status.userSpecifiedPlanName
+      name: Selected-Plan
+      priority: 1
       type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -202,6 +207,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: 0
             description: What the controller knows of it at the broker.
             properties:
               asyncOpInProgress:
@@ -231,7 +238,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object
@@ -366,7 +373,7 @@ spec:
                     type: object
                 type: object
               lastConditionState:
-                description: The last condition in one word, as `kubectl get` shows it.
+                description: The last condition in one word.
                 nullable: true
                 type: string
               lastOperation:
@@ -400,12 +407,16 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              updateFailure:
+                description: "`UpdateFailed` or `InstanceUnusable`, if what has failed is a change to a provisioned instance. `kubectl get` shows it in place of `Failed`."
+                nullable: true
+                type: string
               userSpecifiedClassName:
                 description: The selected class, as `kubectl get` shows it.
                 nullable: true
                 type: string
               userSpecifiedPlanName:
-                description: The selected plan, as `kubectl get` shows it.
+                description: The selected plan. `kubectl get` shows it until the broker has confirmed one.
                 nullable: true
                 type: string
             type: object

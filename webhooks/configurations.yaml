@@ -567,7 +567,17 @@ webhooks:
                 ? object.spec[field] == oldObject.spec[field]
                 : field in ['updateRequests', 'relistRequests'] && object.spec[field] == 0) &&
               oldObject.spec.all(field, field in object.spec ||
-                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
+                oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])]))) ||
+          has(oldObject.status) && has(oldObject.status.deprovisionStatus) &&
+          oldObject.status.deprovisionStatus in ['Required', 'Failed'] && (
+            (has(oldObject.metadata.finalizers) && 'kubernetes-incubator/service-catalog' in oldObject.metadata.finalizers) &&
+            !(has(object.metadata.finalizers) && 'kubernetes-incubator/service-catalog' in object.metadata.finalizers) ||
+            (has(object.metadata.annotations) && object.metadata.annotations.exists(key, key == 'servicecatalog.k8s.io/on-delete' && object.metadata.annotations[key] == 'abandon')) &&
+            !(has(oldObject.metadata.annotations) && oldObject.metadata.annotations.exists(key, key == 'servicecatalog.k8s.io/on-delete' && oldObject.metadata.annotations[key] == 'abandon'))) &&
+          !authorizer.group('servicecatalog.k8s.io').resource('serviceinstances').subresource('status')
+            .namespace(request.namespace).check('update').allowed() &&
+          !authorizer.group('migration.servicecatalog.k8s.io').resource('abandonedservices')
+            .namespace(request.namespace).check('delete').allowed()
     clientConfig:
       service:
         namespace: "catalog"

@@ -47,3 +47,19 @@ rules:
   - apiGroups: [migration.servicecatalog.k8s.io]
     resources: [externalids]
     verbs: [create]
+---
+# Bound to nobody. Whoever has it can leave services running at brokers, outside any quota.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:abandon-services
+  labels:
+    app: catalog-catalog-user-roles
+    release: "catalog"
+    app.kubernetes.io/name: service-catalog
+    app.kubernetes.io/instance: "catalog"
+    app.kubernetes.io/component: user-roles
+rules:
+  - apiGroups: [migration.servicecatalog.k8s.io]
+    resources: [abandonedservices]
+    verbs: [delete]

@@ -1,23 +1,21 @@
 //! The reviews that are not writes to the eight kinds: policies, and protected deletions.
 
-use std::collections::BTreeSet;
-
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{
     Findings, Header, Outcome, Refusal, Verdict,
-    policy::Policy,
+    index::Index,
+    policy::{Policy, check_nulls},
+    policy_names,
     review::{RawSpec, Review},
     routes::Endpoint,
     rules::{edits::Patch, facts::Facts, protection},
 };
 use crate::{
-    api::{Metadata, Object, Scope, Tier, policy::PolicySpec},
-    syntax::{Quoted, did_you_mean, json},
+    api::{LAST_APPLIED_ANNOTATION, Metadata, Object, Scope, Tier},
+    syntax::json::{self, Tree},
 };
-
-const MAX_WARNINGS: usize = 15;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -27,46 +25,46 @@ struct Reviewed<'a> {
     spec: Option<&'a RawValue>,
 }
 
-/// What is wrong with a policy's spec.
-pub fn check_policy(policy: &RawValue) -> Findings {
+/// What is wrong with a policy, or with the manifest that it was last applied from. Its names are
+/// compared with the classes and plans in the index.
+pub fn check_policy(index: &Index, policy: &RawValue) -> Findings {
     let mut findings = Findings::default();
-    Policy::read("", RawSpec::of(policy), &mut findings);
+    let reviewed: Reviewed = serde_json::from_str(policy.get()).unwrap_or_default();
+    check_spec(index, reviewed.spec, &mut findings);
+    check_last_applied(&reviewed.metadata, &mut findings);
     findings
 }
 
-/// A misspelled name makes a matcher match nothing. The name may yet appear, so this only warns.
-fn warn_of_unknown_names(facts: &Facts<'_>, spec: &RawValue, out: &mut Findings) {
-    let Ok(spec) = serde_json::from_str::<PolicySpec>(spec.get()) else { return };
-    let Some(cache) = facts.cached(&Tier::BOTH.map(|tier| tier.kind(Scope::Cluster))) else {
+fn check_spec(index: &Index, spec: Option<&RawValue>, out: &mut Findings) {
+    Policy::read("", spec, out);
+    spec.inspect(|spec| policy_names::check(index, spec, out));
+}
+
+/// `kubectl apply` drops a manifest's nulls. They are left only in this annotation.
+fn check_last_applied(metadata: &Metadata<'_>, out: &mut Findings) {
+    let manifest = metadata.annotation(LAST_APPLIED_ANNOTATION).unwrap_or_default();
+    let spec = serde_json::from_str(&manifest).ok().and_then(RawSpec::of);
+    spec.inspect(|spec| check_nulls(spec, out));
+}
+
+fn check_write(facts: &Facts<'_>, new: &Reviewed<'_>, old: &Reviewed<'_>, out: &mut Findings) {
+    let [applied, stored] =
+        [new, old].map(|policy| policy.metadata.annotations.value(LAST_APPLIED_ANNOTATION));
+    if applied != stored {
+        check_last_applied(&new.metadata, out);
+    }
+    // A stored mistake must not keep a finalizer from being removed.
+    if new.spec.zip(old.spec).is_some_and(|(new, old)| json::same(new, old)) {
         return;
+    }
+    let catalog = facts.cached(&Tier::BOTH.map(|tier| tier.kind(Scope::Cluster)));
+    check_spec(catalog.unwrap_or(&Index::default()), new.spec, out);
+    // In a merge patch, as Helm 3 sends it, a null removes the key and leaves no trace.
+    let has_allow = |policy: &Reviewed<'_>| {
+        policy.spec.is_some_and(|spec| Tree::new(spec).root().get("allow").is_some())
     };
-    let classes = || cache.all_classes(Scope::Cluster, "");
-    let plans = classes().flat_map(|class| cache.plans(Scope::Cluster, "", &class.name));
-    let plans: BTreeSet<_> = plans.map(|plan| &*plan.external_name).collect();
-    let classes: BTreeSet<_> = classes().map(|class| &*class.external_name).collect();
-    for (path, matcher) in spec.matchers() {
-        for (field, names, known) in
-            [("classes", &matcher.classes, &classes), ("plans", &matcher.plans, &plans)]
-        {
-            let Some(names) = names.as_ref().filter(|_| out.warnings.len() < MAX_WARNINGS) else {
-                continue;
-            };
-            let is_checked = !known.is_empty() && matcher.scope.as_deref() != Some("Namespace");
-            if names.is_empty() {
-                out.warn(
-                    path.clone().key(field),
-                    "an empty list matches nothing; leave it out to match all",
-                );
-            } else if is_checked
-                && let Some(name) = names.iter().find(|name| !known.contains(&***name))
-            {
-                let hint = did_you_mean(name, known.iter().copied());
-                out.warn(
-                    path.clone().key(field),
-                    format!("the cluster's catalog has no {}{hint}", Quoted(name)),
-                );
-            }
-        }
+    if has_allow(old) && !has_allow(new) {
+        out.warn("spec.allow", "it is removed, so every plan is allowed; write [] to allow none");
     }
 }
 
@@ -86,12 +84,7 @@ pub fn review_governance(endpoint: Endpoint, facts: &Facts<'_>, body: &[u8]) -> 
         Endpoint::NamespaceDeletion => {
             protection::check_namespace_deletion(facts, &old.metadata, &mut findings)
         }
-        // A stored mistake must not keep a finalizer from being removed.
-        _ if new.spec.zip(old.spec).is_some_and(|(new, old)| json::same(new, old)) => {}
-        _ => {
-            Policy::read("", new.spec, &mut findings);
-            new.spec.inspect(|spec| warn_of_unknown_names(facts, spec, &mut findings));
-        }
+        _ => check_write(facts, &new, &old, &mut findings),
     }
     Verdict { header, outcome: Outcome::Judged { findings, patch: Patch::default() } }
 }

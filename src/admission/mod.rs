@@ -8,6 +8,7 @@ mod governance;
 pub mod index;
 pub mod json_schema;
 pub mod policy;
+mod policy_names;
 mod review;
 pub mod routes;
 pub mod rules;
@@ -161,7 +162,7 @@ fn run_rules<'a, S: Rules<'a>>(
     let old = old.as_ref().filter(|_| operation != Operation::Create);
     match (operation, phase, new, old) {
         (Operation::Delete, Phase::Validate, _, old) => {
-            rules::advise_on_deletion::<S>(request, old, &mut findings)
+            rules::validate_deletion::<S>(request, old, &mut findings)
         }
         (Operation::Delete, ..) | (Operation::Other, _, Some(_), _) => {}
         (_, _, None, _) | (Operation::Update, _, _, None) => {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::{Cause, Findings};
 use crate::{
@@ -11,7 +11,10 @@ use crate::{
         policy::{self, Expression, LabelSelector, PolicySpec},
         v2alpha1::SCOPES,
     },
-    syntax::{Name, Path, Quoted, Step, did_you_mean, digest, json::Tree},
+    syntax::{
+        Name, Path, Quoted, Step, did_you_mean, digest,
+        json::{Node, Tree, Type},
+    },
 };
 
 const MAX_MESSAGE: usize = 512;
@@ -45,7 +48,9 @@ pub struct PlanFacts<'p> {
     pub scope: Scope,
     pub broker: &'p str,
     pub class: &'p str,
+    pub class_id: &'p str,
     pub plan: &'p str,
+    pub plan_id: &'p str,
     pub is_free: bool,
 }
 
@@ -85,10 +90,13 @@ impl Labels {
 
 impl Matcher {
     pub fn matches(&self, plan: PlanFacts<'_>) -> bool {
-        let mut names = self.names.iter().zip([plan.broker, plan.class, plan.plan]);
+        let own = [&[plan.broker][..], &[plan.class, plan.class_id], &[plan.plan, plan.plan_id]];
+        let is_named = |(names, own): (&Option<BTreeSet<_>>, &[&str])| {
+            names.as_ref().is_none_or(|names| own.iter().any(|name| names.contains(*name)))
+        };
         self.scope.is_none_or(|scope| scope == plan.scope)
             && self.is_free.is_none_or(|is_free| is_free == plan.is_free)
-            && names.all(|(names, name)| names.as_ref().is_none_or(|names| names.contains(name)))
+            && self.names.iter().zip(own).all(is_named)
     }
 
     fn read(matcher: &policy::Matcher<'_>, path: Path, out: &mut Findings) -> Self {
@@ -112,6 +120,7 @@ impl Policy {
     pub fn read(name: &str, spec: Option<&RawValue>, out: &mut Findings) -> Self {
         let before = out.denials.len();
         spec.into_iter().for_each(|spec| check_shape(spec, out));
+        spec.into_iter().for_each(|spec| check_nulls(spec, out));
         let decoded =
             spec.map_or(Ok(PolicySpec::default()), |spec| serde_json::from_str(spec.get()));
         let mut policy = match decoded {
@@ -205,6 +214,15 @@ impl Policy {
         !any(&self.deny) && self.allow.as_ref().is_none_or(any)
     }
 
+    /// Whether it protects any plan.
+    pub fn has_protect(&self) -> bool {
+        !self.protect.is_empty()
+    }
+
+    pub fn has_quota_for(&self, plan: PlanFacts<'_>) -> bool {
+        self.quotas.iter().any(|(matcher, _)| matcher.matches(plan))
+    }
+
     pub fn protects(&self, plan: PlanFacts<'_>) -> bool {
         self.protect.iter().any(|matcher| matcher.matches(plan))
     }
@@ -225,6 +243,30 @@ fn check_shape(spec: &RawValue, out: &mut Findings) {
         let path = Path([&Path::from("spec").0[..], &mismatch.path.0].concat());
         out.deny(path, mismatch.kind.into(), mismatch.message() + &hint);
     });
+}
+
+/// A list whose items are all commented out is `null`, which would read as "everything".
+pub fn check_nulls(spec: &RawValue, out: &mut Findings) {
+    fn descend(node: Node<'_>, schema: &Value, path: &Path, out: &mut Findings) {
+        for (step, child) in node.children() {
+            let inner = match &step {
+                Step::Key(key) if policy::MAY_BE_NULL.contains(&key.as_str()) => None,
+                Step::Key(key) => schema["properties"].get(key),
+                Step::Index(_) => schema.get("items"),
+            };
+            let Some(schema) = inner else { continue };
+            let is_field = matches!(step, Step::Key(_));
+            let path = Path([&path.0[..], &[step]].concat());
+            if is_field && child.kind() == Type::Null {
+                let none = if schema["type"] == "array" { ", write [] for none," } else { "" };
+                let message = format!("it is empty; give it a value{none} or remove the key");
+                out.deny(path, Cause::Required, message);
+            } else {
+                descend(child, schema, &path, out);
+            }
+        }
+    }
+    descend(Tree::new(spec).root(), policy::spec_schema(), &Path::from("spec"), out);
 }
 
 fn read_quota(quota: &policy::Quota<'_>, index: usize, out: &mut Findings) -> (Matcher, usize) {

@@ -179,7 +179,7 @@ pub struct Webhook {
 pub enum Role {
     /// Writes fail, but for those that finish a deletion.
     Write,
-    /// It only warns, so its failure is ignored.
+    /// It warns, and denies only in one rare case under a quota. Its failure is ignored.
     Advice,
     /// Policies cannot be written.
     Policy,

@@ -90,6 +90,13 @@ pub struct Choice<'s> {
     pub plan: (Style, &'s str),
 }
 
+impl<'s> Choice<'s> {
+    /// The same class, with the plan that has this external ID. `None` for an empty ID.
+    pub fn with_plan_id(self, id: &'s str) -> Option<Self> {
+        (!id.is_empty()).then_some(Self { plan: (Style::ExternalId, id), ..self })
+    }
+}
+
 impl<'a> InstanceSpec<'a> {
     /// The three selectors of a class or plan, in the order of [`Style::ALL`].
     pub fn selectors(&self, scope: Scope, tier: Tier) -> [&str; 3] {

@@ -198,6 +198,16 @@ impl From<Kind> for AnyKind {
 }
 
 impl AnyKind {
+    /// Sorts each kind after those that its rules look at.
+    pub fn rank(self) -> impl Ord {
+        let stage = match self {
+            Self::Catalog(kind) if kind.is_instance_or_binding() => 2,
+            Self::Catalog(_) => 0,
+            Self::Policy | Self::Namespace => 1,
+        };
+        (stage, self != Self::Policy, self)
+    }
+
     /// The name, as in a manifest's `kind`.
     pub fn name(self) -> &'static str {
         match self {
@@ -213,6 +223,15 @@ impl AnyKind {
             Self::Namespace => "namespaces",
             Self::Policy => "catalogpolicies",
             Self::Catalog(kind) => kind.plural(),
+        }
+    }
+
+    /// The name of the kind's CustomResourceDefinition. Namespaces have none.
+    pub fn crd_name(self) -> String {
+        match self {
+            Self::Namespace => String::new(),
+            Self::Policy => super::policy::CRD_NAME.into(),
+            Self::Catalog(kind) => kind.crd_name(),
         }
     }
 }

@@ -14,8 +14,9 @@ use serde::{
 use serde_json::value::RawValue;
 
 use super::{
-    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, Int, LAST_APPLIED_ANNOTATION, Object,
-    OrEmpty, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION, RawJson, Text,
+    CONVERSION_ANNOTATION, DecodeError, FINALIZER, GROUP, Int, LAST_APPLIED_ANNOTATION,
+    ON_DELETE_ANNOTATION, Object, OrEmpty, PAUSED_ANNOTATION, PROTECTION_LABEL, RESTORE_ANNOTATION,
+    RawJson, Text,
 };
 
 /// A catalog object.
@@ -101,6 +102,16 @@ impl Metadata<'_> {
     /// Whether the controller makes no call for the object.
     pub fn is_paused(&self) -> bool {
         self.annotations.value(PAUSED_ANNOTATION).is_some()
+    }
+
+    /// Whether the object's deletion is not to reach the broker.
+    pub fn asks_to_abandon(&self) -> bool {
+        self.annotations.value(ON_DELETE_ANNOTATION) == Some("\"abandon\"")
+    }
+
+    /// The text of one of the annotations that rules read.
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        serde_json::from_str(self.annotations.value(key)?).ok()
     }
 
     /// Whether the object asks to be treated as a restore.

@@ -70,6 +70,15 @@ pub const PAUSED_ANNOTATION: &str = "servicecatalog.k8s.io/paused";
 pub const GENERATED_ID_ANNOTATION: &str = "servicecatalog.k8s.io/generated-id";
 /// The name of an instance's broker. It does not change once the instance's class is resolved.
 pub const BROKER_ANNOTATION: &str = "servicecatalog.k8s.io/broker";
+/// The external name of an instance's or a plan's class.
+pub const CLASS_ANNOTATION: &str = "servicecatalog.k8s.io/class";
+/// The policy that set the protection label. It stays when the label is removed, so that the label is
+/// not set again.
+pub const PROTECTED_BY_ANNOTATION: &str = "servicecatalog.k8s.io/protected-by";
+/// The field manager of an update that changes nothing, and asks the webhook to apply `protect`.
+pub const PROTECTION_MANAGER: &str = "service-catalog-protection";
+/// The field manager of a dry run that asks the webhook whether the policies let the broker be called.
+pub const ATTEMPT_MANAGER: &str = "service-catalog-attempt";
 /// On a Secret: the ID of the binding whose credentials it holds.
 pub const BINDING_ID_ANNOTATION: &str = "servicecatalog.k8s.io/binding-id";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.
@@ -83,7 +92,7 @@ pub const LEASE: &str = "service-catalog-controller-manager";
 pub const RESTORE_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restore";
 /// On an object that a restore has not finished with. The controller leaves such an object alone.
 pub const RESTORING_ANNOTATION: &str = "migration.servicecatalog.k8s.io/restoring";
-/// The group of `restores` and `externalids`. Both exist only as permissions in RBAC.
+/// The group of `restores`, `externalids` and `abandonedservices`. They exist only as permissions in RBAC.
 pub const PERMISSIONS_GROUP: &str = "migration.servicecatalog.k8s.io";
 /// Where `kubectl apply` keeps the manifest that it last applied.
 pub const LAST_APPLIED_ANNOTATION: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -20,6 +20,9 @@ pub const API_VERSION: &str = "policy.servicecatalog.k8s.io/v1alpha1";
 /// The name of its CustomResourceDefinition.
 pub const CRD_NAME: &str = "catalogpolicies.policy.servicecatalog.k8s.io";
 
+/// The fields in which `null` is harmless. In any other it may be a list whose items are commented out.
+pub const MAY_BE_NULL: [&str; 2] = ["action", "message"];
+
 /// The schema of a policy's spec.
 pub fn spec_schema() -> &'static Value {
     static SCHEMA: LazyLock<Value> = LazyLock::new(super::schema::derive::<PolicySpec>);
@@ -45,7 +48,7 @@ pub struct PolicySpec<'a> {
     pub deny: List<Object<Matcher<'a>>>,
     /// Limits on the number of instances, in each namespace by itself.
     pub quotas: List<Object<Quota<'a>>>,
-    /// New instances of plans that match one of these get the label
+    /// Instances of plans that match one of these, and their bindings, get the label
     /// `servicecatalog.k8s.io/prevent-deletion`.
     pub protect: List<Object<Matcher<'a>>>,
 }
@@ -104,9 +107,9 @@ pub struct Matcher<'a> {
     /// The names of brokers.
     #[serde(borrow)]
     pub brokers: Option<List<Text<'a>>>,
-    /// The external names of classes.
+    /// The external names or IDs of classes.
     pub classes: Option<List<Text<'a>>>,
-    /// The external names of plans.
+    /// The external names or IDs of plans. An ID still matches after the broker has renamed the plan.
     pub plans: Option<List<Text<'a>>>,
     /// Whether the plan is free.
     pub free: Option<bool>,

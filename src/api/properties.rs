@@ -47,6 +47,12 @@ impl Properties<'_> {
         *id = external_id.to_owned().into();
     }
 
+    /// The plan's external name, of whichever scope. Empty if there is none.
+    pub fn plan_name(&self) -> &str {
+        let names = [&self.cluster_service_plan_external_name, &self.service_plan_external_name];
+        names.into_iter().find(|name| !name.is_empty()).map_or("", |name| name)
+    }
+
     /// The plan's external ID, of whichever scope. Empty if there is none.
     pub fn plan_id(&self) -> &str {
         let ids = [&self.cluster_service_plan_external_id, &self.service_plan_external_id];

@@ -79,6 +79,7 @@ pub enum Reason {
     // Only events have these.
     Abandoned,
     GoneAtBroker,
+    PlanWithdrawn,
     TeardownGivenUp,
     ErrorReconciling,
 }

@@ -13,6 +13,8 @@ use crate::syntax::digest;
 pub const READY: &str = "Ready";
 pub const FAILED: &str = "Failed";
 pub const ORPHAN_MITIGATION: &str = "OrphanMitigation";
+/// Helm and Flux know a failure by this condition.
+pub const STALLED: &str = "Stalled";
 
 /// The values of `provisionStatus`.
 const PROVISIONED: &str = "Provisioned";
@@ -28,8 +30,14 @@ pub struct Status<'a> {
     /// Whether it is ready, has failed for good, or is being cleaned up.
     #[serde(borrow)]
     pub conditions: List<Object<Condition<'a>>>,
-    /// The last condition in one word, as `kubectl get` shows it.
+    /// The last condition in one word.
     pub last_condition_state: Text<'a>,
+    /// `UpdateFailed` or `InstanceUnusable`, if what has failed is a change to a provisioned
+    /// instance. `kubectl get` shows it in place of `Failed`.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub update_failure: Text<'a>,
+    /// The last `metadata.generation` that the controller started on.
+    pub observed_generation: Int,
     /// The last `metadata.generation` that the controller finished with.
     pub reconciled_generation: Int,
     /// When the current operation began or, for a broker, the current run of attempts to fetch its
@@ -68,9 +76,6 @@ pub struct Status<'a> {
     /// `Provisioned` or `NotProvisioned`; empty at first.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub provision_status: Text<'a>,
-    /// The last `metadata.generation` that the controller started on.
-    #[schemars(extend("x-only" = ["ServiceInstance"]))]
-    pub observed_generation: Int,
     /// The address of the broker's web page for this service.
     #[serde(rename = "dashboardURL")]
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
@@ -81,7 +86,7 @@ pub struct Status<'a> {
     /// The selected class, as `kubectl get` shows it.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub user_specified_class_name: Text<'a>,
-    /// The selected plan, as `kubectl get` shows it.
+    /// The selected plan. `kubectl get` shows it until the broker has confirmed one.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub user_specified_plan_name: Text<'a>,
 }
@@ -215,8 +220,41 @@ impl<'a> Status<'a> {
         digest((&self.current_operation, self.is_polling(), self.is_mitigating()))
     }
 
-    /// Sets the columns of `kubectl get`. Only an instance has a `selection`.
-    pub fn derive_columns(&mut self, selection: Option<Selection<'_>>) {
+    /// Whether this generation has failed for good.
+    pub fn has_failed(&self, generation: i64) -> bool {
+        self.is_true(FAILED) && *self.observed_generation >= generation
+    }
+
+    /// Makes `Stalled` repeat the condition of this type, or removes it.
+    pub fn set_stalled(&mut self, cause: Option<&str>) {
+        self.remove_condition(STALLED);
+        if let Some(cause) = cause.and_then(|r#type| self.condition(r#type)).cloned() {
+            let stalled = Condition { r#type: STALLED.into(), status: "True".into(), ..cause };
+            // `svcat` shows the last condition, so that stays the last.
+            self.conditions.0.insert(self.conditions.len() - 1, stalled.into());
+        }
+    }
+
+    /// Whether it has failed, and was written by a controller that did not know `Stalled`.
+    pub fn lacks_stalled(&self) -> bool {
+        self.is_true(FAILED) && !self.is_true(STALLED)
+    }
+
+    /// Sets `Stalled` and the columns of `kubectl get`. Only an instance has a `selection`.
+    pub fn derive(&mut self, selection: Option<Selection<'_>>) {
+        let has_failed = self.is_true(FAILED);
+        let has_failed_instance =
+            self.is_true(STALLED) && self.has_reason(Reason::ErrorInstanceNotReady);
+        self.set_stalled(has_failed.then_some(FAILED).or(has_failed_instance.then_some(READY)));
+        let keeps_service = self.is_provisioned()
+            && self.operation().is_none()
+            && self.teardown() != Teardown::Failed;
+        self.update_failure = match has_failed && keeps_service {
+            true if self.is_usable() => "UpdateFailed",
+            true => Reason::InstanceUnusable.name(),
+            false => "",
+        }
+        .into();
         let last = self.conditions.last();
         let state =
             last.map(|last| if last.status == "True" { &last.r#type } else { &last.reason });

@@ -12,7 +12,7 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     API_VERSION, FINALIZER, GROUP, Kind, OrEmpty, PAUSED_ANNOTATION, PROTECTION_LABEL,
-    RESTORING_ANNOTATION, Text, VERSION,
+    RESTORING_ANNOTATION, Status, Text, VERSION,
 };
 
 /// The members of a JSON object. Their values stay text, so they are written exactly as they were
@@ -146,6 +146,11 @@ impl StoredObject {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether its status holds more than the CRD's default.
+    pub fn has_status(&self) -> bool {
+        self.status.0.keys().any(|name| name != "observedGeneration")
+    }
+
     /// When it was created, as a Unix time.
     pub fn created(&self) -> Option<i64> {
         self.metadata.creation_timestamp.as_ref().map(|time| time.0.as_second())
@@ -174,6 +179,12 @@ impl StoredObject {
     /// The ID by which the broker knows it. Empty if there is none.
     pub fn external_id(&self) -> Text<'_> {
         self.spec.get("externalID").unwrap_or_default()
+    }
+
+    /// Whether an instance or a binding that has gone in this state may still be at its broker. A restore
+    /// removes objects only to create them again.
+    pub fn leaves_service_behind(&self) -> bool {
+        self.status.view::<Status>().teardown().may_exist() && !self.is_being_restored()
     }
 
     /// Whether it has the catalog's finalizer.
@@ -262,7 +273,6 @@ impl kube::Resource for StoredObject {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::status::Status;
 
     #[test]
     fn an_edit_changes_only_what_it_touches() {

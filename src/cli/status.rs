@@ -31,7 +31,7 @@ pub struct Flags {
         long,
         value_name = "PARTS",
         value_delimiter = ',',
-        default_value = "crds,webhooks,controller,backup,objects"
+        default_value = "crds,webhooks,controller,policies,backup,objects"
     )]
     only: Vec<Part>,
     /// Count a part that cannot be looked at as a problem

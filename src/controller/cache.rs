@@ -204,8 +204,10 @@ impl k8s::Cache for KindCache<'_> {
         let (json, is_added) = match event {
             Event::Added(json) => (json, true),
             Event::Modified(json) => (json, false),
-            Event::Deleted { namespace, name } => {
-                return controller.apply(&Key::new(kind, namespace, name), None, None);
+            Event::Deleted { namespace, name, last } => {
+                let key = Key::new(kind, namespace, name);
+                controller.apply(&key, None, None);
+                return controller.report_if_abandoned(&key, last);
             }
         };
         let witness = |object: &StoredObject| {

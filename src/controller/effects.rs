@@ -4,6 +4,8 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::StatusCode;
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
 use tokio::{
     sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
     time::{Instant, sleep, timeout},
@@ -15,7 +17,7 @@ use super::{
     worker::{self, Effects, State, Stop, Write},
 };
 use crate::{
-    api::{Key, StoredObject},
+    api::{ATTEMPT_MANAGER, Key, StoredObject},
     k8s::{Call, Collection, Error},
     osb::{Login, Outcome, Request},
     reconcile::{
@@ -75,6 +77,20 @@ impl Work<'_> {
     fn wait_for(&mut self, semaphore: &Arc<Semaphore>) -> Stop {
         self.busy = Some(semaphore.clone());
         Stop::Busy
+    }
+
+    async fn ask_policies(&self, instance: &StoredObject) -> Result<Done, Stop> {
+        if self.controller.policies.are_absent() {
+            return Ok(Done::Allowed);
+        }
+        let instances = Collection::of(self.key).dry_run().managed_by(ATTEMPT_MANAGER);
+        let call = instances.replace(&self.key.name, instance);
+        match self.controller.client.call::<IgnoredAny>(&call).await {
+            Ok(_) => Ok(Done::Allowed),
+            Err(error) => {
+                error.denial().map(|denial| Done::Denied(denial.into())).ok_or(error.into())
+            }
+        }
     }
 
     async fn write_spec(&mut self, call: Call) -> Result<Done, Stop> {
@@ -151,6 +167,7 @@ impl Effects for Work<'_> {
             Write::Spec(object) => {
                 return self.write_spec(objects.replace(&key.name, object)).await;
             }
+            Write::Attempt(object) => return self.ask_policies(object).await,
             Write::Status(object) => objects.replace_status(&key.name, object),
             Write::Finalizers(object) => objects.replace(&key.name, object),
             Write::Delete(object) => objects.delete_unchanged(&object.metadata),
@@ -203,7 +220,7 @@ impl Effects for Work<'_> {
     }
 
     fn record(&mut self, object: &StoredObject, event: Event) {
-        self.controller.events.record(self.key, object, event);
+        self.controller.events.record(self.key, object.uid().unwrap_or_default(), event);
     }
 
     fn forget_creation(&mut self) {

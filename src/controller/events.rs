@@ -5,7 +5,6 @@
 use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::core::v1 as core;
-use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use time::format_description::well_known::Rfc3339;
@@ -13,7 +12,7 @@ use tokio::{sync::mpsc, time::timeout};
 use tracing::{debug, info, warn};
 
 use crate::{
-    api::{API_VERSION, Key, Reason, StoredObject},
+    api::{API_VERSION, Key, Reason},
     k8s::{Client, Collection},
     reconcile::Event,
     syntax::digest,
@@ -45,7 +44,7 @@ impl Recorder {
         }))
     }
 
-    pub fn record(&self, key: &Key, object: &StoredObject, event: Event) {
+    pub fn record(&self, key: &Key, uid: String, event: Event) {
         let reason = event.reason.name();
         match event.reason {
             // The worker logs these itself.
@@ -53,7 +52,6 @@ impl Recorder {
             _ if event.reason.is_warning() => warn!(object = %key, reason, detail = event.message),
             _ => info!(object = %key, reason, detail = event.message),
         }
-        let uid = object.uid().unwrap_or_default();
         let writer = &self.0[digest(&uid) as usize % WRITERS];
         drop(writer.try_send(Pending { key: key.clone(), uid, event }));
     }

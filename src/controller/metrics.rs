@@ -42,6 +42,8 @@ metrics! {
         pub(super) queue_depth: IntGauge = "service_catalog_controller_queue_depth" [],
         /// Objects that wait for a retry, a poll, a relist or another object.
         pub(super) waiting: IntGauge = "service_catalog_controller_waiting_objects" [],
+        /// Instances and bindings that have gone while their broker may still hold them.
+        pub(super) abandoned: IntCounterVec = "service_catalog_abandoned_total" ["kind"],
         /// Steps that the API server refused or did not answer.
         pub(super) failures: IntCounterVec = "service_catalog_controller_failures_total" ["kind"],
     }
@@ -81,6 +83,10 @@ impl Metrics {
     /// The text for `/metrics`. `now` is a Unix time.
     pub(super) fn render(&self, index: &Index, now: i64) -> String {
         let _scraping = self.scraping.lock();
+        // A rate needs a sample from before the first increase.
+        for kind in [Kind::INSTANCE, Kind::BINDING] {
+            self.abandoned.with_label_values(&[kind.name()]);
+        }
         self.count_states(index, now);
         self.count_offerings(index);
         self.registry.render()

@@ -1,5 +1,6 @@
 //! The `controller-manager` command: it carries out what [`crate::reconcile`] decides.
 
+mod abandoned;
 mod brokers;
 mod cache;
 mod cluster_id;
@@ -9,10 +10,13 @@ mod events;
 mod halt;
 pub mod metrics;
 mod offerings;
+mod policies;
 mod port;
+mod protection;
 mod queue;
 mod reads;
 mod secrets;
+mod withdrawn;
 pub mod worker;
 
 use std::{
@@ -33,7 +37,7 @@ use tracing::{info, warn};
 
 use self::{
     brokers::Brokers, cache::Cache, cluster_id::ClusterId, election::Election, events::Recorder,
-    halt::Halt, metrics::Metrics, queue::Queue, reads::CrdCheck,
+    halt::Halt, metrics::Metrics, policies::Policies, queue::Queue, reads::CrdCheck,
 };
 pub use self::{cluster_id::Location, election::Timing};
 use crate::{
@@ -78,6 +82,7 @@ struct Controller {
     started: Instant,
     leading_since: OnceLock<Instant>,
     cache: Cache,
+    policies: Policies,
     queue: Queue,
     brokers: Brokers,
     cluster_id: ClusterId,
@@ -113,6 +118,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         started: Instant::now(),
         leading_since: OnceLock::new(),
         cache: Cache::new(options.broker_scopes),
+        policies: Policies::default(),
         queue: Queue::default(),
         brokers: Brokers::new(options.osb, options.calls_per_broker),
         cluster_id: ClusterId::new(options.cluster_id),
@@ -180,6 +186,9 @@ impl Controller {
                     () = self.cluster_id.follow(&self.client) => {}
                     () = self.halt.follow(&self.client) => {}
                     () = self.look_for_lost_secrets() => {}
+                    () = self.policies.follow(&self.client) => {}
+                    () = self.follow_protection() => {}
+                    () = self.report_withdrawn_plans() => {}
                 }
             }
         };

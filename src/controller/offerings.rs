@@ -63,10 +63,12 @@ impl Controller {
     async fn change_offering(&self, broker: &Broker, change: &Change) -> anyhow::Result<u64> {
         let key = &change.key;
         let collection = Collection::of(key);
-        let create =
-            |spec| collection.create(&objects::created(key, spec, change.class.as_deref(), broker));
-        if let Action::Write { spec, exists: false } = &change.action {
-            match self.client.call(&create(spec)).await {
+        let create = |spec, class_name: &Option<String>| {
+            let class = change.class.as_deref();
+            collection.create(&objects::created(key, spec, class, class_name.as_deref(), broker))
+        };
+        if let Action::Write { spec, class_name, exists: false } = &change.action {
+            match self.client.call(&create(spec, class_name)).await {
                 Err(error) if error.is(StatusCode::CONFLICT) => {}
                 created => return Ok(version_of(&created?)),
             }
@@ -78,9 +80,11 @@ impl Controller {
         }
         let is_own = |stored: &StoredObject| Offering::of(key, stored).broker == broker.key;
         let written = match (&change.action, stored) {
-            (Action::Write { spec, .. }, None) => self.client.call(&create(spec)).await?,
-            (Action::Write { spec, .. }, Some(stored)) => {
-                self.update_offering(key, stored, spec, broker).await?
+            (Action::Write { spec, class_name, .. }, None) => {
+                self.client.call(&create(spec, class_name)).await?
+            }
+            (Action::Write { spec, class_name, .. }, Some(stored)) => {
+                self.update_offering(key, stored, spec, class_name.as_deref(), broker).await?
             }
             (Action::MarkRemoved, Some(stored)) if is_own(&stored) => {
                 self.mark(key, stored, true).await?
@@ -99,10 +103,11 @@ impl Controller {
         key: &Key,
         mut stored: StoredObject,
         spec: &Fields,
+        class_name: Option<&str>,
         broker: &Broker,
     ) -> anyhow::Result<StoredObject> {
-        if let Some(updated) =
-            objects::updated(key, &stored, spec, broker).map_err(|why| anyhow!("it {why}"))?
+        if let Some(updated) = objects::updated(key, &stored, spec, class_name, broker)
+            .map_err(|why| anyhow!("it {why}"))?
         {
             let call = Collection::of(key).replace(&key.name, &updated);
             stored = self.client.call(&call).await?;

@@ -58,6 +58,8 @@ pub enum Stop {
 pub enum Write<'w> {
     Status(&'w StoredObject),
     Spec(&'w StoredObject),
+    /// A dry run that changes nothing, and that the policies judge as an attempt at the broker.
+    Attempt(&'w StoredObject),
     Finalizers(&'w StoredObject),
     Delete(&'w StoredObject),
     /// Delete the object with this UID, whatever its version.
@@ -72,7 +74,7 @@ pub trait Effects {
     /// Asks the pass for its next step, in the environment as it is now.
     fn decide(&mut self, pass: &Pass<'_>) -> Result<Decision, Stop>;
     async fn read(&mut self, need: &Need) -> Result<Fact, Stop>;
-    /// The result is [`Done::Stored`], [`Done::Deleted`] or, for a spec, [`Done::Denied`].
+    /// The result is [`Done::Stored`], [`Done::Deleted`], [`Done::Allowed`] or [`Done::Denied`].
     async fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop>;
     async fn change_secret(
         &mut self,
@@ -179,6 +181,7 @@ async fn carry_out(effects: &mut impl Effects, pass: &Pass<'_>, step: &Step) -> 
             let changed = StoredObject { spec: spec.clone(), ..object.clone() };
             effects.write(key, Write::Spec(&changed)).await
         }
+        Step::AskPolicies => effects.write(key, Write::Attempt(object)).await,
         Step::AddFinalizer | Step::RemoveFinalizer => {
             let mut changed = object.clone();
             changed.finalizers_mut().retain(|name| name != FINALIZER);

@@ -51,6 +51,7 @@ pub struct Collection {
     pub(super) requests: kube::core::Request,
     has_unsafe_namespace: bool,
     dry_run: bool,
+    manager: Option<&'static str>,
 }
 
 impl Collection {
@@ -58,7 +59,12 @@ impl Collection {
         let path =
             K::url_path(dynamic_type, Some(namespace).filter(|namespace| !namespace.is_empty()));
         let has_unsafe_namespace = !namespace.is_empty() && !Name::DnsLabel.fits(namespace);
-        Self { requests: kube::core::Request::new(path), has_unsafe_namespace, dry_run: false }
+        Self {
+            requests: kube::core::Request::new(path),
+            has_unsafe_namespace,
+            dry_run: false,
+            manager: None,
+        }
     }
 
     /// One of the catalog's kinds. A cluster-scoped kind ignores the namespace.
@@ -107,6 +113,12 @@ impl Collection {
     #[must_use]
     pub fn dry_run(self) -> Self {
         Self { dry_run: true, ..self }
+    }
+
+    /// The same collection, whose creates and replacements name this field manager.
+    #[must_use]
+    pub fn managed_by(self, manager: &'static str) -> Self {
+        Self { manager: Some(manager), ..self }
     }
 
     pub fn get(&self, name: &str) -> Call {
@@ -234,7 +246,8 @@ impl Collection {
         object: &impl Serialize,
         call: impl FnOnce(&PostParams, Vec<u8>) -> Call,
     ) -> Call {
-        let params = PostParams { dry_run: self.dry_run, field_manager: None };
+        let params =
+            PostParams { dry_run: self.dry_run, field_manager: self.manager.map(String::from) };
         serde_json::to_vec(object)
             .map_or_else(|error| Err(error).into(), |body| call(&params, body))
     }

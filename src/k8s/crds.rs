@@ -1,16 +1,17 @@
 //! Whether the catalog's eight CRDs are Established.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use tokio::time::sleep;
 
 use super::{Client, Collection, Error, client::decode, list::List as Page};
 use crate::{
-    api::{Condition, Kind, List, Object, Resource, StoredObject},
+    api::{AnyKind, Condition, Kind, List, Object, Resource, StoredObject},
     proof::CrdHistory,
 };
 
@@ -71,9 +72,26 @@ impl Crds {
         Ok(crds.missing.is_empty())
     }
 
+    /// Waits until a CRD is Established, and calls `while_absent` each time that it is not.
+    pub async fn wait_for(
+        client: &Client,
+        name: &str,
+        mut while_absent: impl FnMut(),
+    ) -> Result<(), Error> {
+        while !Self::exists(client, name).await? {
+            while_absent();
+            sleep(Duration::from_secs(4)).await;
+        }
+        Ok(())
+    }
+
     /// The metadata of one kind's CRD as it is now, unless that is absent.
-    pub async fn metadata(client: &Client, kind: Kind) -> Result<Option<StoredObject>, Error> {
-        let named = ListParams::default().fields(&format!("metadata.name={}", kind.crd_name()));
+    pub async fn metadata(
+        client: &Client,
+        kind: impl Into<AnyKind>,
+    ) -> Result<Option<StoredObject>, Error> {
+        let name = kind.into().crd_name();
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
         let mut found = None;
         let pages = Self::collection().matching(named).metadata_only();
         client.list(pages, |crd| found = StoredObject::metadata_of(crd)).await?;
@@ -81,7 +99,7 @@ impl Crds {
     }
 
     /// The state of one kind's CRD, as of now.
-    pub async fn state(client: &Client, kind: Kind) -> Result<CrdState, Error> {
+    pub async fn state(client: &Client, kind: impl Into<AnyKind>) -> Result<CrdState, Error> {
         Ok(match Self::metadata(client, kind).await? {
             None => CrdState::Absent,
             Some(crd) if crd.is_deleting() => CrdState::BeingDeleted,

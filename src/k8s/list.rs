@@ -130,6 +130,15 @@ impl Client {
         pages.resource_version.parse().map_err(|_| Error::Malformed)
     }
 
+    /// Whether a collection has any object.
+    pub async fn has_any(&self, collection: &Collection) -> Result<bool, Error> {
+        let mut pages = Pages { count: 1, ..collection.all().metadata_only() };
+        let page = pages.fetch(self).await?;
+        let mut has_any = false;
+        pages.accept(&page, |_| has_any = true)?;
+        Ok(has_any)
+    }
+
     /// Passes each object of a list to `each`, and returns the version to watch from.
     pub async fn list(
         &self,

@@ -31,7 +31,12 @@ const HEALTHY: Duration = Duration::from_secs(15);
 pub enum Event<'e> {
     Added(&'e RawValue),
     Modified(&'e RawValue),
-    Deleted { namespace: &'e str, name: &'e str },
+    /// `last` is the object as it was last stored.
+    Deleted {
+        namespace: &'e str,
+        name: &'e str,
+        last: &'e RawValue,
+    },
 }
 
 /// What [`Client::keep_current`] keeps current.
@@ -190,7 +195,7 @@ fn handle(
     match r#type {
         "ADDED" => each(Event::Added(object)),
         "MODIFIED" => each(Event::Modified(object)),
-        "DELETED" => each(Event::Deleted { namespace: &namespace, name: &name }),
+        "DELETED" => each(Event::Deleted { namespace: &namespace, name: &name, last: object }),
         _ => {}
     }
     Ok(resource_version)

@@ -135,7 +135,9 @@ impl<'m> Pass<'m> {
         match done {
             Done::Nothing | Done::Read(_) | Done::Deleted => {}
             Done::HandedOver => self.facts.forget_objects(self.key.kind),
+            Done::Allowed => self.facts.is_allowed = true,
             Done::Stored(object) => {
+                self.facts.is_allowed |= matches!(decision.step, Step::WriteSpec(_));
                 self.object = *object;
                 // Another object with the same ID may have started at the same moment.
                 self.facts.forget_objects(self.key.kind);

@@ -96,7 +96,7 @@ impl Doubt {
         status.remove_condition(FAILED);
         status.remove_condition(READY);
         status.conditions.0.push(paused.into());
-        status.derive_columns(None);
+        status.derive(None);
         object.status = status.laid_over(&object.status, concept);
         object
     }

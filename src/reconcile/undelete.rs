@@ -64,7 +64,7 @@ pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObje
             ready.status = "True".into();
             ready.reason = reason.name().into();
             ready.message = message.into();
-            status.derive_columns(None);
+            status.derive(None);
         }
     });
     object

@@ -9,3 +9,15 @@ mod progress;
 pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod storage_versions;
+
+use crate::{
+    api::AnyKind,
+    k8s::{Collection, RetryingClient},
+};
+
+/// Fails if a namespace does not exist, as far as the user may look. A list in it would just be empty.
+async fn check_namespace(api: &RetryingClient, name: &str) -> anyhow::Result<()> {
+    let exists = api.exists(Collection::any(AnyKind::Namespace, "").get_metadata(name)).await;
+    anyhow::ensure!(exists.unwrap_or(true), "there is no namespace {name}");
+    Ok(())
+}

@@ -71,6 +71,11 @@ pub fn yaml(text: &str, chunk: Span, budget: &mut AliasBudget) -> Result<Option<
         match event.data {
             EventData::StreamEnd => return Ok(reader.builder.finish(base..chunk.end)),
             EventData::DocumentEnd { .. } => has_ended = true,
+            EventData::Scalar { style: ScalarStyle::DoubleQuoted, .. }
+                if let Some(offset) = find_escaped_slash(&text[span.clone()]) =>
+            {
+                return Err(error_at(at + offset, r"kubectl takes no escape \/ in YAML; write /"));
+            }
             data => reader.read(data, span).map_err(|message| error_at(at, message))?,
         }
     }
@@ -80,6 +85,17 @@ pub fn yaml(text: &str, chunk: Span, budget: &mut AliasBudget) -> Result<Option<
 fn is_refused(character: char) -> bool {
     (character.is_control() && !"\t\n\r\u{85}".contains(character))
         || "\u{fffe}\u{ffff}".contains(character)
+}
+
+/// libyaml has allowed this escape since kubectl's parser branched off.
+fn find_escaped_slash(quoted: &str) -> Option<usize> {
+    let mut is_escaped = false;
+    let slash = quoted.bytes().position(|byte| {
+        let is_found = is_escaped && byte == b'/';
+        is_escaped = !is_escaped && byte == b'\\';
+        is_found
+    });
+    slash.map(|at| at - 1)
 }
 
 struct Reader<'b> {

@@ -2,6 +2,7 @@
 //! server running under the chart's own ServiceAccount.
 
 mod admission;
+mod argo_cd;
 mod audit;
 mod certificates;
 mod chart;

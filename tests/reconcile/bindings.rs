@@ -142,7 +142,8 @@ fn without_the_gate_a_bind_is_never_asynchronous() {
 
 #[test]
 fn a_refused_update_stops_binds_only_if_the_instance_is_unusable() {
-    for (usable, state) in [(true, READY), (false, "Ready=False/ErrorInstanceNotReady")] {
+    let stalled = "Stalled=True/ErrorInstanceNotReady Ready=False/ErrorInstanceNotReady";
+    for (usable, state) in [(true, READY), (false, stalled)] {
         both(|mut m| {
             m.provisioned().script([Says(422, json!({"instance_usable": usable})), AtOnce]);
             m.patch("instance", "spec: {<plan>ExternalName: large}")

@@ -124,6 +124,9 @@ impl Cluster {
             written.object["metadata"][name] =
                 old.map_or(value, |old| &old["metadata"][name]).clone();
         }
+        if old.is_none() && kind_of(&written.object).has_finalizer() {
+            written.object["status"] = json!({"observedGeneration": 0});
+        }
         Ok(self.put(written.object))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde_json::Value;
 use service_catalog::{
-    api::{Key, StoredObject},
+    api::{ATTEMPT_MANAGER, Key, StoredObject},
     controller::worker::{self, Effects, State, Stop, Write},
     osb::{Login, Method, Outcome, Request},
     reconcile::{
@@ -15,8 +15,9 @@ use service_catalog::{
 };
 
 use crate::{
-    cluster::{stored, to_value},
+    cluster::{is_deleting, stored, to_value},
     model::{Fate, Model},
+    world::World,
 };
 
 /// Runs the real worker. `None` is a crash.
@@ -160,6 +161,7 @@ impl Model {
             Write::DeleteUid(uid) => live.uid.as_deref().is_none_or(|live| live == uid),
             Write::Status(read)
             | Write::Spec(read)
+            | Write::Attempt(read)
             | Write::Finalizers(read)
             | Write::Delete(read) => read.metadata.resource_version == live.resource_version,
         };
@@ -176,12 +178,20 @@ impl Model {
                     return Ok(Done::Denied(denial));
                 }
             },
+            Write::Attempt(object) => {
+                let rules = World { field_manager: ATTEMPT_MANAGER, ..self.cluster.rules.clone() };
+                return Ok(match rules.patch(&to_value(object), "").message() {
+                    "" => Done::Allowed,
+                    denial => Done::Denied(denial.into()),
+                });
+            }
             Write::Delete(_) | Write::DeleteUid(_) => {
                 self.cluster.delete(key);
                 return Ok(Done::Deleted);
             }
         };
         if let Write::Status(_) = write {
+            check_health(&object);
             self.use_if_ready(&object);
         }
         Ok(Done::Stored(stored(&object).into()))
@@ -190,7 +200,7 @@ impl Model {
     /// An application writes into a service as soon as it is Ready.
     fn use_if_ready(&mut self, object: &Value) {
         if let Some(id) = object["spec"]["externalID"].as_str()
-            && object["status"]["conditions"][0]["status"] == "True"
+            && is_true(object, "Ready")
         {
             let paths = self.broker.held.iter().filter(|path| path.ends_with(&format!("/{id}")));
             self.ever_ready.extend(paths.clone().cloned());
@@ -214,5 +224,29 @@ impl Model {
         );
         let is_late = status.to_string().contains("ErrorReconciliationRetryTimeout");
         assert!(self.broker.in_doubt.contains(path) || is_late, "a DELETE of {path} with {status}");
+    }
+}
+
+fn is_true(object: &Value, r#type: &str) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|one| one["type"] == r#type && one["status"] == "True")
+}
+
+/// Holds in every test: Helm and Flux read a status as current only if this generation is ready, and
+/// as failed if it has failed. `svcat` never shows `Stalled`.
+fn check_health(object: &Value) {
+    let (status, generation) = (&object["status"], &object["metadata"]["generation"]);
+    let conditions = status["conditions"].as_array().unwrap();
+    assert!(conditions.last().is_none_or(|last| last["type"] != "Stalled"), "{object}");
+    assert!(!is_true(object, "Failed") || is_true(object, "Stalled"), "{object}");
+    let is_observed =
+        status.get("observedGeneration").is_none_or(|observed| observed == generation);
+    let is_not_ready =
+        conditions.iter().any(|one| one["type"] == "Ready" && one["status"] != "True");
+    if is_observed && !is_not_ready && !is_true(object, "Stalled") && !is_deleting(object) {
+        assert!(
+            is_true(object, "Ready") && status["reconciledGeneration"] == *generation,
+            "{object}"
+        );
     }
 }

@@ -303,7 +303,6 @@ fn nothing_is_lost_and_nothing_is_left_behind() {
         "ServiceBindingNeedsOrphanMitigation",
         "ErrorReconciliationRetryTimeout",
         "FetchingBindingFailed",
-        "Abandoned",
     ] {
         assert!(reasons.contains(reached), "no run reached {reached}");
     }

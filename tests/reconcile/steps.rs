@@ -117,10 +117,13 @@ impl Cluster {
         change: &Change,
     ) -> Result<(), String> {
         let key = &change.key;
-        if let Action::Write { spec, .. } = &change.action {
+        if let Action::Write { spec, class_name, .. } = &change.action {
+            let class_name = class_name.as_deref();
             let object = match self.objects.get(key) {
-                None => Some(objects::created(key, spec, change.class.as_deref(), broker)),
-                Some(object) => objects::updated(key, &stored(object), spec, broker)?,
+                None => {
+                    Some(objects::created(key, spec, change.class.as_deref(), class_name, broker))
+                }
+                Some(object) => objects::updated(key, &stored(object), spec, class_name, broker)?,
             };
             object.map(|object| self.write(to_value(&object))).transpose()?;
         }

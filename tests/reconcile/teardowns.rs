@@ -61,7 +61,8 @@ fn abandoning_makes_no_call_and_a_mistyped_wish_none_either() {
         m.is("instance", "Ready=False/InvalidOnDelete")
             .patch("instance", &on_delete("abandon"))
             .settle();
-        m.is("instance", "gone").expect("").reported(r#"keeps "db""#);
+        m.is("instance", "gone").expect("");
+        assert_eq!(m.broker.held.len(), 1);
     });
 }
 

@@ -132,11 +132,12 @@ impl Model {
         self.cluster.objects.get(&self.cluster.key(what)).unwrap_or(&Value::Null)
     }
 
-    /// The conditions as `Type=Status/Reason`, or `gone`.
+    /// The conditions as `Type=Status/Reason`, or `gone`. A `Stalled` that repeats `Failed` is left out.
     pub fn state(&self, what: &str) -> String {
         let object = self.get(what);
         let conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-        let shown = conditions.map(|one| {
+        let has_failed = conditions.clone().any(|one| one["type"] == "Failed");
+        let shown = conditions.filter(|one| !has_failed || one["type"] != "Stalled").map(|one| {
             format!("{}={}/{}", one["type"], one["status"], one["reason"]).replace('"', "")
         });
         if object.is_null() { "gone".into() } else { shown.collect::<Vec<_>>().join(" ") }

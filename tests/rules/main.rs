@@ -1,5 +1,6 @@
 //! Every rule, in both scopes, through the same bytes that the API server would exchange.
 
+mod abandoning;
 mod annotations;
 mod bindings;
 mod brokers;

@@ -1,7 +1,10 @@
 //! What a CatalogPolicy lets a namespace order, and which policies can be written.
 
 use serde_json::Value;
-use service_catalog::{admission::routes::Endpoint, api::Scope};
+use service_catalog::{
+    admission::routes::Endpoint,
+    api::{LAST_APPLIED_ANNOTATION, Scope},
+};
 
 use crate::world::{CONTROLLER, RESTORE, RESTORER, World, Written, both};
 
@@ -77,7 +80,7 @@ fn matchers() {
         let is_cluster = w.scope == Scope::Cluster;
         for (spec, is_allowed) in [
             ("", true),
-            ("allow: null, deny: null", true),
+            ("message: null, action: null", true),
             ("allow: []", false),
             ("deny: []", true),
             ("deny: [{}]", false),
@@ -86,6 +89,8 @@ fn matchers() {
                 false,
             ),
             ("deny: [{brokers: [other], plans: [small]}]", true),
+            ("deny: [{classes: [c1-id], plans: [p1-id]}]", false),
+            ("deny: [{plans: [p2-id, p1]}]", true),
             ("deny: [{plans: []}]", true),
             ("deny: [{free: false}]", true),
             ("deny: [{scope: Namespace}]", is_cluster),
@@ -212,6 +217,9 @@ fn a_bad_policy_is_refused_and_a_stored_one_allows_nothing() {
         ("action: Audit".into(), "spec.action=NotSupported"),
         ("message: <x10000>".into(), "spec.message=TooLong"),
         ("deny: [{plan: [a]}]".into(), "spec.deny[0].plan=Invalid"),
+        ("allow: null".into(), "spec.allow=Required"),
+        ("allow: [{plans: null}]".into(), "spec.allow[0].plans=Required"),
+        (selector("matchLabels: null"), "spec.namespaceSelector.matchLabels=Required"),
         ("alow: []".into(), "spec.alow=Invalid"),
         ("allow: [{plans: a}]".into(), "spec.allow[0].plans=TypeInvalid"),
         ("protect: [{scope: Namespaced}]".into(), "spec.protect[0].scope=NotSupported"),
@@ -259,8 +267,43 @@ fn a_name_that_matches_nothing_is_warned_of() {
     write(&w, "allow: [{classes: [postgres], plans: [small]}, {scope: Namespace, plans: [own]}]")
         .warns(&[]);
     write(&w, "deny: [{classes: [postgress]}], quotas: [{plans: ['*'], max: 1}], protect: [{plans: []}]").warns(&[
-        r#"spec.deny[0].classes: the cluster's catalog has no "postgress"; did you mean "postgres""#,
+        r#"spec.deny[0].classes: the catalog has no class named "postgress"; did you mean "postgres""#,
         "spec.protect[0].plans: an empty list matches nothing",
-        r#"spec.quotas[0].plans: the cluster's catalog has no "*""#,
+        r#"spec.quotas[0].plans: the catalog has no plan named "*""#,
     ]);
+    w.offer(
+        "metadata: {name: c2}, spec: {externalName: redis}",
+        "metadata: {name: p9}, spec: {externalName: large, <class>Ref: {name: c2}}",
+    );
+    write(&w, "deny: [{classes: [c1-id], plans: [p1-id]}, {plans: [large]}]").warns(&[]);
+    write(&w, "deny: [{classes: [postgres], plans: [large]}, {brokers: [depo]}]")
+        .warns(&["spec.deny[0].plans: the catalog has no plan of these", "spec.deny[1].brokers"]);
+}
+
+#[test]
+fn a_null_that_the_client_has_dropped_is_still_noticed() {
+    let w = World::new(Scope::Cluster);
+    let stored = w.policy("dev", "allow: []");
+    let mut dropped = w.policy("dev", "");
+    w.review_at(Endpoint::Policy, &dropped, Some(&stored)).warns(&["spec.allow: it is removed"]);
+    dropped["metadata"]["annotations"][LAST_APPLIED_ANNOTATION] =
+        w.policy("dev", "allow: null").to_string().into();
+    for old in [None, Some(&stored), Some(&w.policy("dev", ""))] {
+        w.review_at(Endpoint::Policy, &dropped, old).expect("spec.allow=Required");
+    }
+    w.review_at(Endpoint::Policy, &dropped, Some(&dropped)).admitted();
+}
+
+#[test]
+fn each_attempt_is_judged_until_one_has_succeeded() {
+    with_two_plans(|mut w| {
+        w.govern("deny: [{plans: [large]}]");
+        let touch = |stored: &Value| w.patch(stored, "spec: {updateRequests: 1}");
+        let running = provisioned(&w, "db");
+        touch(&running).admitted();
+        touch(&w.with(&running, "status: {externalProperties: null}")).admitted();
+        touch(&w.with(&running, "status: null")).expect(DENIED);
+        touch(&w.with(&running, "status: {externalProperties: {<plan>ExternalID: p1-id}}"))
+            .expect(DENIED);
+    });
 }

@@ -3,12 +3,12 @@
 use serde_json::Value;
 use service_catalog::{
     admission::routes::{Endpoint, Phase},
-    api::PROTECTION_LABEL,
+    api::{PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, PROTECTION_MANAGER},
 };
 
 use crate::{
-    policies::{LARGE, LARGE_REFS, as_controller, says, with_two_plans},
-    world::{World, both},
+    policies::{LARGE, LARGE_REFS, as_controller, provisioned, says, with_two_plans},
+    world::{RESTORE, World, both},
 };
 
 const PROTECTED: &str = "metadata: {labels: {servicecatalog.k8s.io/prevent-deletion: 'true'}}";
@@ -80,7 +80,9 @@ fn a_refused_abandon_leaves_the_finalizer_and_a_near_miss_is_warned_of() {
         w.create("instance", &PROTECTED.replace("true", "True")).warns(&["metadata.labels["]);
         w.govern("protect: [{}]");
         assert!(!is_protected(
-            &w.create("instance", &PROTECTED.replace("true", "false")).warns(&[]).object
+            &w.create("instance", &PROTECTED.replace("true", "false"))
+                .warns(&["metadata.labels["])
+                .object
         ));
         w.field_manager = "kubectl-patch";
         w.patch(&protected, "metadata: {finalizers: null}").admitted();
@@ -96,6 +98,40 @@ fn the_deletion_of_a_paused_object_gets_a_warning() {
             delete("").warns(&[]).admitted();
             let paused = "metadata: {annotations: {servicecatalog.k8s.io/paused: audit}}";
             delete(paused).warns(&["this object is paused"]).admitted();
+        }
+    });
+}
+
+#[test]
+fn the_controllers_request_protects_what_runs_and_then_its_bindings() {
+    with_two_plans(|mut w| {
+        w.govern("protect: [{plans: [large]}]");
+        let ask = |w: &World, object: &Value| {
+            World { field_manager: PROTECTION_MANAGER, ..w.clone() }.patch(object, "").admitted()
+        };
+        let running = provisioned(&w, "db");
+        assert!(!is_protected(&w.patch(&running, "").admitted()));
+        let refused_change = "spec: {<plan>ExternalName: small, <plan>Ref: {name: p1}}";
+        assert!(is_protected(&ask(&w, &w.with(&running, refused_change))));
+        let binding = w.stored("binding", "");
+        w.add(running.clone());
+        assert!(!is_protected(&ask(&w, &binding)));
+
+        let instance = ask(&w, &running);
+        w.add(instance.clone());
+        for object in [instance, ask(&w, &binding), w.create("binding", "").admitted()] {
+            assert!(is_protected(&object));
+            let mut lifted = w.with(&object, UNPROTECTED);
+            lifted["metadata"]["annotations"][PROTECTED_BY_ANNOTATION] = "forged".into();
+            let editor = World { field_manager: "kubectl-edit", ..w.clone() };
+            let lifted = editor.write(lifted, Some(&object)).admitted();
+            assert!(!is_protected(&ask(&w, &lifted)));
+
+            let restored = as_controller(&w)
+                .write(w.with(&w.with(&lifted, RESTORE), "status: null"), None)
+                .admitted();
+            assert_eq!(restored["metadata"]["annotations"][PROTECTED_BY_ANNOTATION], "dev");
+            assert!(!is_protected(&restored));
         }
     });
 }

@@ -70,3 +70,33 @@ fn a_move_within_a_quota_needs_no_room() {
         w.patch(&stored, "spec: {<plan>ExternalName: small}").expect(DENIED);
     });
 }
+
+#[test]
+fn a_full_quota_suggests_no_other_class() {
+    with_two_plans(|mut w| {
+        w.offer(
+            "metadata: {name: c2}, spec: {externalName: redis}",
+            "metadata: {name: p9}, spec: {<class>Ref: {name: c2}}",
+        );
+        w.govern("quotas: [{classes: [postgres], max: 0}]");
+        let denied = w.create("instance", "").expect(DENIED);
+        assert!(denied.message().contains("to make room") && !denied.message().contains("redis"));
+        w.govern("deny: [{classes: [postgres]}]");
+        says(&w.create("instance", ""), "redis");
+    });
+}
+
+#[test]
+fn of_instances_that_failed_before_a_quota_only_as_many_as_fit_are_tried_again() {
+    with_two_plans(|mut w| {
+        w.govern(ONE_LARGE);
+        let [a, b] = ["a", "b"].map(|name| w.with(&provisioned(&w, name), "status: null"));
+        w.add(a.clone());
+        w.add(b.clone());
+        let touch = "spec: {updateRequests: 1}";
+        w.patch(&a, touch).admitted();
+        w.patch(&b, touch).expect(DENIED);
+        w.add(w.with(&b, "status: {deprovisionStatus: Required}"));
+        w.patch(&a, touch).expect(DENIED);
+    });
+}

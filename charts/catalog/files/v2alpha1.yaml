@@ -3,11 +3,16 @@ additionalPrinterColumns:
 - jsonPath: .status.userSpecifiedClassName
   name: Class
   type: string
-- jsonPath: .status.userSpecifiedPlanName
+- jsonPath: >-
+    .status['externalProperties.servicePlanExternalName','externalProperties.clusterServicePlanExternalName','userSpecifiedPlanName']
   name: Plan
   type: string
-- jsonPath: .status.lastConditionState
+- jsonPath: .status['updateFailure','lastConditionState']
   name: Status
+  type: string
+- jsonPath: .status.userSpecifiedPlanName
+  name: Selected-Plan
+  priority: 1
   type: string
 - jsonPath: .metadata.creationTimestamp
   name: Age
@@ -168,6 +173,8 @@ schema:
             type: object
         type: object
       status:
+        default:
+          observedGeneration: 0
         description: What the controller knows of it at the broker.
         properties:
           asyncOpInProgress:
@@ -197,7 +204,7 @@ schema:
                   nullable: true
                   type: string
                 type:
-                  description: "The aspect: `Ready`, `Failed` or, on an instance, `OrphanMitigation`."
+                  description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
                   nullable: true
                   type: string
               type: object
@@ -332,7 +339,7 @@ schema:
                 type: object
             type: object
           lastConditionState:
-            description: The last condition in one word, as `kubectl get` shows it.
+            description: The last condition in one word.
             nullable: true
             type: string
           lastOperation:
@@ -366,12 +373,16 @@ schema:
             format: int64
             nullable: true
             type: integer
+          updateFailure:
+            description: "`UpdateFailed` or `InstanceUnusable`, if what has failed is a change to a provisioned instance. `kubectl get` shows it in place of `Failed`."
+            nullable: true
+            type: string
           userSpecifiedClassName:
             description: The selected class, as `kubectl get` shows it.
             nullable: true
             type: string
           userSpecifiedPlanName:
-            description: The selected plan, as `kubectl get` shows it.
+            description: The selected plan. `kubectl get` shows it until the broker has confirmed one.
             nullable: true
             type: string
         type: object

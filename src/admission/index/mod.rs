@@ -151,6 +151,11 @@ impl Index {
         self.offerings(Tier::Class.kind(scope), key)
     }
 
+    /// Every class or plan of a kind, in any namespace.
+    pub fn all_offerings(&self, kind: Kind) -> impl Iterator<Item = &Offering> + use<'_> {
+        self.offerings(kind, Key::Namespace(""))
+    }
+
     /// The plan of a class that a selector means. Of several, every replica picks the same.
     pub fn plan(
         &self,

@@ -57,6 +57,8 @@ pub struct Offering {
     pub external_id: Box<str>,
     /// A class's broker. Empty in a plan.
     pub broker: Box<str>,
+    /// The name of a plan's class. Empty in a class.
+    pub class: Box<str>,
     pub free: bool,
     pub bindable: Option<bool>,
     pub plan_updatable: bool,
@@ -118,6 +120,7 @@ impl Offering {
 
 fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
     let api::Offering { metadata, spec, status, .. } = object;
+    let class = if kind.concept == Concept::Plan { &spec.class_ref(kind.scope).name } else { "" };
     let record = Offering {
         name: Box::from(&*metadata.name),
         external_name: Box::from(&*spec.external_name),
@@ -127,6 +130,7 @@ fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
                 .filter(|name| kind.concept == Concept::Class && name.len() <= 253)
                 .unwrap_or_default(),
         ),
+        class: Box::from(if class.len() <= 253 { class } else { "" }),
         free: *spec.free,
         bindable: spec.bindable,
         plan_updatable: *spec.plan_updatable,
@@ -135,13 +139,13 @@ fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
         schemas: Purpose::ALL.map(|purpose| Some(digest(spec.schema(purpose)?.get()))),
     };
     let namespace = kind.namespace_for(&metadata.namespace);
-    let class = if kind.concept == Concept::Plan { &spec.class_ref(kind.scope).name } else { "" };
     let selector = |style, value| Key::Selector { namespace, class, style, value };
     let keys = [
         selector(Style::ExternalName, &spec.external_name),
         selector(Style::ExternalId, &spec.external_id),
         selector(Style::Name, &metadata.name),
         Key::Class { namespace, class },
+        Key::Namespace(""),
         Key::Broker { namespace, broker: spec.broker(kind.scope) },
     ];
     Row::new(Record::Offering(record.into()), namespace, &metadata.name, keys)
@@ -153,6 +157,7 @@ pub struct InstanceOrBinding {
     pub namespace: Box<str>,
     pub name: Box<str>,
     pub deleting: bool,
+    pub protected: bool,
     plan: Option<Box<InstancePlan>>,
 }
 
@@ -164,6 +169,7 @@ struct InstancePlan {
     plan: (Style, Box<str>),
     has_plan_ref: bool,
     is_provisioned: bool,
+    may_exist: bool,
     /// The external ID of the plan that the broker last confirmed, or empty.
     confirmed_plan: Box<str>,
 }
@@ -185,12 +191,14 @@ impl InstanceOrBinding {
         self.plan.as_ref().is_some_and(|plan| plan.is_provisioned)
     }
 
+    /// Whether the broker may hold an instance.
+    pub fn may_exist(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.may_exist || plan.is_provisioned)
+    }
+
     /// The class of an instance, with the plan that the broker last confirmed.
     pub fn confirmed(&self) -> Option<Choice<'_>> {
-        let id = &*self.plan.as_ref()?.confirmed_plan;
-        self.choice()
-            .filter(|_| !id.is_empty())
-            .map(|choice| Choice { plan: (Style::ExternalId, id), ..choice })
+        self.choice()?.with_plan_id(&self.plan.as_ref()?.confirmed_plan)
     }
 }
 
@@ -207,6 +215,7 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Row {
         plan: (choice.plan.0, short(choice.plan.1)),
         has_plan_ref: spec.is_resolved(Tier::Plan),
         is_provisioned: status.is_provisioned(),
+        may_exist: status.teardown().may_exist(),
         confirmed_plan: short(status.external_properties.plan_id()),
     });
     let keys = [Key::ExternalId(&spec.external_id), Key::Namespace(&metadata.namespace)];
@@ -232,6 +241,7 @@ fn instance_or_binding<'k>(
         namespace: Box::from(&*metadata.namespace),
         name: Box::from(&*metadata.name),
         deleting: metadata.is_deleting(),
+        protected: metadata.is_protected(),
         plan: plan.map(Box::new),
     };
     let keys = keys

@@ -22,7 +22,7 @@ pub enum Key<'a> {
     ExternalId(&'a str),
     /// Bindings by their instance.
     Instance { namespace: &'a str, instance: &'a str },
-    /// Instances by their namespace. An empty one finds every policy.
+    /// Instances by their namespace. An empty one finds every policy, class or plan.
     Namespace(&'a str),
     /// Policies by a label that they require, if they require one.
     Label(Option<(u64, u64)>),

@@ -77,6 +77,15 @@ pub fn may_resolve(request: &Request<'_, '_>, instance: &str) -> Result<bool, Un
     Ok(may_update("status")? || may_update("reference")?)
 }
 
+/// Whether the requester may leave this instance's service at its broker. The verb is `delete`, so that
+/// the garbage collector and a namespace's deletion, which may delete anything, are not held up.
+pub fn may_abandon(request: &Request<'_, '_>, instance: &str) -> Result<bool, Unknown> {
+    let namespace = request.namespace.to_owned();
+    let permission =
+        Permission { verb: "delete", namespace, ..Permission::of_catalog("abandonedservices") };
+    Ok(request.facts.may(permission)? || may_resolve(request, instance)?)
+}
+
 /// Whether the requester may choose an `externalID`.
 pub fn may_choose_id(request: &Request<'_, '_>) -> Result<bool, Unknown> {
     Ok(request.facts.may(Permission::of_catalog("externalids"))? || may_restore(request)?)

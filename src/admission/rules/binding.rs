@@ -11,7 +11,7 @@ use super::{
     identity, names, parameters,
     plan_schema::{self, ParameterCheck, Plan},
     progress::{self, StatusFindings},
-    require,
+    protection, require,
 };
 use crate::{
     admission::{Cause, Findings},
@@ -29,6 +29,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         edits: &mut Edits,
         out: &mut Findings,
     ) {
+        protection::follow_instance(request, new, old, edits, out);
         let Some(old) = old else {
             external_id::on_create(request, &new.metadata, &new.spec.external_id, edits, out);
             default_secret_name(request, new, edits);

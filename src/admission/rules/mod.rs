@@ -2,7 +2,7 @@
 //! arrive as arguments.
 //!
 //! Three principles run through them:
-//! - Specs are compared by meaning, and an update that leaves the spec alone is always admitted.
+//! - Specs are compared by meaning, and no rule about a spec denies an update that leaves it alone.
 //! - Mutators refuse almost nothing. A stale write reaches them before the API server answers
 //!   409, and the controller's retry needs that 409.
 //! - A failed lookup denies if a denial depends on it, and is skipped if only advice does.
@@ -15,6 +15,7 @@ pub mod edits;
 mod external_id;
 pub mod facts;
 mod finalizer;
+mod governing;
 mod identity;
 mod instance;
 mod names;
@@ -116,6 +117,15 @@ pub trait Rules<'a>: Deserialize<'a> + Default + PartialEq {
         out: &mut Findings,
     );
 
+    /// Judges any create or update, even one that leaves the spec alone.
+    fn validate_any(
+        _: &Request<'_, 'a>,
+        _new: &Object<'a, Self>,
+        _old: Option<&Object<'a, Self>>,
+        _: &mut Findings,
+    ) {
+    }
+
     /// Whether an update leaves the spec alone.
     fn unchanged(_: &Request<'_, 'a>, new: &Object<'a, Self>, old: &Object<'a, Self>) -> bool {
         new.same_spec(old)
@@ -123,6 +133,9 @@ pub trait Rules<'a>: Deserialize<'a> + Default + PartialEq {
 
     /// Judges a write to `/status`.
     fn validate_status(_new: &Object<'a, Self>, _old: &Object<'a, Self>, _: &mut Findings) {}
+
+    /// Judges a deletion. The API server goes on with it if we do not answer.
+    fn validate_deletion(_: &Request<'_, 'a>, _old: &Object<'a, Self>, _: &mut Findings) {}
 
     /// Says what a deletion leaves behind.
     fn advise_on_deletion(_: &Request<'_, 'a>, _name: &str, _: &mut Findings) {}
@@ -160,6 +173,7 @@ pub fn validate<'a, S: Rules<'a>>(
         protection::check_value(&new.metadata, old.map(|old| &*old.metadata), out);
         old.inspect(|old| protection::check_abandon(request, &new.metadata, &old.metadata, out));
     }
+    S::validate_any(request, new, old, out);
     // Whatever the stored object breaks, and whatever is gone, its finalizer can be removed.
     if old.is_some_and(|old| S::unchanged(request, new, old)) {
         return;
@@ -170,12 +184,13 @@ pub fn validate<'a, S: Rules<'a>>(
     }
 }
 
-/// The warnings for a deletion.
-pub fn advise_on_deletion<'a, S: Rules<'a>>(
+/// The validating phase of a deletion.
+pub fn validate_deletion<'a, S: Rules<'a>>(
     request: &Request<'_, 'a>,
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
 ) {
+    old.inspect(|old| S::validate_deletion(request, old, out));
     let waits = request.kind.is_instance_or_binding();
     if waits && old.is_some_and(|old| old.metadata.is_paused()) {
         let message = format!(

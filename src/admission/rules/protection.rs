@@ -2,15 +2,85 @@
 
 use super::{
     Request,
-    edits::{Edits, Parent},
-    facts::Facts,
+    edits::{Edits, Parent, ROOM},
+    facts::{Facts, Source},
+    governing::{find_cached, protecting},
     removal::{Removal, classify},
 };
 use crate::{
     admission::{Cause, Findings},
-    api::{Kind, Metadata, PROTECTION_LABEL},
-    syntax::{Name, Path},
+    api::{
+        Binding, Kind, MAX_ANNOTATIONS, Metadata, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL,
+        PROTECTION_MANAGER,
+    },
+    syntax::{Name, Path, Quoted},
 };
+
+/// Sets the label if `policy` names a policy that protects the object, and none has done so before.
+/// Returns the name of the policy that has.
+///
+/// That is looked at on a create, when an instance gets its refs, and when the controller asks. In any
+/// other update, somebody may be about to delete the object.
+pub fn follow_policies<'p>(
+    request: &Request<'_, '_>,
+    (new, old): (&Metadata<'_>, Option<&Metadata<'_>>),
+    sets_refs: bool,
+    edits: &mut Edits,
+    out: &mut Findings,
+    policy: impl FnOnce(&mut Findings) -> Option<&'p str>,
+) -> Option<String> {
+    let stored = old.and_then(|old| old.annotation(PROTECTED_BY_ANNOTATION));
+    // A restore brings its label and its annotation.
+    if old.unwrap_or(new).is_restore() {
+        return stored.or_else(|| new.annotation(PROTECTED_BY_ANNOTATION));
+    }
+    let is_due = old.is_none() || sets_refs || request.field_manager == PROTECTION_MANAGER;
+    if stored.is_some() || !is_due || new.is_deleting() {
+        return stored;
+    }
+    let policy = policy(out)?;
+    // A manifest that says so would lift the protection with its next apply anyway.
+    if new.labels.value(PROTECTION_LABEL) == Some(r#""false""#) {
+        if old.is_none() {
+            let message = format!(
+                r#""false" keeps CatalogPolicy {} from protecting this object"#,
+                Quoted(policy)
+            );
+            out.warn(Path::from("metadata.labels").key(PROTECTION_LABEL), message);
+        }
+        return None;
+    }
+    edits.set(Parent::Labels, PROTECTION_LABEL, "true");
+    Some(policy.into())
+}
+
+/// Protects a binding if a policy protects its instance.
+pub fn follow_instance(
+    request: &Request<'_, '_>,
+    new: &Binding<'_>,
+    old: Option<&Binding<'_>>,
+    edits: &mut Edits,
+    out: &mut Findings,
+) {
+    let metadata = (&*new.metadata, old.map(|old| &*old.metadata));
+    let protector = follow_policies(request, metadata, false, edits, out, |_| {
+        let instances = request.facts.cached(&[Kind::INSTANCE])?;
+        let instance = instances.instance(request.namespace, &new.spec.instance_ref.name);
+        let instance = instance.filter(|instance| instance.protected)?;
+        let plans =
+            [instance.choice(), instance.confirmed()].map(|choice| find_cached(request, choice?));
+        protecting(request, Source::Cache, plans).ok()?
+    });
+    let has_room = new.metadata.annotations.size + ROOM <= MAX_ANNOTATIONS;
+    match (protector, new.metadata.annotation(PROTECTED_BY_ANNOTATION)) {
+        (wanted, present) if wanted == present => {}
+        (Some(wanted), _) if has_room => {
+            edits.set(Parent::Annotations, PROTECTED_BY_ANNOTATION, &wanted)
+        }
+        (_, Some(_)) => edits.remove(Parent::Annotations, PROTECTED_BY_ANNOTATION),
+        (_, None) => {}
+    }
+}
 
 /// Puts the label back if an update has dropped it only because a manifest lacks it.
 pub fn keep(request: &Request<'_, '_>, new: &Metadata<'_>, old: &Metadata<'_>, edits: &mut Edits) {

@@ -103,8 +103,7 @@ fn has_the_applied_finalizers(new: &Metadata<'_>) -> bool {
         finalizers: Option<Finalizers>,
     }
     let listed = || {
-        let text: String =
-            serde_json::from_str(new.annotations.value(LAST_APPLIED_ANNOTATION)?).ok()?;
+        let text = new.annotation(LAST_APPLIED_ANNOTATION)?;
         serde_json::from_str::<Manifest>(&text).ok()?.metadata.finalizers
     };
     listed().is_some_and(|listed| listed.count == new.finalizers.count)

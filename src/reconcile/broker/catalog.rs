@@ -145,7 +145,7 @@ impl Comparison<'_> {
         if let Some(why) = self.conflict(&key, id) {
             return self.skip_service(key, id, why);
         }
-        plans.iter().for_each(|plan| self.add_plan(plan, &key));
+        plans.iter().for_each(|plan| self.add_plan(plan, &key, &service.name));
         self.keep(key, service.spec(), None);
     }
 
@@ -170,31 +170,35 @@ impl Comparison<'_> {
         self.plan_restrictions.iter().all(|requirement| requirement.is_met_by(&properties))
     }
 
-    fn add_plan(&mut self, listed: &Listed<'_, Plan<'_>>, class: &Key) {
+    fn add_plan(&mut self, listed: &Listed<'_, Plan<'_>>, class: &Key, class_name: &str) {
         let Some(id) = listed.id.as_deref() else {
             self.classes_in_doubt.insert(class.name.to_string());
             return self.skip("plan", None, &format!("of class {} has no ID", Quoted(&class.name)));
         };
         let key = self.key(Concept::Plan, id);
         let why = match (self.conflict(&key, id), &listed.fields) {
-            (None, Some(plan)) => return self.keep(key, plan.spec(), Some(class)),
+            (None, Some(plan)) => return self.keep(key, plan.spec(), Some((class, class_name))),
             (why, _) => why.unwrap_or("has a field of the wrong type"),
         };
         self.skip("plan", Some(id), why);
         self.kept.insert(key);
     }
 
-    /// Notes an offering of the catalog, and writes it if its object differs.
-    fn keep(&mut self, key: Key, spec: OfferingSpec<'_>, class: Option<&Key>) {
+    /// Notes an offering of the catalog, and writes it if its object differs. A plan comes with its
+    /// class, and the external name of that.
+    fn keep(&mut self, key: Key, spec: OfferingSpec<'_>, class: Option<(&Key, &str)>) {
+        let (class, class_name) = class.unzip();
         let stored = self.index.offering(&key);
         let is_current = stored.is_some_and(|stored| {
             stored.is_being_restored
-                || (!stored.is_removed
-                    && stored.controller.is_some()
-                    && stored.content == spec.content(key.kind.concept))
+                || (!stored.is_removed && objects::is_current(&key, stored, &spec, class_name))
         });
         if !is_current {
-            let action = Action::Write { spec: Fields::of(&spec), exists: stored.is_some() };
+            let action = Action::Write {
+                spec: Fields::of(&spec),
+                class_name: class_name.map(String::from),
+                exists: stored.is_some(),
+            };
             let class = class.map(|class| class.name.to_string());
             self.sync.changes.push(Change { class, ..Change::new(&key, action) });
         }

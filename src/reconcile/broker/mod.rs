@@ -42,6 +42,11 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     if let Some(outcome) = answer {
         return apply(draft, &broker, &spec, &outcome, login);
     }
+    // Without this field, a change of the spec would look as if it had been carried out already.
+    if *draft.status.observed_generation == 0 {
+        draft.status.observed_generation = draft.status.reconciled_generation;
+    }
+    draft.save_first()?;
     draft.keep_pace()?;
     let missing = missing_offerings(draft);
     let has_lost_offerings =

@@ -1,10 +1,11 @@
 //! The object of one class or plan, as a relist writes it.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{API_VERSION, Concept, Fields, Key, OfferingSpec, StoredObject, Tier},
+    api::{API_VERSION, CLASS_ANNOTATION, Concept, Fields, Key, OfferingSpec, StoredObject, Tier},
     reconcile::cache::{Broker, Offering},
 };
 
@@ -19,8 +20,26 @@ pub fn conflict(stored: &Offering, broker: &Key, id: &str) -> Option<&'static st
     }
 }
 
-/// The object for an offering that has none yet. `class` is a plan's class.
-pub fn created(key: &Key, spec: &Fields, class: Option<&str>, broker: &Broker) -> StoredObject {
+/// Whether a stored offering has all that the catalog says of it.
+pub fn is_current(
+    key: &Key,
+    stored: &Offering,
+    listed: &OfferingSpec<'_>,
+    class_name: Option<&str>,
+) -> bool {
+    stored.controller.is_some()
+        && stored.content == listed.content(key.kind.concept)
+        && class_name.is_none_or(|name| stored.class_annotation.as_deref() == Some(name))
+}
+
+/// The object for an offering that has none yet. A plan has a `class`, whose external name is `class_name`.
+pub fn created(
+    key: &Key,
+    spec: &Fields,
+    class: Option<&str>,
+    class_name: Option<&str>,
+    broker: &Broker,
+) -> StoredObject {
     let mut object = StoredObject { spec: spec.clone(), ..StoredObject::new(key.kind) };
     object.metadata.name = Some(key.name.to_string());
     object.metadata.namespace = key.kind.scope.pick(None, Some(key.namespace.to_string()));
@@ -28,16 +47,17 @@ pub fn created(key: &Key, spec: &Fields, class: Option<&str>, broker: &Broker) -
     if let Some(class) = class {
         object.spec.set(key.kind.scope.ref_field(Tier::Class), &json!({"name": class}));
     }
-    complete(key, &mut object, broker);
+    complete(key, &mut object, class_name, broker);
     object
 }
 
 /// The stored object with the catalog's fields, or `None` if it has them already. What it belongs
-/// to, its defaults, its labels and its annotations stay.
+/// to, its defaults, its labels and its other annotations stay.
 pub fn updated(
     key: &Key,
     stored: &StoredObject,
     spec: &Fields,
+    class_name: Option<&str>,
     broker: &Broker,
 ) -> Result<Option<StoredObject>, &'static str> {
     let listed: OfferingSpec = spec.view();
@@ -45,7 +65,7 @@ pub fn updated(
     if let Some(why) = conflict(&offering, &broker.key, &listed.external_id) {
         return Err(why);
     }
-    if offering.controller.is_some() && offering.content == listed.content(key.kind.concept) {
+    if is_current(key, &offering, &listed, class_name) {
         return Ok(None);
     }
     let spec = stored.spec.edited(|own: &mut OfferingSpec| {
@@ -60,12 +80,15 @@ pub fn updated(
         };
     });
     let mut object = StoredObject { spec, ..stored.clone() };
-    complete(key, &mut object, broker);
+    complete(key, &mut object, class_name, broker);
     Ok(Some(object))
 }
 
-/// Adds the owner, and the fields that Go writes even when they are false.
-fn complete(key: &Key, object: &mut StoredObject, broker: &Broker) {
+/// Adds the owner, the name of a plan's class, and the fields that Go writes even when they are false.
+fn complete(key: &Key, object: &mut StoredObject, class_name: Option<&str>, broker: &Broker) {
+    if let Some(name) = class_name {
+        object.annotations_mut().insert(CLASS_ANNOTATION.into(), name.into());
+    }
     let always_written = match key.kind.concept {
         Concept::Class => {
             json!({"bindable": false, "bindingRetrievable": false, "planUpdatable": false})

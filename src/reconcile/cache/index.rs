@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use super::{Broker, Instance, Offering, Record};
+use super::{Broker, Instance, Offering, Record, Refs};
 use crate::{
     api::{Concept, Key, Kind, Style, selected},
     proof::Creation,
@@ -24,6 +24,8 @@ pub struct Index {
     bindings: OrdSet<(Key, Key)>,
     /// The instances and bindings whose service has never been used.
     creations: OrdMap<Key, Creation>,
+    /// Those whose creation this leader has seen, whether or not they have been used since.
+    witnessed: OrdSet<Key>,
 }
 
 /// The instances that refer to one class or plan.
@@ -60,6 +62,9 @@ impl Index {
             Some(record) => self.records.insert(key.clone(), record),
             None => self.records.remove(key),
         };
+        if new.is_none() {
+            self.witnessed.remove(key);
+        }
         let mut affected = Vec::new();
         if let Some(old) = &old {
             self.unlink(key, old);
@@ -170,6 +175,7 @@ impl Index {
 
     /// Notes the creation of an object whose record has just been stored.
     pub fn note_creation(&mut self, key: &Key, creation: Creation) {
+        self.witnessed.insert(key.clone());
         let service = self.get(key).and_then(Record::instance_or_binding);
         if service.is_some_and(|service| self.holders(key.kind, &service.external_id).count() == 1)
         {
@@ -190,6 +196,12 @@ impl Index {
             .filter(|(key, _)| key.kind != kind)
             .map(|(key, creation)| (key.clone(), creation.clone()))
             .collect();
+        self.witnessed = self.witnessed.iter().filter(|key| key.kind != kind).cloned().collect();
+    }
+
+    /// Whether no earlier leader can have called a broker for this object.
+    pub fn is_witnessed(&self, key: &Key) -> bool {
+        self.witnessed.contains(key)
     }
 
     pub fn creation(&self, key: &Key) -> Option<&Creation> {
@@ -263,6 +275,29 @@ impl Index {
         let matches = self.offerings(kind, namespace).filter(matches);
         let selected = selected(matches, |(_, offering)| offering.is_removed);
         selected.into_iter().map(|(key, _)| key).collect()
+    }
+
+    /// The plan that an instance's ref names, and the one that it is on. They differ while a change of
+    /// plan is pending or has failed.
+    pub fn plans_of(&self, instance: &Instance) -> [Option<&Offering>; 2] {
+        let Some(Refs { class, plan }) = &instance.refs else { return [None; 2] };
+        let chosen = plan.as_ref().and_then(|plan| self.offering(plan));
+        let confirmed = &*instance.confirmed_plan;
+        if confirmed.is_empty() || chosen.is_some_and(|plan| *plan.external_id == *confirmed) {
+            return [chosen; 2];
+        }
+        let kind = Kind { concept: Concept::Plan, ..class.kind };
+        let in_force =
+            self.select(kind, &class.namespace, Style::ExternalId, confirmed, Some(class));
+        [chosen, in_force.first().and_then(|plan| self.offering(plan))]
+    }
+
+    /// Every instance.
+    pub fn instances(&self) -> impl Iterator<Item = (&Key, &Instance)> {
+        self.of_kind(Kind::INSTANCE).filter_map(|(key, record)| match record {
+            Record::Instance(instance) => Some((key, &**instance)),
+            _ => None,
+        })
     }
 
     /// How many instances refer to a class or plan.

@@ -8,8 +8,9 @@ use kube::ResourceExt;
 use super::{Secret, SecretName, health::Health};
 use crate::{
     api::{
-        BROKER_ANNOTATION, BrokerSpec, Concept, InstanceSpec, Key, Kind, OfferingSpec,
-        OfferingStatus, READY, Reason, Scope, Status, StoredObject, Tier,
+        BROKER_ANNOTATION, BrokerSpec, CLASS_ANNOTATION, Concept, InstanceSpec, Key, Kind,
+        OfferingSpec, OfferingStatus, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, READY, Reason,
+        Scope, Status, StoredObject, Tier,
     },
     osb::{Endpoint, Login, Trust},
     syntax::Quoted,
@@ -138,8 +139,11 @@ pub struct Offering {
     pub broker: Key,
     /// The name of a plan's class.
     pub class: Option<Arc<str>>,
+    /// That class's external name, as the plan's annotation has it.
+    pub class_annotation: Option<Box<str>>,
     /// The UID in its controller reference.
     pub controller: Option<Arc<str>>,
+    pub is_free: bool,
     pub is_removed: bool,
     pub is_deleting: bool,
     pub has_finalizer: bool,
@@ -160,7 +164,9 @@ impl Offering {
             broker: key.sibling(Concept::Broker, spec.broker(scope)),
             class: (key.kind.concept == Concept::Plan)
                 .then(|| (*spec.class_ref(scope).name).into()),
+            class_annotation: object.annotation(CLASS_ANNOTATION).map(Into::into),
             controller: controller_of(object).map(|owner| (*owner.uid).into()),
+            is_free: *spec.free,
             is_removed: *object.status.view::<OfferingStatus>().removed_from_broker_catalog,
             is_deleting: object.is_deleting(),
             has_finalizer: object.has_finalizer(),
@@ -189,6 +195,9 @@ pub struct InstanceOrBinding {
     pub is_confirmed: bool,
     is_polling: bool,
     pub is_being_restored: bool,
+    pub is_protected: bool,
+    /// Whether a policy that matches it has yet to protect it.
+    pub is_open_to_protection: bool,
     pub is_at_rest: bool,
     pub health: Health,
 }
@@ -209,6 +218,7 @@ impl InstanceOrBinding {
         } else {
             status.is_settled(kind.concept, object.metadata.generation.unwrap_or_default())
                 && !status.has_reason(Reason::SecretMissing)
+                && !status.lacks_stalled()
         };
         Self {
             uid: object.uid().unwrap_or_default().into(),
@@ -218,6 +228,11 @@ impl InstanceOrBinding {
             is_confirmed: status.is_confirmed(),
             is_polling: status.is_polling(),
             is_being_restored: object.is_being_restored(),
+            is_protected: object.is_protected(),
+            is_open_to_protection: object.annotation(PROTECTED_BY_ANNOTATION).is_none()
+                && object.labels().get(PROTECTION_LABEL).is_none_or(|value| value != "false")
+                && !object.is_deleting()
+                && !object.is_being_restored(),
             is_at_rest,
             health: Health::with_status(kind.concept, object, status),
         }
@@ -256,7 +271,10 @@ pub struct Instance {
     pub refs: Option<Refs>,
     /// The name of its broker. Instances of earlier releases may not have it.
     pub broker: Option<Arc<str>>,
-    /// Bindings wait for these three, so a change of any wakes them.
+    /// The external ID of the plan that the broker last confirmed, or empty.
+    pub confirmed_plan: Box<str>,
+    /// Bindings wait for these four, so a change of any wakes them.
+    has_failed: bool,
     is_usable: bool,
     is_broker_busy: bool,
     is_paused: bool,
@@ -269,6 +287,8 @@ impl Instance {
             common: InstanceOrBinding::with_status(Kind::INSTANCE, object, &status),
             refs: Refs::of(object),
             broker: object.annotation(BROKER_ANNOTATION).map(Into::into),
+            confirmed_plan: status.external_properties.plan_id().into(),
+            has_failed: status.has_failed(object.metadata.generation.unwrap_or_default()),
             is_usable: status.is_usable(),
             is_broker_busy: status.is_broker_busy(),
             is_paused: object.pause().is_some(),
@@ -280,7 +300,6 @@ impl Instance {
 pub struct Binding {
     pub common: InstanceOrBinding,
     pub instance: Key,
-    pub is_protected: bool,
     /// The Secret's name, while the binding is ready.
     pub secret: Option<Box<str>>,
 }
@@ -292,7 +311,6 @@ impl Binding {
         Self {
             common: InstanceOrBinding::with_status(Kind::BINDING, object, &status),
             instance: Key::instance_of(object),
-            is_protected: object.is_protected(),
             secret: is_ready.then(|| SecretName::of(object).name.into()),
         }
     }

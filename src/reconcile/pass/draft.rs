@@ -5,8 +5,8 @@ use std::{sync::Arc, time::Duration};
 use super::{Ending, Environment, Event, Facts, Flow, Pace, Step, Wait, end};
 use crate::{
     api::{
-        Concept, Condition, FAILED, InstanceSpec, Key, Parsed, READY, Reason, Status, StoredObject,
-        Teardown, Time,
+        Concept, Condition, FAILED, InstanceSpec, Key, OrEmpty, Parsed, READY, Reason, Status,
+        StoredObject, Teardown, Time,
     },
     osb::{Login, Outcome, Request},
     reconcile::cache::Broker,
@@ -128,6 +128,10 @@ impl<'a, M> Draft<'a, M> {
         reason: Reason,
         message: impl Into<String>,
     ) {
+        // An instance takes a generation up when an operation may start, which can be later.
+        if !self.is_instance() {
+            self.status.observed_generation = OrEmpty(self.generation());
+        }
         let message = message.into();
         let stored = self.stored.condition(r#type);
         let since =
@@ -177,11 +181,11 @@ impl<'a, M> Draft<'a, M> {
 
     /// Breaks off to store the status if it has changed.
     pub fn save_first(&mut self) -> Flow<()> {
-        if self.status == self.stored {
+        if self.status == self.stored && !self.status.lacks_stalled() {
             return Ok(());
         }
         let concept = self.key.kind.concept;
-        self.status.derive_columns(self.object.spec.view::<InstanceSpec>().selection());
+        self.status.derive(self.object.spec.view::<InstanceSpec>().selection());
         if concept != Concept::Broker && self.status.teardown() == Teardown::NotRequired {
             self.set_teardown(Teardown::NotRequired);
         }

@@ -50,7 +50,9 @@ pub struct Facts {
     bindings: Option<Vec<(Key, Binding)>>,
     instances: Option<usize>,
     crd_history: Option<CrdHistory>,
-    /// Why admission has denied a write of the spec.
+    /// Whether the policies have let an instance's write or call through.
+    pub is_allowed: bool,
+    /// Why admission has denied a write of the spec, or a call.
     pub denial: Option<String>,
     /// What came of writing or deleting the binding's Secret.
     pub secret_change: Option<Result<(), String>>,

@@ -18,6 +18,8 @@ pub enum Step {
     WriteStatus(Fields),
     /// One at a time in a namespace, so that the webhook counts every earlier one against a quota.
     WriteSpec(Fields),
+    /// Ask admission whether the policies let the broker be called for this instance.
+    AskPolicies,
     AddFinalizer,
     RemoveFinalizer,
     /// Write the status of another object, which inherits this one's service.
@@ -62,6 +64,8 @@ pub enum Action {
     /// Create it with this spec, or bring it up to date.
     Write {
         spec: Fields,
+        /// The external name of a plan's class, for listings.
+        class_name: Option<String>,
         exists: bool,
     },
     MarkRemoved,
@@ -92,7 +96,9 @@ pub enum Done {
     Stored(Box<StoredObject>),
     HandedOver,
     Deleted,
-    /// Admission has denied a write of the spec, in these words.
+    /// The policies let the broker be called.
+    Allowed,
+    /// Admission has denied a write of the spec, or a call, in these words.
     Denied(String),
     Answered(Box<Outcome>),
     /// The error is a message.

@@ -7,7 +7,7 @@ use super::{
     subject::{self, Subject},
 };
 use crate::{
-    api::{BindingSpec, Concept, Key, Operation, Properties, Reason, Status, Style},
+    api::{BindingSpec, Concept, Key, Operation, Properties, READY, Reason, Status, Style},
     reconcile::{
         cache::{Offering, Refs},
         pass::{Ending, Flow},
@@ -73,8 +73,13 @@ fn bindable_instance<'a>(draft: &mut Draft<'a>) -> Flow<Subject<'a>> {
     let in_force = index.select(kind, &key.namespace, Style::ExternalId, id, Some(&class_key));
     let in_force = in_force.first().and_then(|key| index.offering(key));
     check_is_bindable(draft, class, in_force.unwrap_or(plan))?;
-    if instance.is_deleting() || !instance.status.view::<Status>().is_usable() {
-        let message = format!("ServiceInstance {name} is not ready");
+    let status: Status = instance.status.view();
+    if instance.is_deleting() || !status.is_usable() {
+        let has_failed = status.has_failed(instance.metadata.generation.unwrap_or_default());
+        let state = if has_failed { "has failed" } else { "is not ready" };
+        let message = format!("ServiceInstance {name} {state}");
+        draft.set_not_ready(Reason::ErrorInstanceNotReady, &message);
+        draft.status.set_stalled(has_failed.then_some(READY));
         return draft.wait_for_change(Reason::ErrorInstanceNotReady, message);
     }
     subject::check_id(draft, instance)?;

@@ -46,6 +46,9 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     let parameters = parameters::gather(draft, &spec.parameters, &spec.parameters_from)?;
     // No operation is recorded that cannot be sent.
     route::login(draft, &subject.route.broker)?;
+    if !stays_on_plan(draft, plan) {
+        check_policies(draft)?;
+    }
     let properties = Properties {
         user_info: spec.user_info.clone(),
         ..parameters.recorded_in(plans::properties_of(plan, plan_key.kind.scope))
@@ -130,12 +133,34 @@ pub fn resolve(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<(Key, Key
     write_spec(draft, resolved)
 }
 
-/// A denial is tried again, since policies and the count against a quota are not watched.
 fn write_spec<T>(draft: &mut Draft<'_>, spec: Fields) -> Flow<T> {
     let Some(denial) = &draft.facts.denial else { return end(Step::WriteSpec(spec)) };
+    wait_while_denied(draft, denial, &spec)
+}
+
+/// Breaks off unless the policies allow this attempt. They may be newer than the instance's refs.
+fn check_policies(draft: &mut Draft<'_>) -> Flow<()> {
+    match &draft.facts.denial {
+        // With no operation, admission lets another plan be chosen.
+        Some(denial) => {
+            draft.end_operation();
+            wait_while_denied(draft, denial, &draft.object.spec)
+        }
+        None if draft.facts.is_allowed => Ok(()),
+        None => end(Step::AskPolicies),
+    }
+}
+
+/// A denial is tried again, since no change of a policy or of a quota's count wakes the instance.
+fn wait_while_denied<T>(draft: &mut Draft<'_>, denial: &str, spec: &Fields) -> Flow<T> {
     // Another project's policy may quote the parameters. It has seen none from a Secret.
     let message = quoting::quote(draft, denial, &[], &quoting::values_in(spec.get("parameters")));
     draft.check_later(Reason::DeniedByPolicy, message)
+}
+
+fn stays_on_plan(draft: &Draft<'_>, plan: &Offering) -> bool {
+    let confirmed = draft.status.external_properties.get();
+    draft.status.is_provisioned() && confirmed.is_none_or(|old| old.plan_id() == &*plan.external_id)
 }
 
 /// What the broker has withdrawn takes no new instance, but goes on serving those that it has.
@@ -145,15 +170,9 @@ fn check_is_offered(
     plan: &Offering,
     route: &Route,
 ) -> Flow<()> {
-    let stays_on_plan = draft.status.is_provisioned()
-        && draft
-            .status
-            .external_properties
-            .get()
-            .is_none_or(|old| old.plan_id() == &*plan.external_id);
     let (reason, what, offering) =
         match (plan.is_removed, class.is_removed || route.broker.is_deleting) {
-            _ if stays_on_plan => return Ok(()),
+            _ if stays_on_plan(draft, plan) => return Ok(()),
             (true, _) => (Reason::ReferencesDeletedServicePlan, "plan", plan),
             (_, true) => (Reason::ReferencesDeletedServiceClass, "class", class),
             _ => return Ok(()),

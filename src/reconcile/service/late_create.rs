@@ -16,7 +16,10 @@ pub fn expect(draft: &mut Draft<'_>) {
 pub fn inherit(draft: &mut Draft<'_>) {
     let environment = draft.environment;
     let timeout = environment.settings.request_timeout;
-    if std::mem::replace(&mut draft.memory.is_known, true) || environment.leading_for >= timeout {
+    if std::mem::replace(&mut draft.memory.is_known, true)
+        || environment.leading_for >= timeout
+        || environment.index.is_witnessed(draft.key)
+    {
         return;
     }
     let status = &draft.status;

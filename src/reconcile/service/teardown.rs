@@ -47,9 +47,6 @@ impl Evidence for Draft<'_> {
 /// Lets a deleted object go with no call, if its annotation asks for that.
 pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
     if holds::is_abandoned(draft.object) {
-        let id = draft.object.external_id();
-        let message = format!("the broker is not told of the deletion, and keeps {}", Quoted(&id));
-        draft.report(Reason::Abandoned, message);
         return end(Step::RemoveFinalizer);
     }
     Ok(())
@@ -64,6 +61,11 @@ pub fn needs_no_call(draft: &Draft<'_>) -> bool {
 pub fn decide(draft: &mut Draft<'_>) -> Ending {
     if needs_no_call(draft) {
         holds::check_protection(draft)?;
+        // An object that goes while this is required counts as abandoned.
+        if draft.status.teardown().may_exist() {
+            draft.set_teardown(Teardown::NotRequired);
+            return draft.save();
+        }
         return finish_without_call(draft);
     }
     if draft.is_given_up() && OnDelete::of(draft.object) == OnDelete::Retry {
@@ -132,7 +134,9 @@ fn wait_for_bindings(draft: &mut Draft<'_>, count: usize) -> Ending {
         return draft.wait_for_change(Reason::DeprovisionBlockedByExistingCredentials, message);
     }
     let remaining = draft.facts.bindings()?.iter().filter(|(_, binding)| {
-        !binding.common.is_deleting && !binding.is_protected && !binding.common.is_being_restored
+        !binding.common.is_deleting
+            && !binding.common.is_protected
+            && !binding.common.is_being_restored
     });
     let remaining: Vec<_> =
         remaining.map(|(key, binding)| (key.clone(), binding.common.uid.to_string())).collect();

@@ -1,6 +1,6 @@
 //! `service-catalog audit`: the webhook's rules, on the objects that a cluster has stored.
 //!
-//! Each kind is read once, after those that it can depend on. Only small records are kept.
+//! Each kind is read after those that it can depend on. Only small records are kept.
 
 mod lookups;
 mod ownership;
@@ -8,7 +8,7 @@ mod rules;
 
 use std::collections::HashSet;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use http::StatusCode;
 use kube::ResourceExt;
 use serde_json::value::RawValue;
@@ -21,7 +21,7 @@ use crate::{
         index::{Coverage, Index},
         rules::SchemaMode,
     },
-    api::{AnyKind, Kind, Scope, StoredObject},
+    api::{AnyKind, InstanceSpec, Kind, Scope, Status, StoredObject, Tier},
     k8s::{Collection, Error, RetryingClient},
     syntax::digest,
 };
@@ -45,6 +45,27 @@ struct Audit<'a> {
     report: Report,
 }
 
+/// An instance's claim to a place in a quota. Stronger ones are counted first, so that it is the weaker
+/// that are reported.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Running,
+    Resolved,
+    Waiting,
+}
+
+impl Claim {
+    fn of(instance: &StoredObject) -> Self {
+        if instance.status.view::<Status>().is_provisioned() {
+            Self::Running
+        } else if instance.spec.view::<InstanceSpec>().is_resolved(Tier::Plan) {
+            Self::Resolved
+        } else {
+            Self::Waiting
+        }
+    }
+}
+
 /// Reads the catalog, and reports what is wrong with it.
 pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Report> {
     let mut audit = Audit {
@@ -58,16 +79,15 @@ pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Repo
     let place = match &*options.namespace {
         "" => "in every namespace; name yours with -n".to_owned(),
         name => {
-            let exists =
-                api.exists(Collection::any(AnyKind::Namespace, "").get_metadata(name)).await;
-            ensure!(exists.unwrap_or(true), "there is no namespace {name}");
+            super::check_namespace(api, name).await?;
             format!("in namespace {name}")
         }
     };
     let mut unread = Vec::new();
-    for kind in
-        [AnyKind::Policy, AnyKind::Namespace].into_iter().chain(Kind::ALL.map(AnyKind::from))
-    {
+    let mut kinds = vec![AnyKind::Policy, AnyKind::Namespace];
+    kinds.extend(Kind::ALL.map(AnyKind::from));
+    kinds.sort_by_key(|kind| kind.rank());
+    for kind in kinds {
         let Err(error) = audit.read_kind(kind).await else { continue };
         let is_essential = [Kind::INSTANCE, Kind::BINDING].map(AnyKind::from).contains(&kind);
         let plural = kind.plural();
@@ -106,29 +126,50 @@ pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Repo
 
 impl Audit<'_> {
     async fn read_kind(&mut self, kind: AnyKind) -> Result<(), Error> {
-        let namespace = &self.options.namespace;
         self.index.set_coverage(kind, Coverage::Complete);
-        let mut pages = Collection::any(kind, namespace).all();
-        if kind == AnyKind::Namespace {
-            if !self.index.policies().any(|policy| policy.has_selector()) {
-                return Ok(());
-            }
-            pages = pages.metadata_only();
+        if kind == AnyKind::Namespace && !self.index.policies().any(|policy| policy.has_selector())
+        {
+            return Ok(());
         }
         // A list that has expired can start again.
         let mut seen = HashSet::new();
+        let mut next = Some(Claim::Running);
+        while let Some(claim) = next {
+            next = self.read_up_to(kind, claim, &mut seen).await?;
+        }
+        Ok(())
+    }
+
+    /// Examines the objects that have at least this claim. Returns the next claim that any other has.
+    async fn read_up_to(
+        &mut self,
+        kind: AnyKind,
+        claim: Claim,
+        seen: &mut HashSet<u64>,
+    ) -> Result<Option<Claim>, Error> {
+        let has_quotas = self.index.policies().any(|policy| !policy.quotas.is_empty());
+        let is_ordered = has_quotas && kind == Kind::INSTANCE.into();
+        let mut pages = Collection::any(kind, &self.options.namespace).all();
+        if kind == AnyKind::Namespace {
+            pages = pages.metadata_only();
+        }
+        let mut next = None;
         while !pages.is_finished() {
             let mut page = Vec::new();
             self.api.next_page(&mut pages, |json| page.push(json.to_owned())).await?;
             for json in page {
                 let object = StoredObject::salvage(&json).unwrap_or_default();
-                if seen.insert(digest((object.namespace(), object.name_any()))) {
+                if let Some(later) =
+                    is_ordered.then(|| Claim::of(&object)).filter(|own| *own > claim)
+                {
+                    next = Some(later.min(next.unwrap_or(later)));
+                } else if seen.insert(digest((object.namespace(), object.name_any()))) {
                     self.examine(kind, &object, &json).await;
                     self.index.insert(kind, &json);
                 }
             }
         }
-        Ok(())
+        Ok(next)
     }
 
     async fn examine(&mut self, kind: AnyKind, object: &StoredObject, json: &RawValue) {
@@ -139,10 +180,13 @@ impl Audit<'_> {
             {
                 return;
             }
-            AnyKind::Policy => admission::check_policy(json),
+            AnyKind::Policy => admission::check_policy(&self.index, json),
             AnyKind::Catalog(kind) => {
                 let mut findings = self.judge(kind, object, json).await;
                 self.ownership.add(kind, object, &mut findings);
+                if kind == Kind::BINDING {
+                    ownership::check_has_instance(&self.index, object, &mut findings);
+                }
                 findings
             }
         };

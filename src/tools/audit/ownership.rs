@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::diagnostics;
 use crate::{
-    admission::{Cause, Findings},
-    api::{BindingSpec, FINALIZER, Key, Kind, StoredObject},
+    admission::{Cause, Findings, index::Index},
+    api::{BindingSpec, FINALIZER, Key, Kind, Status, StoredObject},
     reconcile::NO_ID,
     syntax::{Path, Quoted, listed},
     tools::check::Diagnostic,
@@ -84,6 +84,23 @@ impl Ownership {
         }
         found
     }
+}
+
+/// Without its instance, a binding can be neither bound nor unbound.
+pub fn check_has_instance(index: &Index, binding: &StoredObject, out: &mut Findings) {
+    let instance = Key::instance_of(binding);
+    if binding.is_deleting() || index.instance(&instance.namespace, &instance.name).is_some() {
+        return;
+    }
+    let missing = format!("there is no ServiceInstance {}", Quoted(&instance.name));
+    let message = if binding.status.view::<Status>().teardown().may_exist() {
+        format!(
+            "{missing}, so deleting this binding cannot revoke its credentials; restore the instance"
+        )
+    } else {
+        format!("{missing}; create it, or delete this binding")
+    };
+    out.deny("spec.instanceRef", Cause::NotFound, message);
 }
 
 fn warn_of_foreign_secrets(spec: &BindingSpec<'_>, own_namespace: &str, out: &mut Findings) {

@@ -1,6 +1,6 @@
 //! What the API server itself does to a write, before and between its calls to the webhooks.
 
-use kube::api::ObjectMeta;
+use kube::{ResourceExt, api::ObjectMeta};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{inputs::Manifest, shape};
@@ -10,7 +10,7 @@ use crate::{
         rules::{self, Entropy},
     },
     api::{
-        AnyKind, Fields, Kind, StoredObject,
+        AnyKind, Fields, Kind, LAST_APPLIED_ANNOTATION, StoredObject,
         conversion::{self, Version},
     },
     syntax::{
@@ -75,4 +75,14 @@ pub fn carry_over(stored: &RawValue, object: &mut StoredObject) {
     object.metadata.generation = Some(generation);
     object.metadata.deletion_timestamp = stored.metadata.deletion_timestamp;
     object.status = stored.status;
+}
+
+/// `kubectl apply` removes only those labels that the last applied manifest had.
+pub fn keep_labels(stored: &StoredObject, applied: &mut StoredObject) {
+    let last = stored.annotation(LAST_APPLIED_ANNOTATION).unwrap_or_default();
+    let last: StoredObject = serde_json::from_str(last).unwrap_or_default();
+    for (key, value) in stored.labels().iter().filter(|(key, _)| !last.labels().contains_key(*key))
+    {
+        applied.labels_mut().entry(key.clone()).or_insert_with(|| value.clone());
+    }
 }

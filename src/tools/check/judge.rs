@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::{
     Options,
-    api_server::{carry_over, check_shape, fill_in_metadata, in_v1beta1},
+    api_server::{carry_over, check_shape, fill_in_metadata, in_v1beta1, keep_labels},
     inputs::Manifest,
     shape,
 };
@@ -48,6 +48,8 @@ pub struct Judge<'j> {
     stored: HashMap<Key, Box<RawValue>>,
     /// Plans, stored or new, for their schemas.
     plans: HashMap<Key, Box<RawValue>>,
+    /// The namespaces that the cluster has.
+    namespaces: HashMap<String, StoredObject>,
     /// A hash of each manifest that has been judged.
     created: HashMap<Key, u64>,
 }
@@ -85,6 +87,7 @@ impl<'j> Judge<'j> {
             schemas: Cache::default(),
             stored: HashMap::new(),
             plans: HashMap::new(),
+            namespaces: HashMap::new(),
             created: HashMap::new(),
         }
     }
@@ -93,6 +96,9 @@ impl<'j> Judge<'j> {
     pub fn learn(&mut self, manifest: &Manifest) {
         if let Ok(kind @ (AnyKind::Namespace | AnyKind::Policy)) = manifest.kind {
             self.index.insert(kind, manifest.json());
+            let namespace =
+                StoredObject::metadata_of(manifest.json()).filter(|_| kind == AnyKind::Namespace);
+            self.namespaces.extend(namespace.map(|namespace| (namespace.name_any(), namespace)));
         } else if let Ok(AnyKind::Catalog(kind)) = manifest.kind
             && let Some(fields) = in_v1beta1(kind, manifest)
             && let Ok(mut object) = StoredObject::try_from(fields)
@@ -101,6 +107,15 @@ impl<'j> Judge<'j> {
             let json = self.store(kind, &object);
             self.stored.insert(Key::of(kind, &object), json);
         }
+    }
+
+    /// Notes the labels that a Namespace has once its manifest is applied.
+    pub fn apply_namespace(&mut self, manifest: &Manifest) {
+        let mut namespace = StoredObject::metadata_of(manifest.json()).unwrap_or_default();
+        if let Some(stored) = self.namespaces.get(&namespace.name_any()) {
+            keep_labels(stored, &mut namespace);
+        }
+        self.index.insert(AnyKind::Namespace, &namespace.to_json());
     }
 
     /// Judges a manifest as an update if the cluster has its object, and else as a create.
@@ -124,7 +139,9 @@ impl<'j> Judge<'j> {
         created.denials = check_shape(AnyKind::Policy, manifest);
         if created.denials.is_empty() {
             let metadata = StoredObject::metadata_of(manifest.json()).unwrap_or_default().metadata;
-            created.denials = admission::check_policy(manifest.json()).denials;
+            let findings = admission::check_policy(&self.index, manifest.json());
+            created.denials = findings.denials;
+            created.warnings = findings.warnings;
             created.denials.extend(shape::check_metadata(&metadata));
             if metadata.name.or(metadata.generate_name).is_none_or(|name| name.is_empty()) {
                 created.denials.push(Finding::new(

@@ -75,13 +75,13 @@ pub fn run(options: &Options) -> Report {
 
     // Whatever order the files have, an object is judged after those that it can depend on.
     let mut manifests: Vec<_> = inputs.manifests.iter().enumerate().collect();
-    manifests.sort_by_key(|(_, manifest)| manifest.kind.as_ref().ok().copied());
+    manifests.sort_by_key(|(_, manifest)| manifest.kind.as_ref().ok().map(|kind| kind.rank()));
     let mut diagnostics = diagnostic::of_unread(&inputs);
     let mut objects = BTreeMap::new();
     for (position, manifest) in manifests {
         // A namespace is not checked, but policies go by its labels.
         if manifest.kind == Ok(AnyKind::Namespace) {
-            judge.learn(manifest);
+            judge.apply_namespace(manifest);
             report.skipped += 1;
             continue;
         }

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::archive::Governance;
 use crate::{
-    api::{AnyKind, StoredObject, policy::PolicySpec},
+    admission::{self, index::Index},
+    api::{AnyKind, LAST_APPLIED_ANNOTATION, StoredObject, policy::PolicySpec},
     k8s::{Collection, Error, RetryingClient, optional},
     syntax::json,
     tools::report::Report,
@@ -82,7 +83,11 @@ impl Missing {
         report.count(kind, "in backup", 1);
         let call = Collection::any(AnyKind::Policy, "").get(&name);
         let Some(live) = api.read::<StoredObject>(call).await? else {
-            let ObjectMeta { name, labels, annotations, .. } = saved.metadata.clone();
+            let ObjectMeta { name, labels, mut annotations, .. } = saved.metadata.clone();
+            // The manifest in this annotation may have a null, which was not always refused.
+            if !admission::check_policy(&Index::default(), &saved.to_json()).denials.is_empty() {
+                annotations.get_or_insert_default().remove(LAST_APPLIED_ANNOTATION);
+            }
             let metadata = ObjectMeta { name, labels, annotations, ..ObjectMeta::default() };
             self.policies.push(StoredObject {
                 metadata,

@@ -1,7 +1,7 @@
 //! The next thing to do about an object that is not ready.
 
 use crate::{
-    api::{Concept, Condition, Reason, StoredObject},
+    api::{Concept, Condition, Reason, Status, StoredObject},
     reconcile::cache::health::{self, State},
 };
 
@@ -16,6 +16,7 @@ pub fn next_step(
     condition: &Condition<'_>,
 ) -> Option<&'static str> {
     let reason = condition.reason.parse().ok();
+    let status: Status = object.status.view();
     Some(match (state, concept) {
         _ if object.is_being_restored() => {
             "a restore or an undelete has not finished it; run that again"
@@ -30,11 +31,18 @@ pub fn next_step(
         (State::Deleting, _) if condition.reason.is_empty() => {
             "unless the deletion was meant, take it back with the command undelete before a controller runs"
         }
+        (State::Failed, Concept::Instance) if status.is_provisioned() => {
+            "only an update has failed; correct its spec, or put it back as it was"
+        }
         (State::Failed, Concept::Instance) => {
             "correct its spec, or run svcat touch instance to try again"
         }
         (State::Failed, Concept::Binding) => "delete it, and create it again",
         (State::Failed, _) => for_reason(Reason::ErrorFetchingCatalog),
+        _ if status.is_mitigating() && reason != Some(Reason::Paused) => {
+            "the broker is being asked to clean up after a failed request; take its answer to its owner"
+        }
+        _ if status.operation().is_some() && condition.status == "True" => DESCRIBE,
         _ if condition.reason.is_empty() || condition.status == "True" => NOT_TAKEN_UP,
         _ => reason.map_or(DESCRIBE, for_reason),
     })

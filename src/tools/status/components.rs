@@ -10,7 +10,7 @@ use tokio::time::sleep;
 
 use super::{Verdict, age};
 use crate::{
-    api::{HALT_ANNOTATION, Kind, LEASE, StoredObject},
+    api::{AnyKind, HALT_ANNOTATION, Kind, LEASE, StoredObject, policy},
     k8s::{BackupJob, Client, Collection, CrdState, Crds, Error, optional},
 };
 
@@ -50,7 +50,7 @@ async fn list<T: DeserializeOwned>(
 }
 
 pub async fn crds(client: &Client) -> Found {
-    let missing = Crds::read(client).await?.missing;
+    let mut missing = Crds::read(client).await?.missing;
     if missing.len() == Kind::ALL.len() {
         return problem("none is there, so the catalog is not installed");
     }
@@ -60,6 +60,12 @@ pub async fn crds(client: &Client) -> Found {
                 "no service is lost yet; see \"A CRD was deleted\" in docs/troubleshooting.md";
             return problem(format!("{} is being deleted; {advice}", kind.crd_name()));
         }
+    }
+    if Crds::state(client, AnyKind::Policy).await? == CrdState::BeingDeleted {
+        return problem(format!("{} is being deleted, and every policy with it", policy::CRD_NAME));
+    }
+    if !Crds::exists(client, policy::CRD_NAME).await? {
+        missing.insert(policy::CRD_NAME.into());
     }
     if missing.is_empty() {
         return ok("all are Established");
@@ -149,7 +155,7 @@ pub async fn backup(client: &Client) -> Found {
     let ours = "app.kubernetes.io/name=service-catalog,app.kubernetes.io/component=backups";
     let jobs: Vec<BackupJob> =
         list(client, BackupJob::collection(""), ListParams::default().labels(ours)).await?;
-    let Some(job) = jobs.first() else { return ok("none is scheduled") };
+    let Some(job) = jobs.first() else { return without_backups(client).await };
     let now = client.server_time().unix_timestamp();
     let Some(time) = job.last_success() else {
         return problem("none has succeeded yet; see ServiceCatalogBackupOld in docs/runbooks.md");
@@ -159,7 +165,19 @@ pub async fn backup(client: &Client) -> Found {
         problem(format!("the CronJob is suspended, and {last}"))
     } else if job.has_failed(now) {
         problem(format!("the last run failed, and {last}; read its Job's log"))
+    } else if job.is_overdue(now) {
+        problem(format!("{last}, and its CronJob has missed a run; see kubectl describe cronjob"))
     } else {
         ok(last)
     }
+}
+
+/// Another tool may take the backups, so this is no problem.
+async fn without_backups(client: &Client) -> Found {
+    let instances = Collection::catalog(Kind::INSTANCE, "");
+    if optional(client.has_any(&instances).await)? == Some(true) {
+        let detail = "there are instances, and no backups are scheduled; see docs/backup.md";
+        return Ok((Verdict::Warning, detail.into()));
+    }
+    ok("none is scheduled, and there is no instance to lose")
 }

@@ -3,6 +3,7 @@
 mod advice;
 mod components;
 mod objects;
+mod policies;
 mod text;
 
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub enum Part {
     Crds,
     Webhooks,
     Controller,
+    Policies,
     Backup,
     Objects,
 }
@@ -49,6 +51,8 @@ struct Check {
 #[serde(rename_all = "lowercase")]
 enum Verdict {
     Ok,
+    /// Worth knowing, but it may be the operator's choice.
+    Warning,
     Problem,
     /// The user may not look.
     Unknown,
@@ -68,6 +72,9 @@ pub struct Status {
 pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Status> {
     let client = &api.client;
     let namespace = options.namespace.as_deref().unwrap_or(client.default_namespace());
+    if let Some(name) = &options.namespace {
+        super::check_namespace(api, name).await?;
+    }
     let mut objects = Objects::default();
     let mut checks = Vec::new();
     for &part in &options.parts {
@@ -75,6 +82,7 @@ pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Sta
             Part::Crds => components::crds(client).await,
             Part::Webhooks => components::webhooks(client, namespace).await,
             Part::Controller => components::leader(client).await,
+            Part::Policies => policies::check(api).await,
             Part::Backup => components::backup(client).await,
             Part::Objects => objects.read(api, options).await,
         };
@@ -86,8 +94,10 @@ pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Sta
         !objects.counts.is_empty() || checks.iter().any(|check| check.result != Verdict::Unknown),
         "you may not see any of the catalog, not even in namespace {namespace}; -n names another"
     );
-    let healthy = checks.iter().all(|check| {
-        check.result == Verdict::Ok || (check.result == Verdict::Unknown && !options.strict)
+    let healthy = checks.iter().all(|check| match check.result {
+        Verdict::Ok | Verdict::Warning => true,
+        Verdict::Unknown => !options.strict,
+        Verdict::Problem => false,
     });
     Ok(Status { healthy, checks, objects })
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{Options, Verdict, advice, components::Found};
 use crate::{
-    api::{Concept, Kind, StoredObject},
+    api::{Concept, Kind, Status, StoredObject},
     k8s::{Collection, Error, RetryingClient},
     reconcile::cache::health::{self, Health, State},
 };
@@ -42,6 +42,9 @@ pub struct Row {
     pub message: String,
     /// What to do about it, unless it is ready.
     pub next: Option<&'static str>,
+    /// The plan that an instance is still on, if an update has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan_in_force: Option<String>,
     /// Why it is paused, if it is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<String>,
@@ -51,7 +54,10 @@ impl Row {
     fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
         let cut = |text: &str| text[..text.floor_char_boundary(MAX_MESSAGE)].to_owned();
         let condition = health::main_condition(object).unwrap_or_default();
+        let status: Status = object.status.view();
+        let has_failed_update = health.state == State::Failed && status.is_provisioned();
         Self {
+            plan_in_force: has_failed_update.then(|| cut(status.external_properties.plan_name())),
             kind: kind.name(),
             namespace: object.namespace().unwrap_or_default(),
             name: object.name_any(),

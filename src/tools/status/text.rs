@@ -22,6 +22,7 @@ impl Display for Status {
         for check in &self.checks {
             let result = match check.result {
                 Verdict::Ok => "ok",
+                Verdict::Warning => "warning",
                 Verdict::Problem => "PROBLEM",
                 Verdict::Unknown => "unknown",
             };
@@ -77,6 +78,9 @@ fn shortened(text: &str) -> String {
 fn stuck(f: &mut Formatter<'_>, row: &Row) -> fmt::Result {
     let age = row.age_seconds.map(|seconds| format!(" for {}", age(seconds))).unwrap_or_default();
     writeln!(f, "  {}  {}{age}", name(row), row.state)?;
+    if let Some(plan) = &row.plan_in_force {
+        writeln!(f, "    It is on the plan {}", shortened(plan))?;
+    }
     if !row.reason.is_empty() {
         writeln!(f, "    {}", shortened(&format!("{}: {}", row.reason, row.message)))?;
     }

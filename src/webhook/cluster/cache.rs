@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::StatusCode;
+use serde_json::value::RawValue;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info, warn};
@@ -11,15 +12,13 @@ use tracing::{debug, info, warn};
 use super::Cluster;
 use crate::{
     admission::index::{Coverage, Index},
-    api::{AnyKind, Kind, policy},
+    api::{AnyKind, Key, Kind, StoredObject, policy},
     k8s::{self, Collection, Crds, Error, Event},
 };
 
 /// How long a cache is still trusted once its watch cannot be resumed. After that, rules read from the
 /// API server, and deny what only the cache could have told them.
 const TRUSTED_WITHOUT_WATCH: Duration = Duration::from_secs(12);
-/// How often to look whether the policies' CRD has been installed.
-const ABSENT_CRD: Duration = Duration::from_secs(4);
 
 /// What readiness needs to know about one kind's cache.
 #[derive(Default)]
@@ -60,9 +59,9 @@ struct KindCache {
 impl k8s::Cache for KindCache {
     async fn fill(&mut self) -> Result<String, Error> {
         let (cluster, kind) = (self.cluster.clone(), self.kind);
-        while kind == AnyKind::Policy && !Crds::exists(&cluster.client, policy::CRD_NAME).await? {
-            self.trust(Index::default());
-            sleep(ABSENT_CRD).await;
+        if kind == AnyKind::Policy {
+            Crds::wait_for(&cluster.client, policy::CRD_NAME, || self.trust(Index::default()))
+                .await?;
         }
         // Reviews use the old records until the new ones are complete.
         let mut records = Index::default();
@@ -77,7 +76,10 @@ impl k8s::Cache for KindCache {
             Event::Added(object) | Event::Modified(object) => {
                 self.records.insert(self.kind, object)
             }
-            Event::Deleted { namespace, name } => self.records.remove(self.kind, namespace, name),
+            Event::Deleted { namespace, name, last } => {
+                self.records.remove(self.kind, namespace, name);
+                self.log_if_abandoned(last);
+            }
         }
         self.cluster.publish(self.kind, &self.records);
     }
@@ -98,6 +100,18 @@ impl k8s::Cache for KindCache {
 }
 
 impl KindCache {
+    /// The controller counts these. They are logged here too, since it may be away, or be the Go one.
+    fn log_if_abandoned(&self, last: &RawValue) {
+        if let AnyKind::Catalog(kind) = self.kind
+            && kind.is_instance_or_binding()
+            && let Some(object) =
+                StoredObject::salvage(last).filter(StoredObject::leaves_service_behind)
+            && self.records.with_external_id(kind, &object.external_id()).next().is_none()
+        {
+            warn!(object = %Key::of(kind, &object), id = &*object.external_id(), "abandoned at its broker");
+        }
+    }
+
     /// Publishes the records as the whole of their kind.
     fn trust(&mut self, records: Index) {
         (self.records, self.expiry) = (records, None);

@@ -1,7 +1,9 @@
 //! The controller-manager as a process, under the chart's own account and arguments.
 
+mod abandoning;
 mod brokers;
 mod deletions;
+mod health;
 mod past;
 mod policies;
 mod process;
@@ -10,17 +12,18 @@ mod recovery;
 mod status;
 mod third_party;
 mod undelete;
+mod verdicts;
 mod walkthrough;
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use service_catalog::api::policy;
+use service_catalog::api::{API_VERSION, policy};
 use xtask::harness::{
     CRDS, ControlPlane, POLICIES,
     broker::{Broker, catalog_of, example_catalog},
-    eventually,
+    eventually, output, tools,
 };
 
 use crate::fixture::{object, url};
@@ -104,6 +107,41 @@ impl<'t> Team<'t> {
         self.get(kind, name)["metadata"]["deletionTimestamp"].is_string()
     }
 
+    /// Runs kubectl in this namespace, with arguments that are separated by spaces.
+    fn kubectl(self, command: &str, input: &str) -> anyhow::Result<String> {
+        let arguments: Vec<_> =
+            ["-n", self.namespace].into_iter().chain(command.split(' ')).collect();
+        self.plane.kubectl(&arguments, input)
+    }
+
+    /// Runs Helm in this namespace, likewise.
+    fn helm(self, command: &str) -> anyhow::Result<String> {
+        let mut helm = self.plane.helm(&tools::HELM)?;
+        output(helm.args(["--namespace", self.namespace]).args(command.split(' ')), "")
+    }
+
+    /// Writes a chart with an instance of the examples' postgres and a binding, both named after the
+    /// release. Returns its folder.
+    fn chart(self) -> String {
+        let write = |name: &str, text: &str| {
+            self.plane.scratch.write(&format!("shop/{name}"), text).unwrap()
+        };
+        let head = |kind| {
+            format!(
+                "apiVersion: {API_VERSION}\nkind: {kind}\nmetadata: {{name: '{{{{ .Release.Name }}}}'}}\n"
+            )
+        };
+        let instance = "spec: {clusterServiceClassExternalName: postgres, clusterServicePlanExternalName: '{{ .Values.plan }}'}";
+        write("templates/instance.yaml", &(head("ServiceInstance") + instance));
+        write(
+            "templates/binding.yaml",
+            &(head("ServiceBinding") + "spec: {instanceRef: {name: '{{ .Release.Name }}'}}"),
+        );
+        write("values.yaml", "plan: large");
+        write("Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+        self.plane.scratch.path("shop").display().to_string()
+    }
+
     fn secret(self, name: &str, data: Value) {
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data});
         self.plane.api.apply(&self.path("Secret", name), secret).unwrap().ok().unwrap();
@@ -162,7 +200,9 @@ impl<'t> Team<'t> {
     fn wait_for(self, kind: &str, name: &str, words: &str) {
         eventually(words, || {
             let status = self.get(kind, name)["status"].take();
-            ensure!(status["conditions"][0].to_string().contains(words), "{status}");
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            let ready = conditions.find(|condition| condition["type"] == "Ready");
+            ensure!(ready.is_some_and(|ready| ready.to_string().contains(words)), "{status}");
             Ok(())
         })
         .unwrap();

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use serde_json::json;
+use service_catalog::api::{API_VERSION, PROTECTION_LABEL};
 use xtask::harness::{Catalog, Manager, Pod, eventually};
 
 use super::{Team, delete_instances_crd};
@@ -95,4 +96,50 @@ fn it_goes_once_its_label_is_removed() {
     team.delete("ServiceInstance", "a");
     team.wait_until_gone("ServiceInstance", "a");
     assert_eq!(broker.held(), 0);
+}
+
+#[test]
+fn a_policy_reaches_what_runs_however_it_comes_to_match() {
+    let Catalog { plane, pod: _pod } = &Catalog::start(binary(), json!({})).unwrap();
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    let [shop, later] = ["shop", "later"].map(|name| Team::new(plane, name));
+    let broker = shop.example_broker("ClusterServiceBroker");
+    let chart = shop.chart();
+    for (team, release, plan) in [(shop, "a", "large"), (shop, "b", "small"), (later, "c", "large")]
+    {
+        team.helm(&format!("install {release} {chart} --wait --set plan={plan}")).unwrap();
+    }
+    let is_protected = |team: Team, name| {
+        ["ServiceInstance", "ServiceBinding"]
+            .map(|kind| team.get(kind, name)["metadata"]["labels"][PROTECTION_LABEL] == "true")
+    };
+    let wait = |team, name| {
+        eventually("both are protected", || {
+            ensure!(is_protected(team, name) == [true; 2]);
+            Ok(())
+        })
+        .unwrap()
+    };
+    shop.kubectl("label namespace shop tier=production", "").unwrap();
+    shop.govern(json!({"namespaceSelector": {"matchLabels": {"tier": "production"}}, "protect": [{"plans": ["plan-3"]}]}));
+    wait(shop, "a");
+    assert_eq!([is_protected(shop, "b"), is_protected(later, "c")], [[false; 2]; 2]);
+
+    shop.helm("uninstall a").unwrap_err();
+    shop.helm("rollback a 1").unwrap();
+    shop.helm(&format!("upgrade a {chart} --wait")).unwrap();
+    assert_eq!(broker.calls("DELETE").len(), 0);
+
+    shop.kubectl(&format!("label servicebinding/a serviceinstance/a {PROTECTION_LABEL}-"), "")
+        .unwrap();
+    shop.helm(&format!("upgrade b {chart} --wait --set plan=large")).unwrap();
+    wait(shop, "b");
+    shop.kubectl("label namespace later tier=production", "").unwrap();
+    wait(later, "c");
+    assert_eq!(is_protected(shop, "a"), [false; 2]);
+
+    // Nobody manages the label, so a manifest can set it with no conflict.
+    let lifted = json!({"apiVersion": API_VERSION, "kind": "ServiceBinding", "metadata": {"name": "c", "labels": {PROTECTION_LABEL: "false"}}});
+    later.kubectl("apply --server-side -f -", &lifted.to_string()).unwrap();
+    assert_eq!(is_protected(later, "c"), [true, false]);
 }

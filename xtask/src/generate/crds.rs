@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 use service_catalog::api::{
-    AnyKind, Concept, GROUP, Kind, MAX_ITEMS_KEYWORD, SCOPES_AND_TIERS, Tier, VERSION, conversion,
-    policy, schema,
+    AnyKind, CLASS_ANNOTATION, Concept, GROUP, Kind, MAX_ITEMS_KEYWORD, SCOPES_AND_TIERS, Tier,
+    VERSION, conversion, policy, schema,
     v2alpha1::{SCOPED, SCOPES},
 };
 
@@ -37,13 +37,18 @@ fn v2alpha1() -> Value {
     version("v2alpha1", Kind::INSTANCE, root, &fields)
 }
 
-fn version(name: &str, kind: Kind, schema: Value, selectable: &[String]) -> Value {
+fn version(name: &str, kind: Kind, mut schema: Value, selectable: &[String]) -> Value {
+    // Helm and Flux take an object with no status for ready. To the Go controller a 0 is no status.
+    // A default on the field itself would also reach the statuses that are written without it.
+    if kind.has_finalizer() {
+        schema["properties"]["status"]["default"] = json!({"observedGeneration": 0});
+    }
     let mut version = json!({
         "name": name,
         "served": true,
         "storage": name == VERSION,
         "subresources": {"status": {}},
-        "additionalPrinterColumns": printer_columns(&columns(kind)),
+        "additionalPrinterColumns": printer_columns(columns(kind)),
         "schema": {"openAPIV3Schema": schema},
     });
     if !selectable.is_empty() {
@@ -96,9 +101,17 @@ fn policy_crd() -> Value {
             node["x-kubernetes-preserve-unknown-fields"] = true.into();
         }
     });
+    // The API server would drop a null, and so widen the policy. The webhook refuses it instead.
+    schema::visit(&mut spec, &mut |node| {
+        let fields =
+            node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
+        let fields = fields.filter(|(name, _)| !policy::MAY_BE_NULL.contains(&name.as_str()));
+        fields.for_each(|(_, field)| field["nullable"] = true.into());
+    });
     let name = AnyKind::Policy.name();
-    let description =
-        format!("{name} limits what namespaces may order, and protects instances from deletion.");
+    let description = format!(
+        "{name} limits what namespaces may order, and protects instances and bindings from deletion."
+    );
     let columns = [
         ("Action", ".spec.action"),
         ("Namespace-Labels", ".spec.namespaceSelector.matchLabels"),
@@ -110,7 +123,7 @@ fn policy_crd() -> Value {
         "name": policy::VERSION,
         "served": true,
         "storage": true,
-        "additionalPrinterColumns": printer_columns(&columns.map(|(name, path)| (name, path.to_owned()))),
+        "additionalPrinterColumns": printer_columns(columns.map(|(name, path)| column(name, path)).into()),
         "schema": {"openAPIV3Schema": root},
     });
     json!({
@@ -182,38 +195,66 @@ fn description(kind: Kind) -> String {
     }
 }
 
-fn columns(kind: Kind) -> Vec<(&'static str, String)> {
-    let spec = |field: &str| format!(".spec.{field}");
-    let status = ("Status", ".status.lastConditionState".to_owned());
-    let mut offering =
-        vec![("External-Name", spec("externalName")), ("Broker", spec(kind.scope.broker_field()))];
+fn columns(kind: Kind) -> Vec<Value> {
+    let spec = |name, field: &str| column(name, &format!(".spec.{field}"));
+    let flag = |name, path| json!({"name": name, "type": "boolean", "jsonPath": path});
+    let status = column("Status", ".status.lastConditionState");
+    let name = spec("External-Name", "externalName");
+    let broker = spec("Broker", kind.scope.broker_field());
+    let withdrawn = flag("Withdrawn", ".status.removedFromBrokerCatalog");
     match kind.concept {
-        Concept::Broker => vec![("URL", spec("url")), status],
-        Concept::Class => offering,
+        Concept::Broker => vec![spec("URL", "url"), status],
+        Concept::Class => vec![name, broker, withdrawn],
         Concept::Plan => {
-            offering.push(("Class", spec(kind.scope.ref_field(Tier::Class)) + ".name"));
-            offering
+            let class = first_of(
+                "*",
+                &[
+                    &format!("annotations.{}", CLASS_ANNOTATION.replace('.', r"\.")),
+                    &format!("{}.name", kind.scope.ref_field(Tier::Class)),
+                ],
+            );
+            vec![name, broker, column("Class", &class), flag("Free", ".spec.free"), withdrawn]
         }
-        Concept::Instance => vec![
-            ("Class", ".status.userSpecifiedClassName".into()),
-            ("Plan", ".status.userSpecifiedPlanName".into()),
-            status,
-        ],
-        Concept::Binding => vec![
-            ("Service-Instance", spec("instanceRef.name")),
-            ("Secret-Name", spec("secretName")),
-            status,
-        ],
+        Concept::Instance => {
+            let plan_in_force = first_of(
+                "status",
+                &[
+                    "externalProperties.servicePlanExternalName",
+                    "externalProperties.clusterServicePlanExternalName",
+                    "userSpecifiedPlanName",
+                ],
+            );
+            let mut selected = column("Selected-Plan", ".status.userSpecifiedPlanName");
+            selected["priority"] = 1.into();
+            vec![
+                column("Class", ".status.userSpecifiedClassName"),
+                column("Plan", &plan_in_force),
+                column("Status", &first_of("status", &["updateFailure", "lastConditionState"])),
+                selected,
+            ]
+        }
+        Concept::Binding => {
+            vec![
+                spec("Service-Instance", "instanceRef.name"),
+                spec("Secret-Name", "secretName"),
+                status,
+            ]
+        }
     }
 }
 
-fn printer_columns(columns: &[(&str, String)]) -> Value {
-    let columns = columns
-        .iter()
-        .map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path}));
-    columns
-        .chain([json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"})])
-        .collect()
+fn column(name: &str, path: &str) -> Value {
+    json!({"name": name, "type": "string", "jsonPath": path})
+}
+
+/// A union of paths below a top-level field, or below any for `*`. A column shows the first that is there.
+fn first_of(parent: &str, paths: &[&str]) -> String {
+    format!(".{parent}['{}']", paths.join("','"))
+}
+
+fn printer_columns(mut columns: Vec<Value>) -> Value {
+    columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
+    columns.into()
 }
 
 fn selectable_fields(kind: Kind) -> Vec<String> {

@@ -104,6 +104,11 @@ impl Broker {
         *self.shared.script.lock() = Box::new(script);
     }
 
+    /// Changes what the next relist gets.
+    pub fn edit_catalog(&self, edit: impl FnOnce(&mut Value)) {
+        edit(&mut self.shared.catalog.lock());
+    }
+
     /// Keeps every call waiting, until [`Self::resume`].
     pub fn hang(&self) {
         self.shared.is_hanging.send_replace(true);

@@ -25,6 +25,9 @@ spec:
     - jsonPath: .spec.clusterServiceBrokerName
       name: Broker
       type: string
+    - jsonPath: .status.removedFromBrokerCatalog
+      name: Withdrawn
+      type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

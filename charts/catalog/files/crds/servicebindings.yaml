@@ -201,6 +201,8 @@ spec:
                 type: object
             type: object
           status:
+            default:
+              observedGeneration: 0
             description: What the controller knows of it at the broker.
             properties:
               asyncOpInProgress:
@@ -230,7 +232,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object
@@ -321,13 +323,18 @@ spec:
                     type: object
                 type: object
               lastConditionState:
-                description: The last condition in one word, as `kubectl get` shows it.
+                description: The last condition in one word.
                 nullable: true
                 type: string
               lastOperation:
                 description: The broker's token for the operation that is being polled.
                 nullable: true
                 type: string
+              observedGeneration:
+                description: The last `metadata.generation` that the controller started on.
+                format: int64
+                nullable: true
+                type: integer
               operationStartTime:
                 description: >-
                   When the current operation began or, for a broker, the current run of attempts

@@ -25,6 +25,9 @@ spec:
     - jsonPath: .spec.serviceBrokerName
       name: Broker
       type: string
+    - jsonPath: .status.removedFromBrokerCatalog
+      name: Withdrawn
+      type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -25,9 +25,15 @@ spec:
     - jsonPath: .spec.serviceBrokerName
       name: Broker
       type: string
-    - jsonPath: .spec.serviceClassRef.name
+    - jsonPath: .*['annotations.servicecatalog\.k8s\.io/class','serviceClassRef.name']
       name: Class
       type: string
+    - jsonPath: .spec.free
+      name: Free
+      type: boolean
+    - jsonPath: .status.removedFromBrokerCatalog
+      name: Withdrawn
+      type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

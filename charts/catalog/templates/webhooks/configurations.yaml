@@ -22,6 +22,24 @@ has(object.metadata.finalizers) && size(object.metadata.finalizers) > 0 && !(
     oldObject.spec.all(field, field in object.spec ||
       oldObject.spec[field] in [dyn(null), dyn(''), dyn(0), dyn(false), dyn([])])))
 {{- end }}
+{{- /*
+Whether a write abandons the service of an instance that is being deleted, and may lack the permission
+that a quota asks for. Whoever has that permission, or is the controller, gets through without us.
+*/ -}}
+{{- define "catalog.mayEvadeQuota" -}}
+{{- $finalizer := "(has(%[1]s.finalizers) && 'kubernetes-incubator/service-catalog' in %[1]s.finalizers)" -}}
+{{- $abandons := "(has(%[1]s.annotations) && %[1]s.annotations.exists(key, key == 'servicecatalog.k8s.io/on-delete' && %[1]s.annotations[key] == 'abandon'))" -}}
+has(oldObject.status) && has(oldObject.status.deprovisionStatus) &&
+oldObject.status.deprovisionStatus in ['Required', 'Failed'] && (
+  {{ printf $finalizer "oldObject.metadata" }} &&
+  !{{ printf $finalizer "object.metadata" }} ||
+  {{ printf $abandons "object.metadata" }} &&
+  !{{ printf $abandons "oldObject.metadata" }}) &&
+!authorizer.group('servicecatalog.k8s.io').resource('serviceinstances').subresource('status')
+  .namespace(request.namespace).check('update').allowed() &&
+!authorizer.group('migration.servicecatalog.k8s.io').resource('abandonedservices')
+  .namespace(request.namespace).check('delete').allowed()
+{{- end }}
 {{- $service := include "catalog.webhook" . }}
 {{- $annotations := include "catalog.injection" . | fromYaml }}
 {{- $caBundle := include "catalog.caBundle" . }}
@@ -58,6 +76,9 @@ webhooks:
         expression: "!has(oldObject.metadata.deletionTimestamp)"
         {{- else }}
         expression: |- {{- include "catalog.needsReview" . | nindent 10 }}
+          {{- if eq .path "/validating-serviceinstances" }} ||
+          {{- include "catalog.mayEvadeQuota" . | nindent 10 }}
+          {{- end }}
         {{- end }}
     {{- end }}
     {{- if eq .role "Protection" }}

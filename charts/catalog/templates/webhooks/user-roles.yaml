@@ -43,6 +43,17 @@ rules:
   - apiGroups: [migration.servicecatalog.k8s.io]
     resources: [externalids]
     verbs: [create]
+---
+# Bound to nobody. Whoever has it can leave services running at brokers, outside any quota.
+apiVersion: {{ .Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:abandon-services
+  labels: {{- include "catalog.labels" (list . "user-roles") | nindent 4 }}
+rules:
+  - apiGroups: [migration.servicecatalog.k8s.io]
+    resources: [abandonedservices]
+    verbs: [delete]
 {{- with .Values.userRoles.catalogReaders }}
 ---
 apiVersion: {{ $.Values.rbacApiVersion }}

@@ -1,10 +1,7 @@
 //! The annotations that say which plan an instance is on, however it was selected. Other policy
 //! engines can rely on them, since they are derived afresh on every write.
 
-use super::{
-    changes,
-    policies::{self, Found},
-};
+use super::{changes, policies};
 use crate::{
     admission::{
         Findings,
@@ -12,19 +9,19 @@ use crate::{
             Request, access,
             edits::{Edits, Parent, ROOM},
             facts::Source,
-            require,
+            governing::{find, find_cached, protecting},
+            protection, require,
         },
     },
-    api::{BROKER_ANNOTATION, Instance, MAX_ANNOTATIONS, PROTECTION_LABEL, Tier, v2alpha1::SCOPES},
+    api::{
+        BROKER_ANNOTATION, CLASS_ANNOTATION, Instance, MAX_ANNOTATIONS, PROTECTED_BY_ANNOTATION,
+        Tier, v2alpha1::SCOPES,
+    },
 };
 
-const CLASS: &str = "servicecatalog.k8s.io/class";
 const SCOPE: &str = "servicecatalog.k8s.io/scope";
 const PLAN: &str = "servicecatalog.k8s.io/plan";
 const FREE: &str = "servicecatalog.k8s.io/free";
-/// The policy that set the protection label. It stays when the label is removed, so that the label
-/// is not set again.
-const PROTECTED_BY: &str = "servicecatalog.k8s.io/protected-by";
 
 /// Sets the annotations and, if a policy asks for it, the protection label.
 pub fn derive<'a>(
@@ -40,13 +37,12 @@ pub fn derive<'a>(
     let found = choice.and_then(|choice| {
         // Only the write that sets the refs is worth a live read. No other may depend on one.
         if sets_refs && !is_restore && new.spec.is_resolved(Tier::Plan) {
-            let found = policies::find(request, Source::Live, choice);
+            let found = find(request, Source::Live, choice);
             return require(found, || "metadata.annotations".into(), "read the plan", out)?;
         }
-        request.facts.cached(&Tier::BOTH.map(|tier| tier.kind(choice.scope)))?;
-        policies::find(request, Source::Cache, choice).ok()?
+        find_cached(request, choice)
     });
-    let stored = |key| old.and_then(|old| annotation(old, key));
+    let stored = |key| old.and_then(|old| old.metadata.annotation(key));
     // What a ref names may have gone, and the instance is still on it.
     let kept = |key, tier| {
         let is_same = old.zip(choice).is_some_and(|(old, choice)| {
@@ -55,10 +51,14 @@ pub fn derive<'a>(
         });
         if is_same { stored(key) } else { None }
     };
-    let protector = stored(PROTECTED_BY).or_else(|| {
-        let policy = protecting_policy(request, new, old, found?, out)?;
-        edits.set(Parent::Labels, PROTECTION_LABEL, "true");
-        Some(policy.to_owned())
+    let metadata = (&*new.metadata, old.map(|old| &*old.metadata));
+    let protector = protection::follow_policies(request, metadata, sets_refs, edits, out, |out| {
+        let confirmed =
+            choice?.with_plan_id(old.map_or("", |old| old.status.external_properties.plan_id()));
+        let plans = [found, confirmed.and_then(|choice| find_cached(request, choice))];
+        let source = if sets_refs { Source::Live } else { Source::Cache };
+        let policy = protecting(request, source, plans);
+        require(policy, || "metadata.labels".into(), "read the catalog's policies", out)?
     });
     let plan = found.and_then(|found| found.plan);
     // A class of the same name may come from another broker later, which does not have the service.
@@ -66,7 +66,7 @@ pub fn derive<'a>(
         .or_else(|| found.map(|found| found.class.broker.to_string()));
     let facts = [
         (BROKER_ANNOTATION, Tier::Class, broker),
-        (CLASS, Tier::Class, found.map(|found| found.class.external_name.to_string())),
+        (CLASS_ANNOTATION, Tier::Class, found.map(|found| found.class.external_name.to_string())),
         (SCOPE, Tier::Class, found.map(|found| SCOPES[found.scope as usize].to_owned())),
         (PLAN, Tier::Plan, plan.map(|plan| plan.external_name.to_string())),
         (FREE, Tier::Plan, plan.map(|plan| plan.free.to_string())),
@@ -84,9 +84,9 @@ pub fn derive<'a>(
         is_full && (is_restore || new.metadata.is_deleting() || keeps_its_plan && is_excused())
     };
     let fits = new.metadata.annotations.size <= MAX_ANNOTATIONS;
-    for (key, value) in facts.into_iter().chain([(PROTECTED_BY, protector)]) {
+    for (key, value) in facts.into_iter().chain([(PROTECTED_BY_ANNOTATION, protector)]) {
         match value {
-            Some(value) if fits && annotation(new, key).as_ref() == Some(&value) => {}
+            Some(value) if fits && new.metadata.annotation(key).as_ref() == Some(&value) => {}
             Some(value) if !is_left_out(key) => edits.set(Parent::Annotations, key, &value),
             _ if new.metadata.annotations.value(key).is_some() => {
                 edits.remove(Parent::Annotations, key);
@@ -94,33 +94,4 @@ pub fn derive<'a>(
             _ => {}
         }
     }
-}
-
-fn annotation(instance: &Instance<'_>, key: &str) -> Option<String> {
-    serde_json::from_str(instance.metadata.annotations.value(key)?).ok()
-}
-
-/// A policy protects an instance when it is created or first resolved. A restore brings its labels.
-fn protecting_policy<'r>(
-    request: &Request<'r, '_>,
-    new: &Instance<'_>,
-    old: Option<&Instance<'_>>,
-    found: Found<'_>,
-    out: &mut Findings,
-) -> Option<&'r str> {
-    let source = match old {
-        _ if policies::is_restore(new, old) || new.metadata.is_deleting() => return None,
-        // A manifest that says so would lift the protection with its next apply anyway.
-        _ if new.metadata.labels.value(PROTECTION_LABEL) == Some(r#""false""#) => return None,
-        None => Source::Cache,
-        Some(old) if !old.spec.is_resolved(Tier::Class) && new.spec.is_resolved(Tier::Class) => {
-            Source::Live
-        }
-        Some(_) => return None,
-    };
-    let plan = found.facts()?;
-    let policies = policies::applicable(request, source);
-    let policies =
-        require(policies, || "metadata.labels".into(), "read the catalog's policies", out)?;
-    policies.into_iter().find(|policy| policy.protects(plan)).map(|policy| &*policy.name)
 }

@@ -1,11 +1,13 @@
 //! ServiceInstance.
 
+mod abandon;
 mod annotations;
 mod changes;
 mod hints;
 mod mutate;
 mod plans;
 mod policies;
+mod quota;
 mod selectors;
 mod status;
 mod update;
@@ -19,7 +21,10 @@ use super::{
 };
 use crate::{
     admission::{Cause, Findings},
-    api::{Instance, InstanceSpec, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status, Tier},
+    api::{
+        ATTEMPT_MANAGER, Instance, InstanceSpec, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status,
+        Tier,
+    },
     syntax::Path,
 };
 
@@ -72,6 +77,24 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         if selection.is_some() && old.is_none_or(|old| old.spec.parameters != spec.parameters) {
             check_schema(request, new, old, out);
         }
+    }
+
+    fn validate_any(
+        request: &Request<'_, 'a>,
+        new: &Instance<'a>,
+        old: Option<&Instance<'a>>,
+        out: &mut Findings,
+    ) {
+        abandon::check_write(request, new, old, out);
+        if request.field_manager == ATTEMPT_MANAGER
+            && let Some(selection) = new.spec.selection()
+        {
+            policies::check(request, selection, new, old, out);
+        }
+    }
+
+    fn validate_deletion(request: &Request<'_, 'a>, old: &Instance<'a>, out: &mut Findings) {
+        abandon::check_deletion(request, old, out);
     }
 
     fn validate_status(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {

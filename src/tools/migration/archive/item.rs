@@ -58,7 +58,7 @@ impl Item {
             uid,
             identity: object::identity(kind, &object),
             fingerprint: fingerprint(&object),
-            has_status: !object.status.0.is_empty(),
+            has_status: object.has_status(),
             deleting: object.is_deleting(),
             is_undeleted: false,
             replaces_deleted: false,

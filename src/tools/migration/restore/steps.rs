@@ -184,7 +184,7 @@ impl Steps<'_> {
         saved: &StoredObject,
         mut known: Option<StoredObject>,
     ) -> anyhow::Result<()> {
-        if saved.status.0.is_empty() {
+        if !saved.has_status() {
             return Ok(());
         }
         let write = || {

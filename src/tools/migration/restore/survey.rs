@@ -49,7 +49,7 @@ pub async fn live_objects(api: &RetryingClient) -> anyhow::Result<HashMap<Key, L
                 identity: object::identity(kind, &object),
                 restoring: mark.filter(|_| frozen_by.is_none()).map(Into::into),
                 frozen_by: frozen_by.map(Into::into),
-                has_status: !object.status.0.is_empty(),
+                has_status: object.has_status(),
                 has_finalizer: object.has_finalizer(),
                 deleting: object.is_deleting(),
             };

@@ -64,10 +64,10 @@ pub fn refs(kind: Kind, saved: &StoredObject) -> Fields {
 /// The status for an object that is now at `generation`. Work that was done stays done, and work
 /// that was pending stays pending.
 pub fn status(saved: &StoredObject, generation: i64) -> Fields {
-    let mut status = saved.status.clone();
-    if status.0.is_empty() {
-        return status;
+    if !saved.has_status() {
+        return Fields::default();
     }
+    let mut status = saved.status.clone();
     for name in ["observedGeneration", "reconciledGeneration"] {
         match saved.status.get::<i64>(name).unwrap_or_default() {
             ..=0 => {}
@@ -81,7 +81,7 @@ pub fn status(saved: &StoredObject, generation: i64) -> Fields {
     let spec: InstanceSpec = saved.spec.view();
     status.edited(|status: &mut Status| {
         if status.last_condition_state.is_empty() {
-            status.derive_columns(spec.selection())
+            status.derive(spec.selection())
         }
     })
 }

@@ -1,0 +1,48 @@
+//! Whether each CatalogPolicy is valid, and still names what the catalog has.
+
+use kube::ResourceExt;
+use serde_json::value::RawValue;
+
+use super::{Verdict, components::Found};
+use crate::{
+    admission::{self, index::Index},
+    api::{AnyKind, Scope, StoredObject, Tier},
+    k8s::{Collection, RetryingClient, optional},
+    syntax::Quoted,
+};
+
+pub async fn check(api: &RetryingClient) -> Found {
+    let mut policies: Vec<Box<RawValue>> = Vec::new();
+    let all = Collection::any(AnyKind::Policy, "").all();
+    if optional(api.list(all, |json| policies.push(json.to_owned())).await)?.is_none() {
+        let detail =
+            "the cluster serves none, so every namespace may order everything; run helm upgrade";
+        return Ok((Verdict::Problem, detail.into()));
+    }
+    if policies.is_empty() {
+        return Ok((Verdict::Ok, "there is none".into()));
+    }
+    let mut index = Index::default();
+    for kind in Scope::BOTH.into_iter().flat_map(|scope| Tier::BOTH.map(|tier| tier.kind(scope))) {
+        let all = Collection::catalog(kind, "").all();
+        optional(api.list(all, |json| index.insert(kind, json)).await)?;
+    }
+    let mut invalid = Vec::new();
+    let mut unmatched = Vec::new();
+    for policy in &policies {
+        let name = StoredObject::metadata_of(policy).unwrap_or_default().name_any();
+        let name = Quoted(&name);
+        let findings = admission::check_policy(&index, policy);
+        invalid.extend(
+            findings.denials.first().map(|denial| format!("{name} is not valid: {denial}")),
+        );
+        unmatched.extend(findings.warnings.iter().map(|warning| format!("{name}: {warning}")));
+    }
+    Ok(match &[invalid, unmatched].concat()[..] {
+        [] => (Verdict::Ok, "all are valid, and their names match the catalog".into()),
+        [only] => (Verdict::Problem, only.clone()),
+        [first, more @ ..] => {
+            (Verdict::Problem, format!("{first}; audit lists {} more", more.len()))
+        }
+    })
+}
