@@ -9,8 +9,8 @@ use time::OffsetDateTime;
 use super::{cache::Refs, undelete};
 use crate::{
     api::{
-        Concept, Condition, FAILED, Kind, OrEmpty, PAUSED_ANNOTATION, Parsed, READY, Reason,
-        Status, StoredObject, Teardown, Time,
+        Concept, Condition, FAILED, InstanceSpec, Kind, OrEmpty, PAUSED_ANNOTATION, Parsed, READY,
+        Reason, Status, StoredObject, Teardown, Time,
     },
     syntax::Quoted,
 };
@@ -96,7 +96,7 @@ impl Doubt {
         status.remove_condition(FAILED);
         status.remove_condition(READY);
         status.conditions.0.push(paused.into());
-        status.derive(None);
+        status.derive(object.spec.view::<InstanceSpec>().selection());
         object.status = status.laid_over(&object.status, concept);
         object
     }
