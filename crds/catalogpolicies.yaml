@@ -161,6 +161,7 @@ spec:
                     type: array
                   matchLabels:
                     additionalProperties:
+                      nullable: true
                       type: string
                     description: Labels that the namespace must have, with these values.
                     nullable: true
@@ -230,7 +231,6 @@ spec:
                     max:
                       description: The most instances, those that are being deleted included. Required.
                       format: int64
-                      nullable: true
                       type: integer
                     plans:
                       description: >-

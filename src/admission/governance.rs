@@ -13,7 +13,9 @@ use super::{
     rules::{edits::Patch, facts::Facts, protection},
 };
 use crate::{
-    api::{LAST_APPLIED_ANNOTATION, Metadata, Object, Scope, Tier},
+    api::{
+        LAST_APPLIED_ANNOTATION, Metadata, Object, PROTECTED_BY_ANNOTATION, Scope, Status, Tier,
+    },
     syntax::json::{self, Tree},
 };
 
@@ -23,6 +25,16 @@ struct Reviewed<'a> {
     #[serde(borrow)]
     metadata: Object<Metadata<'a>>,
     spec: Option<&'a RawValue>,
+    status: Option<&'a RawValue>,
+}
+
+impl Reviewed<'_> {
+    /// A policy protects data. It must not keep a failed first install from being taken away.
+    fn has_nothing_to_protect(&self) -> bool {
+        let status = || serde_json::from_str::<Status>(self.status?.get()).ok();
+        self.metadata.annotations.value(PROTECTED_BY_ANNOTATION).is_some()
+            && status().is_some_and(|status| status.was_never_made())
+    }
 }
 
 /// What is wrong with a policy, or with the manifest that it was last applied from. Its names are
@@ -37,7 +49,10 @@ pub fn check_policy(index: &Index, policy: &RawValue) -> Findings {
 
 fn check_spec(index: &Index, spec: Option<&RawValue>, out: &mut Findings) {
     Policy::read("", spec, out);
-    spec.inspect(|spec| policy_names::check(index, spec, out));
+    match spec {
+        Some(spec) => policy_names::check(index, spec, out),
+        None => out.warn("spec", "it is empty, so this policy does nothing"),
+    }
 }
 
 /// `kubectl apply` drops a manifest's nulls. They are left only in this annotation.
@@ -78,6 +93,7 @@ pub fn review_governance(endpoint: Endpoint, facts: &Facts<'_>, body: &[u8]) -> 
     let [new, old] = review.request.take_objects();
     let mut findings = Findings::default();
     match endpoint {
+        Endpoint::ProtectedDeletion if old.has_nothing_to_protect() => {}
         Endpoint::ProtectedDeletion => {
             protection::check_deletion(&review.request.kind.kind, &old.metadata, &mut findings)
         }

@@ -9,6 +9,7 @@ use crate::{
     api::{
         List, Object, Scope, Text, decode,
         policy::{self, Expression, LabelSelector, PolicySpec},
+        schema::of_member,
         v2alpha1::SCOPES,
     },
     syntax::{
@@ -250,8 +251,10 @@ pub fn check_nulls(spec: &RawValue, out: &mut Findings) {
     fn descend(node: Node<'_>, schema: &Value, path: &Path, out: &mut Findings) {
         for (step, child) in node.children() {
             let inner = match &step {
-                Step::Key(key) if policy::MAY_BE_NULL.contains(&key.as_str()) => None,
-                Step::Key(key) => schema["properties"].get(key),
+                Step::Key(key) if policy::MAY_BE_NULL.contains(&key.as_str()) => {
+                    schema.get("additionalProperties")
+                }
+                Step::Key(key) => of_member(schema, key),
                 Step::Index(_) => schema.get("items"),
             };
             let Some(schema) = inner else { continue };

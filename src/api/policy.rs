@@ -20,8 +20,8 @@ pub const API_VERSION: &str = "policy.servicecatalog.k8s.io/v1alpha1";
 /// The name of its CustomResourceDefinition.
 pub const CRD_NAME: &str = "catalogpolicies.policy.servicecatalog.k8s.io";
 
-/// The fields in which `null` is harmless. In any other it may be a list whose items are commented out.
-pub const MAY_BE_NULL: [&str; 2] = ["action", "message"];
+/// The fields in which `null` can count as absent. In any other, that would widen the policy.
+pub const MAY_BE_NULL: [&str; 3] = ["action", "message", "max"];
 
 /// The schema of a policy's spec.
 pub fn spec_schema() -> &'static Value {

@@ -81,6 +81,7 @@ pub enum Reason {
     GoneAtBroker,
     PlanWithdrawn,
     TeardownGivenUp,
+    ErrorProtecting,
     ErrorReconciling,
 }
 

@@ -65,6 +65,10 @@ pub struct Status<'a> {
     /// What the broker last confirmed.
     #[schemars(extend("x-only" = SERVICES))]
     pub external_properties: Object<Properties<'a>>,
+    /// The external IDs of the plans of provisions and updates that did not succeed, but may have
+    /// taken effect. They count against quotas, and the next update sends the plan and all parameters.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub plans_in_doubt: List<Text<'a>>,
     /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
     /// or `Failed`.
     #[schemars(extend("x-only" = ["ServiceBinding"]))]
@@ -162,11 +166,25 @@ impl<'a> Status<'a> {
     }
 
     pub fn set_teardown(&mut self, concept: Concept, teardown: Teardown) {
+        if !teardown.may_exist() {
+            self.plans_in_doubt.0.clear();
+        }
         let value = <&str>::from(teardown).into();
         if concept == Concept::Instance {
             self.deprovision_status = value;
         } else {
             self.unbind_status = value;
+        }
+    }
+
+    /// Notes that the current provision or update may have taken effect, though it has not succeeded.
+    pub fn doubt_operation(&mut self) {
+        let plan = Text::from(self.in_progress_properties.plan_id().to_owned());
+        if matches!(self.operation(), Some(Operation::Provision | Operation::Update))
+            && self.teardown().may_exist()
+            && !self.plans_in_doubt.contains(&plan)
+        {
+            self.plans_in_doubt.0.push(plan);
         }
     }
 
@@ -225,6 +243,19 @@ impl<'a> Status<'a> {
         self.is_true(FAILED) && *self.observed_generation >= generation
     }
 
+    /// Whether it has failed or waits for its instance, and the broker has certainly made nothing.
+    pub fn was_never_made(&self) -> bool {
+        let waits = [Reason::ErrorInstanceNotReady, Reason::ReferencesNonexistentInstance];
+        let is_stuck = self.is_true(FAILED) || waits.into_iter().any(|one| self.has_reason(one));
+        is_stuck && !self.teardown().may_exist() && !self.is_confirmed()
+    }
+
+    /// The external IDs of the plans that the broker may have an instance on.
+    pub fn possible_plans(&self) -> impl Iterator<Item = &str> {
+        let in_doubt = self.plans_in_doubt.iter().map(|id| &**id);
+        [self.external_properties.plan_id()].into_iter().chain(in_doubt).filter(|id| !id.is_empty())
+    }
+
     /// Makes `Stalled` repeat the condition of this type, or removes it.
     pub fn set_stalled(&mut self, cause: Option<&str>) {
         self.remove_condition(STALLED);
@@ -246,10 +277,15 @@ impl<'a> Status<'a> {
         let has_failed_instance =
             self.is_true(STALLED) && self.has_reason(Reason::ErrorInstanceNotReady);
         self.set_stalled(has_failed.then_some(FAILED).or(has_failed_instance.then_some(READY)));
+        self.derive_columns(selection);
+    }
+
+    /// Sets only the columns.
+    pub fn derive_columns(&mut self, selection: Option<Selection<'_>>) {
         let keeps_service = self.is_provisioned()
             && self.operation().is_none()
             && self.teardown() != Teardown::Failed;
-        self.update_failure = match has_failed && keeps_service {
+        self.update_failure = match self.is_true(FAILED) && keeps_service {
             true if self.is_usable() => "UpdateFailed",
             true => Reason::InstanceUnusable.name(),
             false => "",

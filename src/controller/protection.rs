@@ -7,19 +7,18 @@ use std::{collections::HashSet, time::Duration};
 
 use futures::{StreamExt, stream};
 use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Controller;
 use crate::{
-    admission::{self, policy::PlanFacts},
-    api::{Key, PROTECTION_MANAGER, StoredObject},
+    api::{Key, PROTECTION_MANAGER, Reason, StoredObject},
     k8s::{Collection, Error},
-    reconcile::cache::{Index, Instance},
+    reconcile::{Event, protection::due},
 };
 
 const INTERVAL: Duration = Duration::from_secs(3);
 /// The pause after a round in which an object could not be protected.
-const AFTER_FAILURE: Duration = Duration::from_secs(15);
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
 /// How many objects are written at once.
 const CONCURRENCY: usize = 8;
 
@@ -36,7 +35,7 @@ impl Controller {
             let due: Vec<_> = due.into_iter().filter(|object| !done.contains(object)).collect();
             let protect = async |object: (Key, Box<str>)| (self.protect(&object.0).await, object);
             let mut results = stream::iter(due).map(protect).buffer_unordered(CONCURRENCY);
-            let mut failure = None;
+            let mut has_failed = false;
             while let Some((result, object)) = results.next().await {
                 match result {
                     Ok(true) => {
@@ -46,11 +45,18 @@ impl Controller {
                     // The webhook's cache is behind ours.
                     Ok(false) => {}
                     Err(error) if error.is(http::StatusCode::CONFLICT) => {}
-                    Err(error) => failure = Some((object.0, error.without_values())),
+                    Err(error) => {
+                        has_failed = true;
+                        let message = format!(
+                            "a policy asks to protect it, but that fails: {}",
+                            error.without_values()
+                        );
+                        let event = Event { reason: Reason::ErrorProtecting, message };
+                        self.events.record(&object.0, object.1.into(), event);
+                    }
                 }
             }
-            if let Some((key, error)) = failure {
-                warn!(object = %key, error, "cannot protect it from deletion; retrying");
+            if has_failed {
                 sleep(AFTER_FAILURE).await;
             }
         }
@@ -65,44 +71,4 @@ impl Controller {
         let call = Collection::of(key).managed_by(PROTECTION_MANAGER).replace(&key.name, &object);
         Ok(self.client.call::<StoredObject>(&call).await?.is_protected())
     }
-}
-
-/// The instances and bindings that a policy has yet to protect, each with its UID.
-fn due(index: &Index, policies: &admission::index::Index) -> Vec<(Key, Box<str>)> {
-    if !policies.policies().any(|policy| policy.has_protect()) {
-        return Vec::new();
-    }
-    let mut due = Vec::new();
-    for (key, instance) in index.instances() {
-        let bindings = index.bindings_of(key).filter(|_| instance.common.is_protected);
-        let open = [key].into_iter().chain(bindings).filter_map(|key| {
-            let object = index.get(key)?.instance_or_binding()?;
-            object.is_open_to_protection.then(|| (key.clone(), object.uid.clone()))
-        });
-        let matches = |plan| {
-            let selecting = policies.policies_for(policies.labels(&key.namespace));
-            selecting.iter().any(|policy| policy.protects(plan))
-        };
-        let mut open = open.peekable();
-        if open.peek().is_some() && plans_of(index, instance).any(matches) {
-            due.extend(open);
-        }
-    }
-    due
-}
-
-fn plans_of<'i>(index: &'i Index, instance: &'i Instance) -> impl Iterator<Item = PlanFacts<'i>> {
-    index.plans_of(instance).into_iter().flatten().filter_map(|plan| {
-        let key = &instance.refs.as_ref()?.class;
-        let class = index.offering(key)?;
-        Some(PlanFacts {
-            scope: key.kind.scope,
-            broker: &class.broker.name,
-            class: &class.external_name,
-            class_id: &class.external_id,
-            plan: &plan.external_name,
-            plan_id: &plan.external_id,
-            is_free: plan.is_free,
-        })
-    })
 }

@@ -10,6 +10,7 @@ mod broker;
 pub mod cache;
 mod pass;
 pub mod past;
+pub mod protection;
 mod service;
 pub mod undelete;
 

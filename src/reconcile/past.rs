@@ -81,6 +81,7 @@ impl Doubt {
             properties.set_plan(refs.class.kind.scope, name, id);
             status.external_properties = properties.into();
         }
+        status.doubt_operation();
         status.clear_operation();
         status.reconciled_generation = OrEmpty((*status.reconciled_generation).min(generation - 1));
         if concept == Concept::Instance {

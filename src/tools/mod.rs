@@ -9,6 +9,7 @@ mod progress;
 pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod storage_versions;
+mod unprotected;
 
 use crate::{
     api::AnyKind,

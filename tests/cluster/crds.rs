@@ -87,7 +87,12 @@ fn nothing_that_the_controller_writes_is_pruned() {
     inventory(&plane);
     for (index, line) in include_str!("../data/controller-traffic.jsonl").lines().enumerate() {
         let mut object = serde_json::from_str::<Value>(line).unwrap()["request"]["object"].take();
-        let sent = object.clone();
+        let mut sent = object.clone();
+        if sent["status"].is_null()
+            && Kind::named(sent["kind"].as_str().unwrap()).unwrap().has_finalizer()
+        {
+            sent["status"] = json!({"observedGeneration": 0});
+        }
         let url = url(object["kind"].as_str().unwrap(), "default");
         object["metadata"] = json!({"name": format!("o{index}")});
         object["metadata"] = plane

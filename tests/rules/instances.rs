@@ -3,7 +3,7 @@
 use serde_json::json;
 use service_catalog::{admission::routes::Phase, api::FINALIZER};
 
-use crate::world::{CHOOSES_IDS, RESTORE, RESTORER, both};
+use crate::world::{CHOOSES_IDS, RESTORE, RESTORER, World, both};
 
 const NO_PLAN: &str = "spec: {<plan>ExternalName: null}";
 
@@ -310,10 +310,13 @@ fn a_generated_id_passes_only_for_the_create_that_it_was_made_for() {
                     .review(Phase::Mutate, &w.object(what, &format!("metadata: {{{name}}}")), None)
                     .admitted();
                 assert_eq!(w.review(Phase::Mutate, &first, None).admitted(), first);
+                let next = World { name_entropy: [9; 5], ..w.clone() };
+                let twin = w.with(&first, "metadata: {name: null, generateName: db-}");
+                next.review(Phase::Mutate, &twin, None).expect("spec.externalID=Forbidden");
                 let id = first["spec"]["externalID"].as_str().unwrap().to_uppercase();
                 for change in [
                     "metadata: {namespace: other}".into(),
-                    "metadata: {name: other, generateName: null}".into(),
+                    "metadata: {name: other}".into(),
                     format!("spec: {{externalID: {id}}}"),
                 ] {
                     w.review(Phase::Mutate, &w.with(&first, &change), None)

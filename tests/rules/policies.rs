@@ -220,6 +220,7 @@ fn a_bad_policy_is_refused_and_a_stored_one_allows_nothing() {
         ("allow: null".into(), "spec.allow=Required"),
         ("allow: [{plans: null}]".into(), "spec.allow[0].plans=Required"),
         (selector("matchLabels: null"), "spec.namespaceSelector.matchLabels=Required"),
+        (selector("matchLabels: {max: null}"), "spec.namespaceSelector.matchLabels.max=Required"),
         ("alow: []".into(), "spec.alow=Invalid"),
         ("allow: [{plans: a}]".into(), "spec.allow[0].plans=TypeInvalid"),
         ("protect: [{scope: Namespaced}]".into(), "spec.protect[0].scope=NotSupported"),

@@ -135,3 +135,24 @@ fn the_controllers_request_protects_what_runs_and_then_its_bindings() {
         }
     });
 }
+
+#[test]
+fn a_policys_label_does_not_hold_what_was_never_made() {
+    with_two_plans(|mut w| {
+        w.govern("protect: [{}]");
+        let [by_policy, by_hand] =
+            [w.create("instance", "").admitted(), w.stored("instance", PROTECTED)];
+        let failed = "conditions: [{type: Failed, status: 'True'}]";
+        for (object, status, goes) in [
+            (&by_policy, failed.to_owned(), true),
+            (&by_hand, failed.to_owned(), false),
+            (&by_policy, String::new(), false),
+            (&by_policy, format!("{failed}, deprovisionStatus: Required"), false),
+            (&by_policy, format!("{failed}, provisionStatus: Provisioned"), false),
+        ] {
+            let stored = w.with(object, &format!("status: {{{status}}}"));
+            let deletion = w.review_at(Endpoint::ProtectedDeletion, &Value::Null, Some(&stored));
+            assert_eq!(deletion.response["allowed"], goes, "{status}");
+        }
+    });
+}

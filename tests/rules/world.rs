@@ -42,6 +42,7 @@ pub struct World {
     pub api_server_down: bool,
     /// The random part of a generated ID.
     pub random: [u8; 6],
+    pub name_entropy: [u8; 5],
     pub lookups: RefCell<Vec<Need>>,
 }
 
@@ -72,6 +73,7 @@ impl World {
             cached: Some(Vec::new()),
             api_server_down: false,
             random: [7; 6],
+            name_entropy: [0, 1, 2, 3, 255],
             lookups: RefCell::default(),
         }
     }
@@ -273,7 +275,7 @@ impl World {
         Index::kinds()
             .filter(|_| self.cached.is_some())
             .for_each(|kind| cache.set_coverage(kind, Coverage::Cached));
-        let entropy = Entropy { id: self.random, name: [0, 1, 2, 3, 255] };
+        let entropy = Entropy { id: self.random, name: self.name_entropy };
         let rules = |facts: &Facts<'_>| match endpoint {
             Endpoint::Catalog(route) => {
                 admission::review(Context { route, settings: &self.settings, facts, entropy }, body)

@@ -364,6 +364,15 @@ schema:
               broker.
             nullable: true
             type: boolean
+          plansInDoubt:
+            description: >-
+              The external IDs of the plans of provisions and updates that did not succeed,
+              but may have taken effect. They count against quotas, and the next update sends
+              the plan and all parameters.
+            items:
+              type: string
+            nullable: true
+            type: array
           provisionStatus:
             description: "`Provisioned` or `NotProvisioned`; empty at first."
             nullable: true

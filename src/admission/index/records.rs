@@ -170,8 +170,8 @@ struct InstancePlan {
     has_plan_ref: bool,
     is_provisioned: bool,
     may_exist: bool,
-    /// The external ID of the plan that the broker last confirmed, or empty.
-    confirmed_plan: Box<str>,
+    /// The external IDs of the plans that the broker may have it on.
+    possible_plans: Box<[Box<str>]>,
 }
 
 impl InstanceOrBinding {
@@ -196,9 +196,10 @@ impl InstanceOrBinding {
         self.plan.as_ref().is_some_and(|plan| plan.may_exist || plan.is_provisioned)
     }
 
-    /// The class of an instance, with the plan that the broker last confirmed.
-    pub fn confirmed(&self) -> Option<Choice<'_>> {
-        self.choice()?.with_plan_id(&self.plan.as_ref()?.confirmed_plan)
+    /// The class of an instance, with each plan that the broker may have it on.
+    pub fn at_broker(&self) -> impl Iterator<Item = Choice<'_>> {
+        let ids = self.plan.iter().flat_map(|plan| &plan.possible_plans);
+        ids.filter_map(|id| self.choice()?.with_plan_id(id))
     }
 }
 
@@ -216,7 +217,7 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Row {
         has_plan_ref: spec.is_resolved(Tier::Plan),
         is_provisioned: status.is_provisioned(),
         may_exist: status.teardown().may_exist(),
-        confirmed_plan: short(status.external_properties.plan_id()),
+        possible_plans: status.possible_plans().map(short).collect(),
     });
     let keys = [Key::ExternalId(&spec.external_id), Key::Namespace(&metadata.namespace)];
     instance_or_binding(metadata, plan, classes.chain(keys))

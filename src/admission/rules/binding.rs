@@ -8,7 +8,7 @@ use super::{
     edits::{Edits, Parent},
     external_id,
     facts::{Source, confirmed},
-    identity, names, parameters,
+    identity, parameters,
     plan_schema::{self, ParameterCheck, Plan},
     progress::{self, StatusFindings},
     protection, require,
@@ -32,7 +32,9 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         protection::follow_instance(request, new, old, edits, out);
         let Some(old) = old else {
             external_id::on_create(request, &new.metadata, &new.spec.external_id, edits, out);
-            default_secret_name(request, new, edits);
+            if new.spec.secret_name.is_empty() && !new.metadata.name.is_empty() {
+                edits.set(Parent::Spec, "secretName", &new.metadata.name);
+            }
             return identity::on_create(request, &new.metadata, &new.spec.user_info, edits, out);
         };
         identity::end_restore(&new.metadata, edits);
@@ -99,22 +101,6 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
 
     fn validate_status(new: &Binding<'a>, old: &Binding<'a>, out: &mut Findings) {
         status_findings(new).deny_new(|| status_findings(old), out);
-    }
-}
-
-fn default_secret_name(request: &Request<'_, '_>, new: &Binding<'_>, edits: &mut Edits) {
-    let name = &new.metadata.name;
-    let prefix = &new.metadata.generate_name;
-    if !new.spec.secret_name.is_empty() {
-        return;
-    }
-    if !name.is_empty() {
-        edits.set(Parent::Spec, "secretName", name);
-    } else if !prefix.is_empty() {
-        // The API server would make the name only after the last mutator.
-        let name = names::generate_name(prefix, request.entropy.name);
-        edits.set(Parent::Metadata, "name", &name);
-        edits.set(Parent::Spec, "secretName", &name);
     }
 }
 

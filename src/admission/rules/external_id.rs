@@ -25,6 +25,7 @@ const BATCH: usize = 8;
 
 /// Generates an ID for a new object that has none, and denies one that the requester may not
 /// choose. Only the mutator can do that, since the validator cannot tell what the requester sent.
+/// The object's name must be settled.
 pub fn on_create(
     request: &Request<'_, '_>,
     metadata: &Metadata<'_>,
@@ -59,13 +60,10 @@ pub fn on_create(
 ///
 /// The API server calls a mutator again if a later one has changed the object, and perhaps on
 /// another replica. The hash lets that call recognise our own ID with no shared state. It needs no
-/// key: anyone can compute IDs for their own object, but not one that another object has.
+/// key: anyone can compute IDs for their own object, but not one that an object of another name has.
 fn generate(request: &Request<'_, '_>, metadata: &Metadata<'_>, random: [u8; 6]) -> String {
-    // The name is generated from its prefix between two calls.
-    let name =
-        if metadata.generate_name.is_empty() { &metadata.name } else { &metadata.generate_name };
     let mut hash = Sha256::new_with_prefix(random);
-    for part in [request.kind.name(), request.namespace, name, &request.user.username] {
+    for part in [request.kind.name(), request.namespace, &metadata.name, &request.user.username] {
         hash.update((part.len() as u64).to_be_bytes());
         hash.update(part);
     }

@@ -75,7 +75,7 @@ pub fn applicable<'r>(
 pub fn protecting<'r>(
     request: &Request<'r, '_>,
     source: Source,
-    plans: [Option<Found<'_>>; 2],
+    plans: impl IntoIterator<Item = Option<Found<'r>>>,
 ) -> Result<Option<&'r str>, Unknown> {
     let plans: Vec<_> = plans.into_iter().flatten().filter_map(Found::facts).collect();
     if plans.is_empty() {

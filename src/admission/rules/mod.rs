@@ -158,6 +158,9 @@ pub fn mutate<'a, S: Rules<'a>>(
         old.into_iter()
             .for_each(|old| protection::keep(request, &new.metadata, &old.metadata, &mut edits));
     }
+    if old.is_none() && request.kind.is_instance_or_binding() {
+        names::settle(request, &mut new.metadata, &mut edits);
+    }
     S::mutate(request, &mut new, old, &mut edits, out);
     edits.into_patch(&new)
 }
@@ -192,7 +195,7 @@ pub fn validate_deletion<'a, S: Rules<'a>>(
 ) {
     old.inspect(|old| S::validate_deletion(request, old, out));
     let waits = request.kind.is_instance_or_binding();
-    if waits && old.is_some_and(|old| old.metadata.is_paused()) {
+    if waits && old.is_some_and(|old| old.metadata.is_paused() && !old.metadata.asks_to_abandon()) {
         let message = format!(
             "this object is paused, so its deletion reaches the broker only once the annotation \
              {PAUSED_ANNOTATION} is removed"

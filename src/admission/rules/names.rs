@@ -1,9 +1,12 @@
 //! An object's name and namespace.
 
-use super::Request;
+use super::{
+    Request,
+    edits::{Edits, Parent},
+};
 use crate::{
     admission::{Cause, Findings},
-    api::{Concept, Metadata, Scope},
+    api::{Concept, Metadata, Object, Scope},
     syntax::Name,
 };
 
@@ -12,6 +15,15 @@ pub fn generate_name(prefix: &str, entropy: [u8; 5]) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
     let suffix = entropy.map(|byte| char::from(LETTERS[usize::from(byte) % LETTERS.len()]));
     prefix[..prefix.floor_char_boundary(63 - suffix.len())].chars().chain(suffix).collect()
+}
+
+/// Gives a new object its name now. The API server would make that only after the last mutator, and the
+/// generated ID and a binding's Secret depend on it.
+pub fn settle(request: &Request<'_, '_>, metadata: &mut Object<Metadata<'_>>, edits: &mut Edits) {
+    if metadata.name.is_empty() && !metadata.generate_name.is_empty() {
+        metadata.name = generate_name(&metadata.generate_name, request.entropy.name).into();
+        edits.set(Parent::Metadata, "name", &metadata.name);
+    }
 }
 
 /// The API server checks all this first, except the length of a class's or plan's name.

@@ -67,8 +67,10 @@ pub fn follow_instance(
         let instances = request.facts.cached(&[Kind::INSTANCE])?;
         let instance = instances.instance(request.namespace, &new.spec.instance_ref.name);
         let instance = instance.filter(|instance| instance.protected)?;
-        let plans =
-            [instance.choice(), instance.confirmed()].map(|choice| find_cached(request, choice?));
+        let plans = instance
+            .at_broker()
+            .chain(instance.choice())
+            .map(|choice| find_cached(request, choice));
         protecting(request, Source::Cache, plans).ok()?
     });
     let has_room = new.metadata.annotations.size + ROOM <= MAX_ANNOTATIONS;

@@ -2,7 +2,10 @@
 
 use super::{Draft, Ending, Flow};
 use crate::{
-    api::{ON_DELETE_ANNOTATION, PAUSED_ANNOTATION, PROTECTION_LABEL, Reason, StoredObject},
+    api::{
+        ON_DELETE_ANNOTATION, PAUSED_ANNOTATION, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, Reason,
+        StoredObject,
+    },
     proof::OnDelete,
     syntax::Quoted,
 };
@@ -13,9 +16,11 @@ pub fn is_abandoned(object: &StoredObject) -> bool {
 }
 
 /// Breaks off while a deleted object has the protection label. The webhook denies such a deletion,
-/// but that of a CRD does not ask it.
+/// but that of a CRD does not ask it. A policy's label does not hold what was never made.
 pub fn check_protection<M>(draft: &mut Draft<'_, M>) -> Flow<()> {
-    if draft.object.is_protected() { wait_while_protected(draft) } else { Ok(()) }
+    let is_by_policy = draft.object.annotation(PROTECTED_BY_ANNOTATION).is_some();
+    let is_held = draft.object.is_protected() && !(is_by_policy && draft.status.was_never_made());
+    if is_held { wait_while_protected(draft) } else { Ok(()) }
 }
 
 pub fn wait_while_protected<M, T>(draft: &mut Draft<'_, M>) -> Flow<T> {

@@ -54,13 +54,19 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         ..parameters.recorded_in(plans::properties_of(plan, plan_key.kind.scope))
     };
 
+    // This comes first, since an operation that it replaces may be in doubt.
+    let operation = if is_update { Operation::Update } else { Operation::Provision };
+    draft.start(operation, properties.clone().into());
     let request = if is_update {
         let confirmed = draft.status.external_properties.get();
-        let has_new_plan = confirmed.is_none_or(|old| old.plan_id() != &*plan.external_id);
-        let has_new_parameters = confirmed.is_none_or(|old| {
-            old.parameter_checksum != properties.parameter_checksum
-                || old.parameters != properties.parameters
-        });
+        let in_doubt = &draft.status.plans_in_doubt;
+        let has_new_plan = confirmed.is_none_or(|old| old.plan_id() != &*plan.external_id)
+            || in_doubt.iter().any(|id| **id != *plan.external_id);
+        let has_new_parameters = !in_doubt.is_empty()
+            || confirmed.is_none_or(|old| {
+                old.parameter_checksum != properties.parameter_checksum
+                    || old.parameters != properties.parameters
+            });
         let new_plan = has_new_plan.then_some(&*plan.external_id);
         let new_parameters = has_new_parameters.then(|| parameters.all());
         subject.target(draft).update(&context, new_plan, new_parameters)
@@ -68,8 +74,6 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         subject.plan_id = plan.external_id.to_string();
         subject.target(draft).create(&context, parameters.if_any())
     };
-    draft
-        .start(if is_update { Operation::Update } else { Operation::Provision }, properties.into());
     draft.call(Purpose::Operation, &subject, request)
 }
 

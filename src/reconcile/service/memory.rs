@@ -13,6 +13,8 @@ pub struct Memory {
     pub attempt: Option<Attempt>,
     /// We have stored that a teardown is required, and have not called the broker since.
     pub has_raised_teardown: bool,
+    /// We have started the current operation, and every call for it has certainly had no effect.
+    pub has_had_no_effect: bool,
     pub has_tried_early_deletion: bool,
     /// Since when every poll has been answered with 400.
     pub polls_refused_since: Option<Duration>,
@@ -36,6 +38,8 @@ pub struct Attempt {
     pub purpose: Purpose,
     /// Nothing can be at the broker but what this call has made.
     pub is_first: bool,
+    /// No earlier call for the operation can have had an effect.
+    pub follows_no_effect: bool,
     /// It is a provision or a bind, or a poll or fetch that follows one.
     pub creates: bool,
 }

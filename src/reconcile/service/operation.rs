@@ -32,6 +32,7 @@ impl<'a> Draft<'a> {
             || self.status.is_mitigating()
         {
             self.end_operation();
+            self.memory.has_had_no_effect = true;
             let first_start = self.pace.first_start.take().filter(|_| operation.creates());
             self.status.current_operation = operation.name().into();
             self.status.operation_start_time = first_start.or(Some(self.now()));
@@ -58,14 +59,18 @@ impl<'a> Draft<'a> {
         pause::check(self, Some(&subject.route.broker))?;
         self.save_first()?;
         let is_first = std::mem::take(&mut self.memory.has_raised_teardown);
+        let follows_no_effect = std::mem::take(&mut self.memory.has_had_no_effect);
         let creates = purpose != Purpose::EarlyDeletion
             && self.operation_at_broker().is_some_and(Operation::creates);
-        self.memory.attempt = Some(Attempt { purpose, is_first, creates });
+        self.memory.attempt = Some(Attempt { purpose, is_first, follows_no_effect, creates });
         Ok(login)
     }
 
-    /// Clears the operation, and any mitigation of it.
+    /// Clears the operation, and any mitigation of it. If it may have had an effect, its plan is in doubt.
     pub fn end_operation(&mut self) {
+        if !std::mem::take(&mut self.memory.has_had_no_effect) {
+            self.status.doubt_operation();
+        }
         self.stop_polling();
         self.status.clear_operation();
     }

@@ -75,6 +75,7 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
             if attempt.is_first && outcome.had_no_effect {
                 draft.set_teardown(Teardown::NotRequired);
             }
+            draft.memory.has_had_no_effect = attempt.follows_no_effect && outcome.had_no_effect;
             to_call(draft, answer);
         }
         Purpose::Poll => to_poll(draft, answer),
@@ -215,6 +216,7 @@ fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
             draft.status.set_provisioned(true);
             draft.status.reconciled_generation = draft.status.observed_generation;
             draft.end_operation();
+            draft.status.plans_in_doubt.0.clear();
             let message = format!("the {} succeeded", answer.operation.word());
             draft.set_ready(answer.operation.reasons().done, message);
             draft.pace.reset();

@@ -14,7 +14,10 @@ use kube::ResourceExt;
 use serde_json::value::RawValue;
 
 use self::{lookups::Lookups, ownership::Ownership};
-use super::check::{Diagnostic, Report, Severity};
+use super::{
+    check::{Diagnostic, Report, Severity},
+    unprotected,
+};
 use crate::{
     admission::{
         self, Findings,
@@ -108,6 +111,25 @@ pub async fn run(api: &RetryingClient, options: &Options) -> anyhow::Result<Repo
         }
     }
     let mut report = audit.report;
+    match unprotected::find(api, &audit.index, &options.namespace).await {
+        // The note below names what could not be listed.
+        Err(error) if error.is(StatusCode::FORBIDDEN) => {}
+        found => {
+            for key in found.context("cannot look for unprotected objects")? {
+                let mut findings = Findings::default();
+                findings.warn(
+                    "metadata.labels",
+                    "a policy should protect it from deletion, and has not; see its events",
+                );
+                report.diagnostics.extend(diagnostics(
+                    key.kind.into(),
+                    &key.namespace,
+                    &key.name,
+                    findings,
+                ));
+            }
+        }
+    }
     if !unread.is_empty() {
         let check = format!("whatever depends on {}: you may not list them", unread.join(", "));
         report.unchecked.insert(check, report.checked);

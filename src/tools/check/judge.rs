@@ -30,7 +30,7 @@ use crate::{
 };
 
 const ACCESS: &str = "whether the requester may read the Secrets named, \
-    choose an ID or restore: that takes a cluster";
+    choose an ID, abandon a service or restore: that takes a cluster";
 const CATALOG: &str = "the class, the default plan, the parameters and the policies: no classes or \
                        plans of that scope were given (see --catalog)";
 const NAMESPACE: &str = "the policies that select namespaces: the Namespace was not given";

@@ -82,7 +82,9 @@ pub async fn read(api: &RetryingClient, options: &Options) -> anyhow::Result<Sta
             Part::Crds => components::crds(client).await,
             Part::Webhooks => components::webhooks(client, namespace).await,
             Part::Controller => components::leader(client).await,
-            Part::Policies => policies::check(api).await,
+            Part::Policies => {
+                policies::check(api, options.namespace.as_deref().unwrap_or_default()).await
+            }
             Part::Backup => components::backup(client).await,
             Part::Objects => objects.read(api, options).await,
         };

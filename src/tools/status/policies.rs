@@ -1,4 +1,4 @@
-//! Whether each CatalogPolicy is valid, and still names what the catalog has.
+//! Whether each CatalogPolicy is valid, still names what the catalog has, and protects what it should.
 
 use kube::ResourceExt;
 use serde_json::value::RawValue;
@@ -9,9 +9,11 @@ use crate::{
     api::{AnyKind, Scope, StoredObject, Tier},
     k8s::{Collection, RetryingClient, optional},
     syntax::Quoted,
+    tools::unprotected,
 };
 
-pub async fn check(api: &RetryingClient) -> Found {
+/// An empty namespace is every one.
+pub async fn check(api: &RetryingClient, namespace: &str) -> Found {
     let mut policies: Vec<Box<RawValue>> = Vec::new();
     let all = Collection::any(AnyKind::Policy, "").all();
     if optional(api.list(all, |json| policies.push(json.to_owned())).await)?.is_none() {
@@ -27,6 +29,10 @@ pub async fn check(api: &RetryingClient) -> Found {
         let all = Collection::catalog(kind, "").all();
         optional(api.list(all, |json| index.insert(kind, json)).await)?;
     }
+    policies.iter().for_each(|policy| index.insert(AnyKind::Policy, policy));
+    let unprotected = unprotected::find(api, &index, namespace).await?;
+    let unprotected =
+        unprotected.iter().map(|key| format!("{key} should be protected, and is not")).collect();
     let mut invalid = Vec::new();
     let mut unmatched = Vec::new();
     for policy in &policies {
@@ -38,7 +44,7 @@ pub async fn check(api: &RetryingClient) -> Found {
         );
         unmatched.extend(findings.warnings.iter().map(|warning| format!("{name}: {warning}")));
     }
-    Ok(match &[invalid, unmatched].concat()[..] {
+    Ok(match &[invalid, unprotected, unmatched].concat()[..] {
         [] => (Verdict::Ok, "all are valid, and their names match the catalog".into()),
         [only] => (Verdict::Problem, only.clone()),
         [first, more @ ..] => {

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use serde_json::json;
 use service_catalog::api::{API_VERSION, PROTECTION_LABEL};
-use xtask::harness::{Catalog, Manager, Pod, eventually};
+use xtask::harness::{Catalog, Manager, Pod, broker::reply, eventually};
 
 use super::{Team, delete_instances_crd};
 use crate::fixture::{binary, expect, tool};
@@ -138,8 +138,32 @@ fn a_policy_reaches_what_runs_however_it_comes_to_match() {
     wait(later, "c");
     assert_eq!(is_protected(shop, "a"), [false; 2]);
 
+    broker.script(|_| Some(reply(400, &json!({}))));
+    shop.helm(&format!("install refused {chart} --rollback-on-failure")).unwrap_err();
+    shop.wait_until_gone("ServiceInstance", "refused");
+    broker.script(|_| None);
+    shop.helm(&format!("install refused {chart} --wait")).unwrap();
+
     // Nobody manages the label, so a manifest can set it with no conflict.
     let lifted = json!({"apiVersion": API_VERSION, "kind": "ServiceBinding", "metadata": {"name": "c", "labels": {PROTECTION_LABEL: "false"}}});
     later.kubectl("apply --server-side -f -", &lifted.to_string()).unwrap();
     assert_eq!(is_protected(later, "c"), [true, false]);
+
+    let blocked = Team::new(plane, "blocked");
+    blocked.helm(&format!("install d {chart} --wait")).unwrap();
+    let rule = "{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: frozen}, \
+        spec: {validations: [{expression: 'false'}], matchConstraints: {resourceRules: \
+        [{apiGroups: ['*'], apiVersions: ['*'], operations: [UPDATE], resources: [serviceinstances]}]}}}\n---\n\
+        {apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: frozen}, \
+        spec: {policyName: frozen, validationActions: [Deny]}}";
+    blocked.kubectl("create -f -", &format!("---\n{rule}")).unwrap();
+    eventually("the rule holds", || {
+        ensure!(blocked.kubectl("label serviceinstance d a=b --dry-run=server", "").is_err());
+        Ok(())
+    })
+    .unwrap();
+    blocked.kubectl("label namespace blocked tier=production", "").unwrap();
+    blocked.wait_for_event("ErrorProtecting", 1);
+    assert!(expect(1, tool(plane, "status")).contains("blocked/d should be protected"));
+    assert!(expect(1, tool(plane, "audit --strict")).contains("a policy should protect it"));
 }

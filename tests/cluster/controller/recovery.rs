@@ -223,7 +223,7 @@ fn a_drill_and_a_cut_overs_source_call_no_broker_even_after_an_upgrade() {
     wait_until_halted(&restarted);
     assert!(expect(1, restore(plane, folder, "--only-namespace team")).contains("whole backup"));
     assert_eq!(calls(), before);
-    assert!(copy.get("ServiceInstance", "new")["status"].is_null());
+    assert_eq!(copy.get("ServiceInstance", "new")["status"], json!({"observedGeneration": 0}));
 
     expect(0, restore(plane, folder, ""));
     team.wait_for("ServiceInstance", "later", "ProvisionedSuccessfully");

@@ -33,7 +33,11 @@ fn policies_that_do_not_hold_are_reported() {
         policy::API_VERSION
     );
     let refuses_empty_lists = |commands: &[&str]| {
-        for spec in ["  allow:\n  # - {free: true}", "  allow:\n  - plans:\n    # - db"] {
+        for spec in [
+            "  allow:\n  # - {free: true}",
+            "  allow:\n  - plans:\n    # - db",
+            "  namespaceSelector: {matchLabels: {tier: null}}",
+        ] {
             for command in commands {
                 let said = team.kubectl(command, &(head.clone() + spec)).unwrap_err().to_string();
                 assert!(said.contains("it is empty"), "{command}: {said}");

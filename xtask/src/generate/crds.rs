@@ -103,6 +103,9 @@ fn policy_crd() -> Value {
     });
     // The API server would drop a null, and so widen the policy. The webhook refuses it instead.
     schema::visit(&mut spec, &mut |node| {
+        if let Some(values) = node.get_mut("additionalProperties") {
+            values["nullable"] = true.into();
+        }
         let fields =
             node.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten();
         let fields = fields.filter(|(name, _)| !policy::MAY_BE_NULL.contains(&name.as_str()));

@@ -86,9 +86,9 @@ fn with_quota<'r>(
     let Some(chosen) = instance.spec.choice().filter(|_| !policies.is_empty()) else {
         return Ok(policies);
     };
-    let confirmed = chosen.with_plan_id(instance.status.external_properties.plan_id());
+    let at_broker = instance.status.possible_plans().filter_map(|id| chosen.with_plan_id(id));
     let mut plans = Vec::new();
-    for choice in [chosen].into_iter().chain(confirmed) {
+    for choice in at_broker.chain([chosen]) {
         plans.push(find(request, Source::Cache, choice)?.and_then(Found::facts));
     }
     policies.retain(|policy| {

@@ -18,9 +18,9 @@ use crate::{
 /// What the namespace has already.
 #[derive(Default)]
 pub struct Usage<'r> {
-    /// The plans that other instances count under, and how many do. One that is changing plans has
-    /// two.
-    others: Vec<([Option<PlanFacts<'r>>; 2], usize)>,
+    /// The plans that other instances count under, and how many do. One that is changing plans, or
+    /// whose plan is in doubt, has several.
+    others: Vec<(Vec<PlanFacts<'r>>, usize)>,
     /// The plan that this instance is on now.
     own: Option<PlanFacts<'r>>,
 }
@@ -54,7 +54,7 @@ impl<'r> Usage<'r> {
             request.facts.with_instances(source, request.namespace)?.instances(request.namespace);
         for other in instances.filter(|other| *other.name != *name) {
             let chosen = other.choice().filter(|_| is_ahead(other));
-            *counts.entry([chosen, other.confirmed()]).or_default() += 1;
+            *counts.entry(Vec::from_iter(other.at_broker().chain(chosen))).or_default() += 1;
         }
         let facts = |choice: Option<Choice<'_>>, source| {
             let found = choice.map(|choice| find(request, source, choice)).transpose()?;
@@ -62,9 +62,10 @@ impl<'r> Usage<'r> {
         };
         // Any number of instances can name plans that do not exist, but not once they have refs.
         let source = if moment == Moment::Order { Source::Cache } else { source };
-        let resolve = |([chosen, confirmed], count): ([_; 2], usize)| {
-            let [chosen, confirmed] = [chosen, confirmed].map(|choice| facts(choice, source));
-            Ok(([chosen?, confirmed?], count))
+        let resolve = |(choices, count): (Vec<_>, usize)| {
+            let plans =
+                Vec::from_iter(choices.into_iter().map(|choice| facts(Some(choice), source)));
+            Ok((plans.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?, count))
         };
         // Collected first, so that whatever is missing is asked for in one round.
         let others: Vec<Result<_, Unknown>> = counts.into_iter().map(resolve).collect();
@@ -73,10 +74,8 @@ impl<'r> Usage<'r> {
     }
 
     fn count(&self, matcher: &Matcher) -> usize {
-        let matching = self
-            .others
-            .iter()
-            .filter(|(plans, _)| plans.iter().flatten().any(|&plan| matcher.matches(plan)));
+        let matching =
+            self.others.iter().filter(|(plans, _)| plans.iter().any(|&plan| matcher.matches(plan)));
         matching.map(|(_, count)| count).sum()
     }
 

@@ -81,7 +81,7 @@ pub fn status(saved: &StoredObject, generation: i64) -> Fields {
     let spec: InstanceSpec = saved.spec.view();
     status.edited(|status: &mut Status| {
         if status.last_condition_state.is_empty() {
-            status.derive(spec.selection())
+            status.derive_columns(spec.selection())
         }
     })
 }
