@@ -8,11 +8,11 @@ use std::{
 
 use anyhow::ensure;
 use serde_json::{Value, json};
-use service_catalog::api::{Concept, Kind, Scope};
+use service_catalog::api::{Concept, Kind, PROTECTION_LABEL, Scope, policy};
 
 use super::{cpu_micros, each, mebibytes, objects::create};
 use crate::harness::{
-    ControlPlane, Manager, Pod, WEBHOOK,
+    ControlPlane, Manager, POLICIES, Pod, WEBHOOK,
     broker::{Broker, catalog_of},
     tools, url_of,
 };
@@ -42,6 +42,9 @@ pub fn run(ours: &Path, peer: Option<&Path>, instances: usize) -> anyhow::Result
             let took = bench.order_and_wait("db", *count)?;
             let cpu = (cpu_micros(&manager.process)? - before) / 1e6;
             println!("| {name} | {count} | {:.2} | {cpu:.2} |", took.as_secs_f64());
+        }
+        if binary == ours {
+            bench.measure_protection()?;
         }
     }
 
@@ -173,6 +176,27 @@ impl Bench {
             })?;
         }
         Ok(started.elapsed())
+    }
+
+    /// Times how long a new policy takes to protect every instance and binding that is there.
+    fn measure_protection(&self) -> anyhow::Result<()> {
+        let api = &self.plane.api;
+        let policy = json!({
+            "apiVersion": policy::API_VERSION, "kind": "CatalogPolicy",
+            "metadata": {"name": "all"}, "spec": {"protect": [{}]},
+        });
+        let started = Instant::now();
+        api.post(POLICIES, policy)?.ok()?;
+        for kind in [Kind::INSTANCE, Kind::BINDING] {
+            let open =
+                format!("{}?limit=1&labelSelector=!{PROTECTION_LABEL}", url_of(kind, "default"));
+            wait(Duration::from_secs(1), || Ok(api.get(&open)?.ok()?["items"] == json!([])))?;
+        }
+        println!(
+            "Seconds until a new policy protects them all: {:.0}",
+            started.elapsed().as_secs_f64()
+        );
+        Ok(())
     }
 
     fn measure_hanging(&self) -> anyhow::Result<()> {
