@@ -122,6 +122,12 @@ spec:
                 description: Accept any certificate from the broker. Cannot be combined with `caBundle`.
                 nullable: true
                 type: boolean
+              osbAPIVersion:
+                description: >-
+                  The version of the Open Service Broker API that calls announce, such as
+                  `"2.17"`. Without it the controller's `--osb-api-preferred-version` applies.
+                nullable: true
+                type: string
               relistBehavior:
                 description: "When to fetch the catalog again: `Duration` (the default) on a timer, or `Manual` only when the spec changes."
                 nullable: true
@@ -172,7 +178,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object

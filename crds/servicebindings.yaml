@@ -232,7 +232,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object

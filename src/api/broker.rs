@@ -37,6 +37,10 @@ pub struct BrokerSpec<'a> {
     pub catalog_restrictions: Object<Restrictions<'a>>,
     /// How to log in to the broker. Whoever writes the spec must be allowed to get these Secrets.
     pub auth_info: Object<AuthInfo<'a>>,
+    /// The version of the Open Service Broker API that calls announce, such as `"2.17"`. Without it
+    /// the controller's `--osb-api-preferred-version` applies.
+    #[serde(rename = "osbAPIVersion")]
+    pub osb_api_version: Text<'a>,
 }
 
 /// Conditions in label selector syntax, such as `spec.externalName in (a, b)`. All must hold.

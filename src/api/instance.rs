@@ -69,6 +69,9 @@ pub struct InstanceSpec<'a> {
     /// Raise this counter to send the broker an update, as `svcat touch` does after a Secret in
     /// `parametersFrom` has changed. A lower value is ignored.
     pub update_requests: Int,
+    /// Set this to the plan's `maintenanceInfo.version` to have the broker upgrade the instance. Any
+    /// other value does nothing.
+    pub maintenance_version: Text<'a>,
 }
 
 /// An instance's choice of class and plan, in one style.

@@ -79,6 +79,8 @@ pub const PROTECTED_BY_ANNOTATION: &str = "servicecatalog.k8s.io/protected-by";
 pub const PROTECTION_MANAGER: &str = "service-catalog-protection";
 /// The field manager of a dry run that asks the webhook whether the policies let the broker be called.
 pub const ATTEMPT_MANAGER: &str = "service-catalog-attempt";
+/// The field manager of a relist's writes. They alone can move a plan to another class.
+pub const RELIST_MANAGER: &str = "service-catalog-relist";
 /// On a Secret: the ID of the binding whose credentials it holds.
 pub const BINDING_ID_ANNOTATION: &str = "servicecatalog.k8s.io/binding-id";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.

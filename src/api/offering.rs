@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Always, Concept, Flag, List, RawJson, Ref, Resource, Scope, Text, is_absent};
+use super::{
+    Always, Concept, Flag, Int, List, Object, RawJson, Ref, Resource, Scope, Text, is_absent,
+};
 use crate::syntax::{
     digest,
     go_json::{self, Integers},
@@ -19,10 +21,10 @@ pub type Offering<'a> = Resource<'a, OfferingSpec<'a>, OfferingStatus>;
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct OfferingSpec<'a> {
-    /// The name that the broker gives it, and that people select it by. 1 to 63 bytes.
+    /// The name that the broker gives it, and that people select it by. 1 to 255 characters.
     #[serde(borrow)]
     pub external_name: Text<'a>,
-    /// The ID that the broker knows it by. 1 to 63 bytes; a plan's cannot change.
+    /// The ID that the broker knows it by. 1 to 255 characters; a plan's cannot change.
     #[serde(rename = "externalID")]
     pub external_id: Text<'a>,
     /// The broker's description of it. Required.
@@ -33,11 +35,10 @@ pub struct OfferingSpec<'a> {
     /// The ServiceBroker that offers it. Required; an update keeps the stored value.
     #[schemars(extend("x-only" = ["ServiceClass", "ServicePlan"]))]
     pub service_broker_name: Text<'a>,
-    /// The ClusterServiceClass that the plan belongs to. Required; an update keeps the stored
-    /// value.
+    /// The ClusterServiceClass that the plan belongs to. Required; only a relist can change it.
     #[schemars(extend("x-only" = ["ClusterServicePlan"]))]
     pub cluster_service_class_ref: Always<Ref<'a>>,
-    /// The ServiceClass that the plan belongs to. Required; an update keeps the stored value.
+    /// The ServiceClass that the plan belongs to. Required; only a relist can change it.
     #[schemars(extend("x-only" = ["ServicePlan"]))]
     pub service_class_ref: Always<Ref<'a>>,
     /// Whether its instances can have bindings. A plan without a value takes its class's.
@@ -45,9 +46,22 @@ pub struct OfferingSpec<'a> {
     /// Whether the broker can return a binding after creating it.
     #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
     pub binding_retrievable: Flag,
-    /// Whether an instance may move to another plan of the class.
+    /// Whether the broker can return an instance after provisioning it.
     #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
-    pub plan_updatable: Flag,
+    pub instance_retrievable: Flag,
+    /// Whether the broker takes an update that brings only the context, as raising an instance's
+    /// `updateRequests` can send.
+    #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
+    pub allow_context_updates: Flag,
+    /// Whether its instances may move to another plan of the class. A plan without a value takes its
+    /// class's.
+    pub plan_updatable: Option<bool>,
+    /// The seconds after which an operation that the broker still works on counts as failed.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub maximum_polling_duration: Int,
+    /// The version that new instances get, and that others can be upgraded to.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub maintenance_info: Object<MaintenanceInfo<'a>>,
     /// Keywords from the broker, such as `mysql`.
     #[schemars(extend("x-only" = ["ClusterServiceClass", "ServiceClass"]))]
     pub tags: List<Text<'a>>,
@@ -71,6 +85,18 @@ pub struct OfferingSpec<'a> {
     /// The JSON Schema of a new binding's parameters.
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
     pub service_binding_create_parameter_schema: RawJson<'a>,
+}
+
+/// The software that a plan's instances run.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(default)]
+pub struct MaintenanceInfo<'a> {
+    /// The value for an instance's `spec.maintenanceVersion`.
+    #[serde(borrow)]
+    pub version: Text<'a>,
+    /// What an upgrade to it does.
+    pub description: Text<'a>,
 }
 
 /// Which of a plan's three schemas.
@@ -106,7 +132,11 @@ impl<'a> OfferingSpec<'a> {
             description,
             bindable,
             binding_retrievable,
+            instance_retrievable,
+            allow_context_updates,
             plan_updatable,
+            maximum_polling_duration,
+            maintenance_info,
             tags,
             requires,
             free,
@@ -122,10 +152,20 @@ impl<'a> OfferingSpec<'a> {
         } = self;
         let respell = |json| go_json::to_string(Tree::new(json).root(), Integers::Rounded);
         let free_form = [metadata, create, update, bind].map(|json| json.get().map(respell));
-        let bindable = bindable.or((concept == Concept::Class).then_some(false));
-        let flags = [plan_updatable, binding_retrievable, free];
+        let absent = (concept == Concept::Class).then_some(false);
+        let inherited = [bindable, plan_updatable].map(|flag| flag.or(absent));
+        let flags = [binding_retrievable, instance_retrievable, allow_context_updates, free];
         let texts = [external_id, external_name, description];
-        digest((texts, tags, requires, bindable, flags, free_form))
+        digest((
+            texts,
+            tags,
+            requires,
+            inherited,
+            flags,
+            maximum_polling_duration,
+            maintenance_info,
+            free_form,
+        ))
     }
 
     /// The broker's name.

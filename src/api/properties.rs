@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Object, RawJson, Scope, Text, UserInfo, is_absent};
+use super::{Flag, Object, RawJson, Scope, Text, UserInfo, is_absent};
 
 /// One request to a broker, about an instance or a binding.
 #[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
@@ -29,6 +29,12 @@ pub struct Properties<'a> {
     pub parameters: RawJson<'a>,
     /// The SHA-256 of the parameters, as 64 hexadecimal digits.
     pub parameter_checksum: Text<'a>,
+    /// The maintenance version that a provision, a change of plan or an upgrade asks for.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub maintenance_version: Text<'a>,
+    /// The update is an upgrade: it asks for the maintenance version, and for nothing else.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub upgrade: Flag,
     /// The user on whose behalf the request was made.
     pub user_info: Object<UserInfo<'a>>,
 }

@@ -36,6 +36,7 @@ pub enum Reason {
     UpdateInstanceCallFailed,
     ErrorCallingUpdateInstance,
     InstanceUnusable,
+    InstanceUpgraded,
 
     DeprovisionRequestInFlight,
     Deprovisioning,
@@ -79,6 +80,9 @@ pub enum Reason {
     // Only events have these.
     Abandoned,
     GoneAtBroker,
+    NoCredentials,
+    ParametersLeftOut,
+    VersionNotOffered,
     PlanWithdrawn,
     TeardownGivenUp,
     ErrorProtecting,
@@ -103,6 +107,7 @@ impl Reason {
                 | ProvisionedSuccessfully
                 | UpdatingInstance
                 | InstanceUpdatedSuccessfully
+                | InstanceUpgraded
                 | Deprovisioning
                 | DeprovisionedSuccessfully
                 | ServiceBindingsDeletion

@@ -72,7 +72,7 @@ pub struct UserInfo<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition<'a> {
-    /// The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`.
+    /// The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`.
     #[serde(borrow)]
     pub r#type: Text<'a>,
     /// `True`, `False` or `Unknown`.

@@ -69,6 +69,12 @@ pub struct Status<'a> {
     /// taken effect. They count against quotas, and the next update sends the plan and all parameters.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub plans_in_doubt: List<Text<'a>>,
+    /// The maintenance version that the broker last confirmed. Empty if it is unknown.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub maintenance_version: Text<'a>,
+    /// The last `spec.updateRequests` that the controller finished with.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub reconciled_update_requests: Option<i64>,
     /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
     /// or `Failed`.
     #[schemars(extend("x-only" = ["ServiceBinding"]))]
@@ -181,6 +187,7 @@ impl<'a> Status<'a> {
     pub fn doubt_operation(&mut self) {
         let plan = Text::from(self.in_progress_properties.plan_id().to_owned());
         if matches!(self.operation(), Some(Operation::Provision | Operation::Update))
+            && !self.is_upgrading()
             && self.teardown().may_exist()
             && !self.plans_in_doubt.contains(&plan)
         {
@@ -229,8 +236,29 @@ impl<'a> Status<'a> {
     /// Whether an instance can take a new binding, unless it is being deleted.
     pub fn is_usable(&self) -> bool {
         self.is_provisioned()
-            && self.current_operation.is_empty()
+            && (self.current_operation.is_empty() || self.is_retrying())
             && !self.has_reason(Reason::InstanceUnusable)
+    }
+
+    /// Whether a provision or an update is only being retried, or is paused before a call.
+    pub fn is_retrying(&self) -> bool {
+        use Reason::*;
+        let reasons: &[_] = match self.operation() {
+            Some(Operation::Provision) => &[ProvisionCallFailed],
+            Some(Operation::Update) => {
+                &[UpdateInstanceCallFailed, ErrorCallingUpdateInstance, InstanceUnusable]
+            }
+            _ => return false,
+        };
+        !self.is_polling()
+            && !self.is_mitigating()
+            && self.condition(READY).is_some_and(|ready| ready.status == "False")
+            && reasons.iter().chain(&[ErrorWithParameters, Paused]).any(|one| self.has_reason(*one))
+    }
+
+    /// Whether the current operation is an upgrade.
+    pub fn is_upgrading(&self) -> bool {
+        self.operation() == Some(Operation::Update) && *self.in_progress_properties.upgrade
     }
 
     /// A hash of where the operation stands.

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::Instant};
+use uuid::Uuid;
 
 use super::Controller;
 use crate::{
@@ -59,16 +60,18 @@ impl Brokers {
 }
 
 impl Controller {
-    /// The caller holds one of the connection's permits.
+    /// For any call but that for the catalog, the caller holds one of the connection's permits.
     pub(super) async fn call(
         &self,
         connection: &Connection,
         broker: &Broker,
         login: Option<&Login>,
         request: &Request,
+        id: Uuid,
     ) -> Outcome {
         let started = Instant::now();
-        let outcome = self.brokers.client(connection, &broker.endpoint).send(request, login).await;
+        let outcome =
+            self.brokers.client(connection, &broker.endpoint).send(request, login, id).await;
         let took = started.elapsed();
         self.metrics.count_request(&broker.key.name, request.method, outcome.code, took);
         outcome

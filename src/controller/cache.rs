@@ -24,7 +24,7 @@ use crate::{
     api::{Concept, Key, Kind, Scope, StoredObject},
     k8s::{self, Collection, Crds, Error, Event},
     proof::Creation,
-    reconcile::cache::{Index, Record},
+    reconcile::cache::{Index, Record, Suspicion},
 };
 
 /// The longest wait for the cache to show our own writes.
@@ -65,6 +65,15 @@ impl Cache {
 
     pub fn forget_creation(&self, key: &Key) {
         self.index.lock().forget_creation(key);
+    }
+
+    /// Returns whether it is news.
+    pub fn suspect(&self, broker: &Key, suspicion: Suspicion) -> bool {
+        self.index.lock().suspect(broker, suspicion)
+    }
+
+    pub fn forget_suspicion(&self, broker: &Key) {
+        self.index.lock().forget_suspicion(broker);
     }
 
     /// The kinds that have not been listed yet.

@@ -11,6 +11,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tracing::{debug, warn};
+use uuid::Uuid;
 
 use super::{
     Controller,
@@ -19,10 +20,10 @@ use super::{
 use crate::{
     api::{ATTEMPT_MANAGER, Key, StoredObject},
     k8s::{Call, Collection, Error},
-    osb::{Login, Outcome, Request},
+    osb::{Login, Method, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
-        cache::{Broker, SecretName},
+        cache::{Broker, SecretName, Suspicion},
     },
 };
 
@@ -209,13 +210,17 @@ impl Effects for Work<'_> {
     ) -> Result<Outcome, Stop> {
         let connection = self.controller.brokers.connection(broker);
         let permit = self.try_permit(&connection.permits);
-        let _permit = permit.ok_or_else(|| self.wait_for(&connection.permits))?;
+        // The catalog shows a broker's health, so it must not queue behind calls that hang.
+        if permit.is_none() && request.method != Method::GetCatalog {
+            return Err(self.wait_for(&connection.permits));
+        }
         if !self.controller.may_call().await? {
             return Err(MAY_NOT_GO_ON);
         }
         self.pass_permit = None;
-        let outcome = self.controller.call(&connection, broker, login, request).await;
-        debug!(object = %self.key, method = ?request.method, result = outcome.summary, "called the broker");
+        let id = Uuid::new_v4();
+        let outcome = self.controller.call(&connection, broker, login, request, id).await;
+        debug!(object = %self.key, method = ?request.method, %id, result = outcome.summary, "called the broker");
         Ok(outcome)
     }
 
@@ -225,6 +230,16 @@ impl Effects for Work<'_> {
 
     fn forget_creation(&mut self) {
         self.controller.cache.forget_creation(self.key);
+    }
+
+    fn suspect(&mut self, broker: &Key, suspicion: Suspicion) {
+        if self.controller.cache.suspect(broker, suspicion) {
+            self.controller.queue.add(broker.clone(), Duration::ZERO);
+        }
+    }
+
+    fn forget_suspicion(&mut self) {
+        self.controller.cache.forget_suspicion(self.key);
     }
 
     fn note_failure(&mut self, why: &str) -> Duration {

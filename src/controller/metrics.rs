@@ -9,7 +9,10 @@ use crate::{
     api::{Concept, Kind, Scope},
     k8s::metrics::{ClientMetrics, Registry, metrics},
     osb::Method,
-    reconcile::cache::{Index, Record, health::State},
+    reconcile::cache::{
+        Index, Record,
+        health::{Lag, State},
+    },
 };
 
 /// Brokers answer in milliseconds, or take as long as the timeout allows.
@@ -23,6 +26,8 @@ metrics! {
         oldest: IntGaugeVec = "service_catalog_oldest_object_age_seconds" ["kind", "state"],
         /// 1 while a broker's catalog is up to date.
         broker_ready: IntGaugeVec = "service_catalog_broker_ready" ["broker", "namespace"],
+        /// Instances that lack their plan's maintenance version: `Behind`, or of `Unknown` version.
+        lagging: IntGaugeVec = "service_catalog_instances_behind" ["lag"],
         /// Classes that a broker offers.
         classes: IntGaugeVec = "servicecatalog_broker_service_class_count" ["broker", "namespace"],
         /// Plans that a broker offers.
@@ -89,6 +94,7 @@ impl Metrics {
         }
         self.count_states(index, now);
         self.count_offerings(index);
+        self.count_lagging(index);
         self.registry.render()
     }
 
@@ -114,6 +120,19 @@ impl Metrics {
                     self.oldest.with_label_values(&labels).set(oldest[state as usize]);
                 }
             }
+        }
+    }
+
+    fn count_lagging(&self, index: &Index) {
+        let provisioned = index.instances().filter(|(_, instance)| instance.common.is_confirmed);
+        let lags: Vec<_> = provisioned
+            .filter_map(|(_, instance)| {
+                Lag::of(&instance.version, &index.plans_of(instance)[1]?.version)
+            })
+            .collect();
+        for lag in [Lag::Behind, Lag::Unknown] {
+            let count = lags.iter().filter(|one| **one == lag).count();
+            self.lagging.with_label_values(&[<&str>::from(lag)]).set(count as i64);
         }
     }
 

@@ -7,10 +7,10 @@ use kube::ResourceExt;
 use super::cache::version_of;
 use crate::{
     api::{FINALIZER, Key, Reason, StoredObject},
-    osb::{Login, Outcome, Request},
+    osb::{ErrorCode, Login, Method, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Event, Fact, Memory, Need, Pass, SecretChange, Step, Wait,
-        cache::{Broker, SecretName},
+        cache::{Broker, SecretName, Suspicion},
     },
 };
 
@@ -96,6 +96,10 @@ pub trait Effects {
     fn record(&mut self, object: &StoredObject, event: Event);
     /// Notes that the object's service may have been used.
     fn forget_creation(&mut self);
+    /// Notes what a failure suggests about a broker, and wakes that if it is news.
+    fn suspect(&mut self, broker: &Key, suspicion: Suspicion);
+    /// Notes that this broker has been asked for its catalog.
+    fn forget_suspicion(&mut self);
     /// Notes that a pass has failed. Returns the operator's limit on the pause that follows.
     fn note_failure(&mut self, why: &str) -> Duration;
     /// Pauses with a broker's answer in hand.
@@ -172,7 +176,15 @@ async fn carry_out(effects: &mut impl Effects, pass: &Pass<'_>, step: &Step) -> 
     let Pass { key, object, .. } = pass;
     match step {
         Step::Continue | Step::Wait(_) => Ok(Done::Nothing),
-        Step::Read(need) => Ok(Done::Read(effects.read(need).await?.into())),
+        Step::Read(need) => {
+            let fact = effects.read(need).await?;
+            if let Fact::Login(broker, Err(_)) = &fact
+                && broker != key
+            {
+                effects.suspect(broker, Suspicion::Down);
+            }
+            Ok(Done::Read(fact.into()))
+        }
         Step::WriteStatus(status) => {
             let changed = StoredObject { status: status.clone(), ..object.clone() };
             effects.write(key, Write::Status(&changed)).await
@@ -205,7 +217,24 @@ async fn carry_out(effects: &mut impl Effects, pass: &Pass<'_>, step: &Step) -> 
         Step::ChangeSecret(name, change) => effects.change_secret(object, name, change).await,
         Step::ChangeOfferings(changes) => effects.change_offerings(object, changes).await,
         Step::Call { broker, login, request } => {
-            Ok(Done::Answered(effects.call(broker, login.as_ref(), request).await?.into()))
+            Ok(Done::Answered(call(effects, broker, login.as_ref(), request).await?.into()))
         }
     }
+}
+
+async fn call(
+    effects: &mut impl Effects,
+    broker: &Broker,
+    login: Option<&Login>,
+    request: &Request,
+) -> Result<Outcome, Stop> {
+    let outcome = effects.call(broker, login, request).await?;
+    if request.method == Method::GetCatalog {
+        effects.forget_suspicion();
+    } else if outcome.reply.error == Some(ErrorCode::MaintenanceInfoConflict) {
+        effects.suspect(&broker.key, Suspicion::NewCatalog);
+    } else if outcome.casts_doubt_on_broker() {
+        effects.suspect(&broker.key, Suspicion::Down);
+    }
+    Ok(outcome)
 }

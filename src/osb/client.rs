@@ -2,24 +2,30 @@
 
 use std::{
     error::Error,
-    iter,
-    net::IpAddr,
+    io, iter,
     sync::{Arc, LazyLock},
     time::{Duration, SystemTime},
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::{HeaderValue, header};
+use http::{HeaderName, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 use reqwest::{Url, redirect::Policy};
+use serde::de::IgnoredAny;
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
 };
 
-use super::{Body, Method, Outcome, Request, Response, Trust, outcome::MAX_REPLY, tls};
+use uuid::Uuid;
+
+use super::{Body, Method, Outcome, Request, Response, Trust, proxy, tls};
+use crate::syntax::without_bom;
 
 const MAX_REDIRECTS: usize = 10;
+const MAX_HEADERS: usize = 1000;
+/// The size of the largest answer other than a catalog. Both limits count unpacked bytes.
+const MAX_REPLY: usize = 1 << 20;
 const MAX_CATALOG: usize = 32 << 20;
 /// Only one catalog of more than this is in memory at a time.
 const LARGE_CATALOG: usize = 4 << 20;
@@ -41,6 +47,8 @@ pub struct Options {
 pub struct Endpoint {
     pub url: String,
     pub trust: Trust,
+    /// Takes the place of [`Options::api_version`].
+    pub api_version: Option<String>,
 }
 
 /// How to log in to a broker.
@@ -61,17 +69,29 @@ impl Login {
         }
     }
 
+    /// The part that ends in a line break, as it does when `echo` has written it.
+    pub fn part_with_newline(&self) -> Option<&'static str> {
+        let Self::Basic { username, password } = self else { return None };
+        let mut parts = [("password", password), ("username", username)].into_iter();
+        parts.find(|(_, value)| value.ends_with(b"\n")).map(|(name, _)| name)
+    }
+
     /// The texts that no message may repeat.
     pub fn secrets(&self) -> Vec<String> {
         let mut secrets = vec![self.parts().1];
         if let Self::Basic { username, password } = self {
-            secrets.extend([username.clone(), password.clone()]);
+            secrets.extend([username, password].map(|part| part.trim_ascii_end().to_vec()));
         }
         secrets.iter().map(|secret| String::from_utf8_lossy(secret).into_owned()).collect()
     }
 }
 
 impl Endpoint {
+    /// Whether the URL has a query, which no call takes along.
+    pub fn has_query(&self) -> bool {
+        Url::parse(&self.url).is_ok_and(|url| url.query().is_some_and(|query| !query.is_empty()))
+    }
+
     /// The login that is part of the URL.
     pub fn login(&self) -> Option<Login> {
         let url = Url::parse(&self.url).ok()?;
@@ -86,26 +106,29 @@ impl Endpoint {
 pub struct Client {
     /// An error if the endpoint cannot be used. Every call then fails with it.
     connections: Result<(reqwest::Client, Url), String>,
-    options: Options,
+    timeout: Duration,
 }
 
 impl Client {
     /// A client. It makes no call yet.
     pub fn new(endpoint: &Endpoint, options: &Options) -> Self {
-        Self { connections: connections(endpoint, options), options: options.clone() }
+        Self { connections: connections(endpoint, options), timeout: options.timeout }
     }
 
-    /// Sends a request once.
-    pub async fn send(&self, request: &Request, login: Option<&Login>) -> Outcome {
-        let deadline = Instant::now() + self.options.timeout;
-        let limit = if request.method == Method::GetCatalog { MAX_CATALOG } else { MAX_REPLY };
-        let response = match timeout_at(deadline, self.follow_redirects(request, login)).await {
+    /// Sends a request once. The broker can log the `id`, by which both sides then find the call.
+    pub async fn send(&self, request: &Request, login: Option<&Login>, id: Uuid) -> Outcome {
+        let deadline = Instant::now() + self.timeout;
+        let limit = |answer: &reqwest::Response| {
+            let is_catalog = request.method == Method::GetCatalog && answer.status() == 200;
+            if is_catalog { MAX_CATALOG } else { MAX_REPLY }
+        };
+        let response = match timeout_at(deadline, self.follow_redirects(request, login, id)).await {
             Err(_) => Response::TimedOut,
             Ok(Err(failure)) => failure,
             Ok(Ok(answer)) => Response::Answered {
                 code: answer.status().as_u16(),
                 retry_after: retry_after(&answer),
-                body: read(answer, limit, deadline).await,
+                body: read(limit(&answer), answer, deadline).await,
             },
         };
         Outcome::of(request, response)
@@ -117,6 +140,7 @@ impl Client {
         &self,
         request: &Request,
         login: Option<&Login>,
+        id: Uuid,
     ) -> Result<reqwest::Response, Response> {
         let (http, base) =
             self.connections.as_ref().map_err(|why| Response::NotConnected(why.clone()))?;
@@ -126,8 +150,9 @@ impl Client {
         let mut redirects = 0;
         loop {
             let login = login.filter(|_| is_same_host(base, &url));
-            let answer =
-                self.build(http, url.clone(), request, login)?.send().await.map_err(explain)?;
+            let call = Self::build(http, url.clone(), request, login)?;
+            let call = call.header("X-Broker-API-Request-Identity", id.to_string());
+            let answer = call.send().await.map_err(explain)?;
             let keeps_method = match answer.status().as_u16() {
                 301..=303 => request.method.verb() == http::Method::GET,
                 code => matches!(code, 307 | 308),
@@ -142,15 +167,12 @@ impl Client {
     }
 
     fn build(
-        &self,
         http: &reqwest::Client,
         url: Url,
         request: &Request,
         login: Option<&Login>,
     ) -> Result<reqwest::RequestBuilder, Response> {
-        let mut builder = http
-            .request(request.method.verb(), url)
-            .header("X-Broker-API-Version", &self.options.api_version);
+        let mut builder = http.request(request.method.verb(), url);
         if let Some((scheme, credential)) = login.map(Login::parts) {
             let value = HeaderValue::from_bytes(&[scheme.as_bytes(), &credential].concat())
                 .map_err(|_| {
@@ -175,19 +197,28 @@ fn connections(endpoint: &Endpoint, options: &Options) -> Result<(reqwest::Clien
         .ok_or("its URL is not an absolute http or https URL")?;
     // The caller passes the login, since `authInfo` takes precedence over the one in the URL.
     url.set_username("").and(url.set_password(None)).map_err(|()| "its URL has no host")?;
-    let mut builder = reqwest::Client::builder()
+    let version = match &endpoint.api_version {
+        Some(own) => own.parse().map_err(|_| "its osbAPIVersion is no version")?,
+        None => options.api_version.clone(),
+    };
+    let builder = reqwest::Client::builder()
+        .default_headers(
+            [(HeaderName::from_static("x-broker-api-version"), version)].into_iter().collect(),
+        )
+        .proxy(proxy::from_environment())
         .tls_backend_preconfigured(tls::config(&endpoint.trust, options.crypto.clone())?)
         .user_agent(concat!("service-catalog/", env!("CARGO_PKG_VERSION")))
         .http1_title_case_headers()
+        // Go accepts all this, so a hand-configured proxy may add it to every reply.
+        .http1_allow_obsolete_multiline_headers_in_responses(true)
+        .http1_allow_spaces_after_header_name_in_responses(true)
+        .http1_ignore_invalid_headers_in_responses(true)
+        .http1_max_headers(MAX_HEADERS)
         .redirect(Policy::none())
         .retry(reqwest::retry::never())
         .pool_idle_timeout(IDLE_TIME)
         // This ends first, which tells a broker that is down from one that is slow.
         .connect_timeout(options.timeout / 2);
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
-        builder = builder.no_proxy();
-    }
     Ok((builder.build().map_err(root_cause)?, url))
 }
 
@@ -207,8 +238,13 @@ fn explain(error: reqwest::Error) -> Response {
 
 fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let causes = iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
-    causes.last().unwrap_or(&error).to_string()
+    let causes = iter::successors(Some(&error as &dyn Error), |&cause| {
+        // The source of an I/O error skips the error that it wraps.
+        let wrapped = cause.downcast_ref().and_then(io::Error::get_ref);
+        wrapped.map(|inner| inner as &dyn Error).or_else(|| cause.source())
+    });
+    let cause = causes.last().unwrap_or(&error);
+    cause.downcast_ref().map_or_else(|| cause.to_string(), tls::explain)
 }
 
 fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
@@ -222,8 +258,8 @@ fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
 }
 
 async fn read(
-    mut answer: reqwest::Response,
     limit: usize,
+    mut answer: reqwest::Response,
     mut deadline: Instant,
 ) -> Result<Body, String> {
     static LARGE: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Semaphore::new(1).into());
@@ -233,7 +269,13 @@ async fn read(
         let next = timeout_at(deadline, answer.chunk())
             .await
             .map_err(|_| "did not arrive whole in time")?;
-        let Some(chunk) = next.map_err(|_| "broke off")? else { break };
+        let chunk = match next {
+            Ok(Some(chunk)) => chunk,
+            Ok(None) => break,
+            // Many servers hang up without TLS's close_notify. JSON shows by itself that it is whole.
+            Err(_) if serde_json::from_slice::<IgnoredAny>(&bytes).is_ok() => break,
+            Err(_) => return Err("broke off".into()),
+        };
         if bytes.len() + chunk.len() > limit {
             return Err(format!("is larger than {} MiB", limit >> 20));
         }
@@ -245,6 +287,7 @@ async fn read(
         }
         bytes.extend(chunk);
     }
+    bytes.drain(..bytes.len() - without_bom(&bytes).len());
     // Like Go, this reads a byte that is not UTF-8 as U+FFFD.
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());

@@ -4,12 +4,15 @@
 
 mod client;
 mod outcome;
+mod proxy;
+mod reply;
 mod request;
 mod tls;
 
 pub use self::{
     client::{Client, Endpoint, Login, Options},
-    outcome::{Body, Outcome, Reply, Response, Verdict},
-    request::{Context, Method, Request, Target},
+    outcome::{Body, Outcome, Response, Verdict},
+    reply::{ErrorCode, Reply},
+    request::{Context, Method, Request, Target, Update},
     tls::Trust,
 };

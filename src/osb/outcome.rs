@@ -1,20 +1,10 @@
 //! What a broker's answer means for the request that it answers.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
 
-use super::{Method, Request};
-use crate::syntax::{
-    json::{Tree, Type},
-    without_bom,
-};
-
-const MAX_OPERATION: usize = 10_000;
-/// The size of the largest answer, other than a catalog.
-pub(super) const MAX_REPLY: usize = 1 << 20;
+use super::{ErrorCode, Method, Reply, Request};
 
 /// What came of sending a request.
 pub enum Response {
@@ -63,29 +53,6 @@ pub enum Verdict {
     Failed,
 }
 
-/// The fields of an answer that we read.
-#[derive(Default)]
-pub struct Reply {
-    pub operation: Option<String>,
-    pub dashboard_url: Option<String>,
-    pub credentials: Option<Box<RawValue>>,
-    pub instance_usable: Option<bool>,
-    pub plan_id: Option<String>,
-    pub error: Option<String>,
-    pub description: Option<String>,
-    state: Option<String>,
-    update_repeatable: Option<bool>,
-}
-
-impl Reply {
-    /// Whether it has credentials with any key.
-    pub fn has_credentials(&self) -> bool {
-        self.credentials
-            .as_deref()
-            .is_some_and(|json| Tree::new(json).root().entries().next().is_some())
-    }
-}
-
 /// An answer and its meaning.
 pub struct Outcome {
     pub verdict: Verdict,
@@ -97,6 +64,8 @@ pub struct Outcome {
     /// Whether the request may have reached the broker, and the broker itself has not answered. It
     /// may then still act on it.
     pub is_unanswered: bool,
+    /// Whether the reply is an error in JSON that says what is wrong, which a gateway's seldom is.
+    pub has_own_error: bool,
     /// What happened, in our own words.
     pub summary: String,
     pub reply: Reply,
@@ -113,6 +82,7 @@ impl Outcome {
             retry_after: None,
             had_no_effect: false,
             is_unanswered: true,
+            has_own_error: false,
             summary,
             reply: Reply::default(),
             catalog: Body::default(),
@@ -132,10 +102,9 @@ impl Outcome {
                 "the broker did not answer in time".into(),
             ),
             Response::Answered { code, retry_after, body } => {
-                let reply = body
-                    .as_ref()
-                    .map_err(String::clone)
-                    .and_then(|body| parse(request.method, code, &body.text));
+                let text = body.as_ref().map(|body| &*body.text).map_err(String::clone);
+                let reply = text.clone().and_then(|text| Reply::parse(request.method, code, text));
+                let error_text = text.ok().filter(|_| code >= 400).unwrap_or_default();
                 let verdict = verdict(request, code, reply.as_ref().ok());
                 let summary = summarise(request, code, &reply, verdict);
                 Self {
@@ -144,7 +113,9 @@ impl Outcome {
                     had_no_effect: (400..500).contains(&code),
                     // Any other server error may be a gateway's.
                     is_unanswered: code > 500 || (code == 500 && reply.is_err()),
-                    reply: reply.unwrap_or_default(),
+                    has_own_error: code >= 400
+                        && reply.as_ref().is_ok_and(|reply| !reply.words.is_empty()),
+                    reply: reply.unwrap_or_else(|_| Reply::of_plain_text(error_text)),
                     catalog: body
                         .ok()
                         .filter(|_| request.method == Method::GetCatalog)
@@ -155,75 +126,24 @@ impl Outcome {
         }
     }
 
-    /// The broker's own words. They can hold anything, including what we sent.
-    pub fn explanation(&self) -> String {
-        let parts = [&self.reply.error, &self.reply.description].into_iter().flatten();
-        parts.map(String::as_str).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    /// Whether the call has failed in a way that may concern the whole broker.
+    pub fn casts_doubt_on_broker(&self) -> bool {
+        matches!(self.verdict, Verdict::Retry | Verdict::Doubtful)
+            && !matches!(self.code, Some(410 | 429))
+            && self.reply.error != Some(ErrorCode::ConcurrencyError)
     }
-}
-
-/// The fields that a successful answer to a method can have. Any other may hold anything.
-fn fields_of(method: Method) -> &'static [&'static str] {
-    match method {
-        Method::GetCatalog | Method::GetInstance => &[],
-        Method::ProvisionInstance | Method::UpdateInstance => &["operation", "dashboard_url"],
-        Method::DeprovisionInstance | Method::Unbind => &["operation"],
-        Method::Bind => &["operation", "credentials"],
-        Method::GetBinding => &["credentials"],
-        Method::PollLastOperation | Method::PollBindingLastOperation => &["state", "description"],
-    }
-}
-
-/// An error says how the body is malformed. The decoder's own message could quote a credential.
-fn parse(method: Method, code: u16, body: &str) -> Result<Reply, String> {
-    fn field<T: DeserializeOwned>(fields: &HashMap<String, &RawValue>, name: &str) -> Option<T> {
-        serde_json::from_str(fields.get(name)?.get()).ok().flatten()
-    }
-    // A catalog is read by whoever asked for it.
-    if method == Method::GetCatalog && (code == 200 || body.len() > MAX_REPLY) {
-        return Ok(Reply::default());
-    }
-    // Nothing in it is needed, but a proxy's sign-in page must not pass for a deletion.
-    if method.verb() == http::Method::DELETE && code == 200 {
-        let body = without_bom(body.as_bytes());
-        let is_valid =
-            body.trim_ascii().is_empty() || serde_json::from_slice::<&RawValue>(body).is_ok();
-        return is_valid.then(Reply::default).ok_or_else(|| "is neither empty nor JSON".into());
-    }
-    let fields: HashMap<String, &RawValue> =
-        serde_json::from_str(body).map_err(|_| "is no JSON object")?;
-    for &name in fields_of(method).iter().filter(|_| code < 300) {
-        let expected = if name == "credentials" { Type::Object } else { Type::String };
-        if fields
-            .get(name)
-            .is_some_and(|value| ![expected, Type::Null].contains(&Type::of(value.get())))
-        {
-            return Err(format!("has a field {name} that is not {}", expected.described()));
-        }
-    }
-    let reply = Reply {
-        operation: field(&fields, "operation"),
-        dashboard_url: field(&fields, "dashboard_url"),
-        credentials: field(&fields, "credentials"),
-        instance_usable: field(&fields, "instance_usable"),
-        plan_id: field(&fields, "plan_id"),
-        error: field(&fields, "error"),
-        description: field(&fields, "description"),
-        state: field(&fields, "state"),
-        update_repeatable: field(&fields, "update_repeatable"),
-    };
-    if reply.operation.as_ref().is_some_and(|token| token.len() > MAX_OPERATION) {
-        return Err(format!("has an operation of more than {MAX_OPERATION} bytes"));
-    }
-    Ok(reply)
 }
 
 /// `reply` is `None` if it is malformed.
 fn verdict(request: &Request, code: u16, reply: Option<&Reply>) -> Verdict {
     use Verdict::*;
     let is_well_formed = reply.is_some();
-    let is_busy = reply.is_some_and(|reply| reply.error.as_deref() == Some("ConcurrencyError"));
-    let is_refusal = matches!(code, 400 | 409) || (code == 422 && !is_busy);
+    // The broker is busy, or has a newer catalog than we have.
+    let may_pass = matches!(
+        reply.and_then(|reply| reply.error),
+        Some(ErrorCode::ConcurrencyError | ErrorCode::MaintenanceInfoConflict)
+    );
+    let is_refusal = matches!(code, 400 | 409 | 422) && !may_pass;
     let is_accepted = code == 202 && request.accepts_incomplete && is_well_formed;
     match request.method {
         Method::ProvisionInstance | Method::Bind => match code {
@@ -239,11 +159,7 @@ fn verdict(request: &Request, code: u16, reply: Option<&Reply>) -> Verdict {
             200 if is_well_formed => Done,
             _ if is_accepted => Accepted,
             _ if is_refusal => Refused,
-            203..300 | 500..
-                if reply.is_some_and(|reply| reply.update_repeatable == Some(false)) =>
-            {
-                Refused
-            }
+            _ if reply.is_some_and(|reply| reply.update_repeatable == Some(false)) => Refused,
             _ => Retry,
         },
         Method::DeprovisionInstance | Method::Unbind => match code {
@@ -294,7 +210,7 @@ mod tests {
 
     #[test]
     fn each_answer_has_its_meaning() {
-        let long = format!(r#"{{"operation":"{}"}}"#, "x".repeat(MAX_OPERATION + 1));
+        let long = format!(r#"{{"operation":"{}"}}"#, "x".repeat(10_001));
         for (code, body, wanted) in [
             (200, "{}", [Done, Done, Done, Retry]),
             (200, r#"{"state":"in progress"}"#, [Done, Done, Done, InProgress]),
@@ -313,7 +229,12 @@ mod tests {
             (410, "", [Retry, Retry, Done, Retry]),
             (422, "{}", [Refused, Refused, Retry, Retry]),
             (422, r#"{"error":"ConcurrencyError"}"#, [Retry; 4]),
+            (409, r#"{"error":"ConcurrencyError"}"#, [Retry; 4]),
+            (422, r#"{"error":"MaintenanceInfoConflict"}"#, [Retry; 4]),
             (429, "{}", [Retry; 4]),
+            (403, r#"{"update_repeatable":false}"#, [Retry, Refused, Retry, Retry]),
+            (200, "null\n", [Done, Done, Done, Retry]),
+            (200, r#"{"state":"failed","STATE":"succeeded"}"#, [Done; 4]),
             (500, r#"{"state":"succeeded"}"#, [Doubtful, Retry, Retry, Retry]),
             (500, r#"{"update_repeatable":false}"#, [Doubtful, Refused, Retry, Retry]),
         ] {
@@ -325,6 +246,31 @@ mod tests {
                 Outcome::of(&request, Response::Answered { code, retry_after: None, body }).verdict
             });
             assert_eq!(verdicts, wanted, "{code} {body:.40}");
+        }
+    }
+
+    #[test]
+    fn an_error_is_quoted_in_any_shape() {
+        for (code, body, words) in [
+            (400, r#"{"Description":"b","error":"A"}"#, "A: b"),
+            (400, r#"{"error":{"code":400,"message":"closed","request":"hush"}}"#, "closed"),
+            (400, r#"{"errors":[{"detail":"a"},"b"],"credentials":{"message":"hush"}}"#, "a: b"),
+            (
+                500,
+                r#"{"error":"Internal Server Error","message":"full"}"#,
+                "Internal Server Error: full",
+            ),
+            (503, "no healthy upstream\n", "no healthy upstream"),
+            (502, "<html>hush", ""),
+            (500, r#"{"credentials":{"password":"hush"#, ""),
+            (201, "hush", ""),
+            (201, r#"{"message":"hush"}"#, ""),
+        ] {
+            let request = Request { method: Method::Bind, ..Request::catalog() };
+            let body = Ok(body.to_owned().into());
+            let outcome =
+                Outcome::of(&request, Response::Answered { code, retry_after: None, body });
+            assert_eq!(outcome.reply.words, words);
         }
     }
 }

@@ -26,7 +26,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub(super) fn verb(self) -> http::Method {
+    pub fn verb(self) -> http::Method {
         match self {
             Self::ProvisionInstance | Self::Bind => http::Method::PUT,
             Self::UpdateInstance => http::Method::PATCH,
@@ -68,17 +68,33 @@ pub struct Context<'c> {
     pub instance_name: &'c str,
 }
 
+/// What an update asks for.
+#[derive(Default)]
+pub struct Update<'u> {
+    /// The plan to be on. Some brokers need it even if it stays the same.
+    pub plan_id: &'u str,
+    pub parameters: Option<&'u RawValue>,
+    /// The maintenance version to move to, and the one that the instance has. Either may be empty.
+    pub version: &'u str,
+    pub previous_version: &'u str,
+}
+
 #[serde_with::apply(Option => #[serde(skip_serializing_if = "Option::is_none")])]
 #[derive(Default, Serialize)]
 struct Body<'b> {
     service_id: &'b str,
-    plan_id: Option<&'b str>,
+    plan_id: &'b str,
     organization_guid: Option<&'b str>,
     space_guid: Option<&'b str>,
     bind_resource: Option<serde_json::Value>,
+    maintenance_info: Option<serde_json::Value>,
     previous_values: Option<serde_json::Value>,
     context: serde_json::Value,
     parameters: Option<&'b RawValue>,
+}
+
+fn maintenance_info(version: &str) -> Option<serde_json::Value> {
+    (!version.is_empty()).then(|| serde_json::json!({"version": version}))
 }
 
 impl Request {
@@ -101,9 +117,15 @@ impl Target {
         !matches!(id, "" | "." | "..")
     }
 
-    /// Provisions the instance, or creates the binding.
-    pub fn create(&self, context: &Context<'_>, parameters: Option<&RawValue>) -> Request {
-        let mut body = Body { plan_id: Some(&self.plan_id), parameters, ..self.body(context) };
+    /// Provisions the instance, or creates the binding. The maintenance version may be empty.
+    pub fn create(
+        &self,
+        context: &Context<'_>,
+        parameters: Option<&RawValue>,
+        version: &str,
+    ) -> Request {
+        let maintenance_info = maintenance_info(version);
+        let mut body = Body { parameters, maintenance_info, ..self.body(context) };
         if self.binding_id.is_some() {
             body.bind_resource = Some(serde_json::json!({"app_guid": context.namespace_uid}));
         } else {
@@ -113,18 +135,18 @@ impl Target {
         self.change(self.pick(Method::ProvisionInstance, Method::Bind), &[], Some(&body))
     }
 
-    /// Updates the instance. `plan_id` is its present plan.
-    pub fn update(
-        &self,
-        context: &Context<'_>,
-        new_plan_id: Option<&str>,
-        parameters: Option<&RawValue>,
-    ) -> Request {
-        let previous = serde_json::json!({"service_id": self.service_id, "plan_id": self.plan_id});
+    /// Updates the instance. The target's plan is its present one.
+    pub fn update(&self, context: &Context<'_>, update: &Update<'_>) -> Request {
+        let mut previous =
+            serde_json::json!({"service_id": self.service_id, "plan_id": self.plan_id});
+        if let Some(info) = maintenance_info(update.previous_version) {
+            previous["maintenance_info"] = info;
+        }
         let body = Body {
-            plan_id: new_plan_id,
+            plan_id: update.plan_id,
+            parameters: update.parameters,
+            maintenance_info: maintenance_info(update.version),
             previous_values: Some(previous),
-            parameters,
             ..self.body(context)
         };
         self.change(Method::UpdateInstance, &[], Some(&body))
@@ -168,7 +190,7 @@ impl Target {
             "clusterid": context.cluster_id,
             "instance_name": context.instance_name,
         });
-        Body { service_id: &self.service_id, context, ..Body::default() }
+        Body { service_id: &self.service_id, plan_id: &self.plan_id, context, ..Body::default() }
     }
 
     fn change(&self, method: Method, query: &[(&str, &str)], body: Option<&Body<'_>>) -> Request {

@@ -3,7 +3,8 @@
 use std::sync::{Arc, LazyLock};
 
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    AlertDescription, CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore,
+    SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -15,7 +16,11 @@ use rustls::{
     server::ParsedCertificate,
 };
 
+use x509_parser::{parse_x509_certificate, public_key::PublicKey};
+
 use crate::syntax::without_bom;
+
+const MIN_RSA_BITS: usize = 2048;
 
 /// What a broker's certificate is checked against.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,6 +81,7 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, Error> {
         if let Some(roots) = &self.roots {
             let parsed = ParsedCertificate::try_from(certificate)?;
+            check_key(certificate)?;
             // `openssl req -x509` marks a self-signed certificate as a CA. Go accepts that from a
             // server, and rustls does not.
             if self.bundle.contains(certificate) {
@@ -88,7 +94,8 @@ impl ServerCertVerifier for Verifier {
                     intermediates,
                     now,
                     algorithms,
-                )?;
+                )
+                .map_err(|error| self.find_cause(error, certificate, intermediates))?;
             }
             verify_server_name(&parsed, name)?;
         }
@@ -123,6 +130,30 @@ impl ServerCertVerifier for Verifier {
 }
 
 impl Verifier {
+    /// rustls refuses some certificates that Go accepts, in words that do not say why.
+    fn find_cause(
+        &self,
+        error: Error,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+    ) -> Error {
+        let is_ca = parse_x509_certificate(certificate).is_ok_and(|(_, parsed)| parsed.is_ca());
+        if is_ca {
+            let words = "its certificate is marked as a CA; issue it one with CA:FALSE, or put this \
+                         very certificate into caBundle";
+            return Error::General(words.into());
+        }
+        let is_about_signature = matches!(
+            error,
+            Error::InvalidCertificate(
+                CertificateError::BadSignature
+                    | CertificateError::UnsupportedSignatureAlgorithmForPublicKeyContext { .. }
+            )
+        );
+        let mut issuers = intermediates.iter().chain(&self.bundle).filter(|_| is_about_signature);
+        issuers.find_map(|issuer| check_key(issuer).err()).unwrap_or(error)
+    }
+
     /// A signature proves nothing if any certificate will do, and checking it would refuse old ones.
     fn unless_trusting(
         &self,
@@ -132,9 +163,47 @@ impl Verifier {
     }
 }
 
+fn check_key(certificate: &[u8]) -> Result<(), Error> {
+    if let Ok((_, parsed)) = parse_x509_certificate(certificate)
+        && let Ok(PublicKey::RSA(key)) = parsed.public_key().parsed()
+        // The leading zero is only there to mark the number as positive.
+        && let bits @ ..MIN_RSA_BITS = 8 * key.modulus.iter().skip_while(|byte| **byte == 0).count()
+    {
+        return Err(Error::General(format!(
+            "its certificate, or that of its CA, has an RSA key of {bits} bits; issue one with at \
+             least {MIN_RSA_BITS}"
+        )));
+    }
+    Ok(())
+}
+
+/// What has gone wrong, and what to do about it.
+pub fn explain(error: &Error) -> String {
+    use AlertDescription::{HandshakeFailure, InsufficientSecurity, ProtocolVersion};
+    match error {
+        Error::General(words) => words,
+        Error::AlertReceived(HandshakeFailure | InsufficientSecurity) => {
+            "it refuses the TLS handshake. It must offer ECDHE with AES-GCM or ChaCha20, since CBC \
+             ciphers and RSA key exchange are declined, and must not require a client certificate"
+        }
+        Error::AlertReceived(ProtocolVersion) | Error::PeerIncompatible(_) => {
+            "it must speak TLS 1.2 or 1.3, with ECDHE and with AES-GCM or ChaCha20"
+        }
+        Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
+            "its certificate is from an unknown issuer; put that CA into caBundle"
+        }
+        Error::InvalidCertificate(CertificateError::UnsupportedSignatureAlgorithmContext { .. }) => {
+            "its certificate is signed with a declined algorithm, such as SHA-1; issue one with SHA-256"
+        }
+        Error::InvalidMessage(_) => "it does not speak TLS on this port; check its URL",
+        _ => return error.to_string(),
+    }
+    .into()
+}
+
 fn check_validity(certificate: &[u8], now: UnixTime) -> Result<(), CertificateError> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate)
-        .map_err(|_| CertificateError::BadEncoding)?;
+    let (_, parsed) =
+        parse_x509_certificate(certificate).map_err(|_| CertificateError::BadEncoding)?;
     let validity = parsed.validity();
     match now.as_secs() as i64 {
         now if now < validity.not_before.timestamp() => Err(CertificateError::NotValidYet),

@@ -18,16 +18,17 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-pub use self::{
-    broker::objects,
-    pass::{
-        Action, Change, Done, Environment, Event, Fact, Need, SecretChange, Settings, Step, Wait,
-    },
-    service::subject::NO_ID,
-};
 use self::{
     broker::offering,
     pass::{Answer, Draft, Ending, Facts, Pace, end, holds},
+};
+pub use self::{
+    broker::{objects, shape},
+    pass::{
+        Action, Change, ClassOfPlan, Done, Environment, Event, Fact, Need, SecretChange, Settings,
+        Step, Wait,
+    },
+    service::subject::NO_ID,
 };
 use crate::api::{Concept, Key, StoredObject};
 

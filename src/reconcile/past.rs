@@ -80,6 +80,7 @@ impl Doubt {
             let mut properties = status.external_properties.get().cloned().unwrap_or_default();
             properties.set_plan(refs.class.kind.scope, name, id);
             status.external_properties = properties.into();
+            status.maintenance_version = "".into();
         }
         status.doubt_operation();
         status.clear_operation();

@@ -19,6 +19,9 @@ pub fn may_have_reached_broker(object: &StoredObject) -> bool {
     let status: Status = object.status.view();
     !object.has_finalizer()
         || status.operation().is_some_and(Operation::tears_down)
+        // An upgrade takes the place of a deprovision that the broker refuses.
+        || status.is_upgrading()
+        || status.has_reason(Reason::InstanceUpgraded)
         || status.teardown() == Teardown::Failed
         || status.has_reason(Reason::DeprovisionedSuccessfully)
         || status.has_reason(Reason::UnboundSuccessfully)

@@ -239,11 +239,7 @@ impl Signals {
     }
 }
 
-/// The cryptography for every connection, in and out.
-#[allow(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but builds with only a C compiler"
-)]
+/// The cryptography for every connection, in and out. Unlike ring, aws-lc verifies P-521 and SHA-512.
 pub fn provider() -> Arc<CryptoProvider> {
-    rustls::crypto::ring::default_provider().into()
+    rustls::crypto::aws_lc_rs::default_provider().into()
 }

@@ -1,6 +1,7 @@
 //! The small grammars that catalog objects use. Nothing here knows about Kubernetes objects.
 
 pub mod duration;
+pub mod go_fields;
 pub mod go_json;
 pub mod json;
 pub mod jsonpath;
@@ -27,6 +28,19 @@ pub fn hex(bytes: &[u8]) -> String {
 /// The bytes without the byte order mark that some editors put first.
 pub fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+/// What stands for the middle of a text that was too long.
+pub const CUT: &str = " [...] ";
+
+/// At most so many bytes of a text. Its end stays too, since a tool's output ends with the cause.
+pub fn shortened(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.into();
+    }
+    let half = (bytes - CUT.len()) / 2;
+    let start = &text[..text.floor_char_boundary(half)];
+    [start, CUT, &text[text.ceil_char_boundary(text.len() - half)..]].concat()
 }
 
 /// A value's hash, the same throughout this process. Its key is random, so nobody can construct a

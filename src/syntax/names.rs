@@ -9,8 +9,10 @@ pub enum Name {
     Subdomain,
     /// An RFC 1123 label, as namespaces have.
     DnsLabel,
-    /// Any 1 to 63 bytes, as the names and IDs in a broker's catalog have.
+    /// Any 1 to 63 bytes, as the objects of classes and plans have.
     Short,
+    /// Any 1 to 255 characters, as the names and IDs in a broker's catalog have.
+    External,
     /// The key of a label or an annotation.
     Qualified,
     /// The value of a label.
@@ -24,6 +26,7 @@ impl Name {
             Self::Subdomain => text.len() <= 253 && text.split('.').all(dns_part),
             Self::DnsLabel => text.len() <= 63 && dns_part(text),
             Self::Short => (1..=63).contains(&text.len()),
+            Self::External => (1..=255).contains(&text.chars().take(256).count()),
             Self::Qualified => match text.split_once('/') {
                 Some((prefix, name)) => Self::Subdomain.fits(prefix) && label_word(name),
                 None => label_word(text),
@@ -43,6 +46,7 @@ impl Name {
                 "must be 1 to 63 lower-case letters, digits or '-', with a letter or digit at each end"
             }
             Self::Short => "must be 1 to 63 bytes long",
+            Self::External => "must be 1 to 255 characters long",
             Self::Qualified => {
                 "must be 1 to 63 letters, digits, '-', '_' or '.', with a letter or digit at each \
                  end, after an optional prefix such as example.com/"
@@ -104,13 +108,14 @@ mod tests {
         let x64 = "x".repeat(64);
         let x253 = "x".repeat(253);
         let x254 = "x".repeat(254);
-        let cases: [(Name, &[&str], &[&str]); 5] = [
+        let cases: [(Name, &[&str], &[&str]); 6] = [
             (
                 Name::Subdomain,
                 &["a", "0.a-b", &x253],
                 &["", "A", "a.", "a..b", "a-.b", "a_b", "a\n", &x254],
             ),
             (Name::DnsLabel, &["a-0", &x63], &["", "a.b", "-a", &x64]),
+            (Name::External, &[&"é".repeat(255)], &["", &"x".repeat(256)]),
             (Name::Short, &["A/b c", &x63], &["", &x64, &"é".repeat(32)]),
             (Name::Qualified, &["A_b.c", "example.com/A"], &["", "/a", "a/", "a/b/c", "A/b", &x64]),
             (Name::LabelValue, &["", "a_B"], &["_a", "a/b", &x64]),

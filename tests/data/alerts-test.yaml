@@ -151,9 +151,9 @@ tests:
         values: 1x55 0x65
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogBrokerNotReady"})
-        eval_time: 60m
+        eval_time: 56m
       - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogBrokerNotReady"})
-        eval_time: 120m
+        eval_time: 57m
         exp_samples: [{labels: "{}", value: 1}]
   - name: ServiceCatalogBrokerErrors
     interval: 1m

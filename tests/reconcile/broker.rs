@@ -42,6 +42,8 @@ struct Job {
     state: &'static str,
 }
 
+type StandIn = Box<dyn FnMut(&Request) -> Response>;
+
 pub struct Broker {
     pub catalog: Value,
     /// The path of each instance and binding that exists.
@@ -58,9 +60,13 @@ pub struct Broker {
     /// For the next calls other than for the catalog. The last one stays.
     pub script: VecDeque<Behaviour>,
     pub calls: Vec<(Duration, Request)>,
+    /// When a failed call has had the catalog fetched. Those fetches are not among the calls.
+    pub checks: Vec<Duration>,
+    /// If set, it answers every call in place of the script, also those for the catalog.
+    pub stand_in: Option<StandIn>,
 }
 
-fn answer(code: u16, body: &Value) -> Response {
+pub fn answer(code: u16, body: &Value) -> Response {
     Response::Answered { code, retry_after: None, body: Ok(body.to_string().into()) }
 }
 
@@ -85,12 +91,17 @@ impl Broker {
             jobs: BTreeMap::new(),
             script: [Behaviour::AtOnce].into(),
             calls: Vec::new(),
+            checks: Vec::new(),
+            stand_in: None,
         }
     }
 
     pub fn call(&mut self, request: &Request, uptime: Duration) -> Response {
         self.calls.push((uptime, request.clone()));
         self.receive_late_creates(uptime);
+        if let Some(stand_in) = &mut self.stand_in {
+            return stand_in(request);
+        }
         if request.method == Method::GetCatalog {
             return answer(200, &self.catalog);
         }
@@ -122,8 +133,10 @@ impl Broker {
                 }
             }
         };
-        let is_unclear =
-            matches!(response, Response::TimedOut | Response::Answered { code: 500.., .. });
+        let is_unclear = matches!(
+            response,
+            Response::TimedOut | Response::Broken(_) | Response::Answered { code: 500.., .. }
+        );
         if is_unclear && creates(request.method) {
             self.in_doubt.insert(request.path.clone());
         }

@@ -8,7 +8,7 @@ use crate::model::{MINUTE, Model, both};
 const SYNCED: &str = "Ready=True/FetchedCatalog";
 
 /// Changes the broker's catalog, and has it fetched.
-fn relist(m: &mut Model, change: impl FnOnce(&mut Value)) -> &mut Model {
+pub fn relist(m: &mut Model, change: impl FnOnce(&mut Value)) -> &mut Model {
     change(&mut m.broker.catalog);
     let count = m.cluster.writes;
     m.patch("broker", &format!("spec: {{relistRequests: {count}}}")).settle()
@@ -38,7 +38,7 @@ fn an_unchanged_catalog_is_one_write() {
 #[test]
 fn a_bad_entry_is_skipped_and_its_object_left_alone() {
     for (field, value, words) in [
-        ("free", json!("yes"), r#"plan "small" has a field of the wrong type"#),
+        ("free", json!("yes"), r#"plan "small" has a field free that is not a boolean"#),
         ("id", json!(null), "has no ID"),
         ("description", json!(""), "spec.description"),
     ] {
@@ -58,7 +58,7 @@ fn a_bad_entry_is_skipped_and_its_object_left_alone() {
 fn a_reply_that_is_no_catalog_withdraws_nothing_and_fails_at_the_deadline() {
     both(|mut m| {
         let good = m.broker.catalog.clone();
-        relist(&mut m, |catalog| *catalog = json!({"services": null}))
+        relist(&mut m, |catalog| *catalog = json!({"service": []}))
             .is("broker", "Ready=False/ErrorFetchingCatalog");
         m.run(MINUTE * 60).is(
             "broker",
@@ -173,9 +173,13 @@ fn a_full_catalog_fills_every_field() {
             let service = &mut catalog["services"][0];
             json_patch::merge(
                 service,
-                &json!({"tags": ["a"], "requires": ["b"], "metadata": {"c": 1}}),
+                &json!({"tags": ["a"], "requires": ["b"], "metadata": {"c": 1},
+                    "instances_retrievable": true, "allow_context_updates": true}),
             );
-            let plan = json!({"bindable": true, "metadata": {"c": 1}, "schemas": schemas});
+            let plan = json!({
+                "bindable": true, "metadata": {"c": 1}, "schemas": schemas, "plan_updateable": true,
+                "maximum_polling_duration": 60, "maintenance_info": {"version": "1.0.0"},
+            });
             json_patch::merge(&mut service["plans"][0], &plan);
         });
         for object in [m.get("class/pg"), m.get("plan/small")] {
@@ -185,5 +189,37 @@ fn a_full_catalog_fills_every_field() {
                 |field: &&String| [Value::Null, json!(false)].contains(&object["spec"][field]);
             assert_eq!(Vec::from_iter(fields.filter(is_empty)), ["defaultProvisionParameters"]);
         }
+    });
+}
+
+#[test]
+fn a_catalog_is_read_as_go_reads_it() {
+    both(|mut m| {
+        let long = "é".repeat(255);
+        let plan = json!({"ID": long, "Name": long, "Description": "d", "maintenance_info": "1", "plan_updateable": 1});
+        let service = json!({"Id": "pg", "NAME": "postgres", "Description": "d", "Plans": [plan], "Tags": null});
+        relist(&mut m, |catalog| *catalog = json!({"Services": [service]})).is("broker", SYNCED);
+        m.create("instance", &format!("spec: {{<plan>ExternalName: {long}}}")).settle();
+        assert_eq!(m.sent()["plan_id"], long);
+        relist(&mut m, |catalog| *catalog = json!({"services": null})).is("broker", SYNCED);
+        assert!(is_removed(&m, "class"));
+        relist(&mut m, |catalog| *catalog = json!({"services": {}}))
+            .says("broker", "the reply has a field services that is not a list");
+    });
+}
+
+#[test]
+fn a_plan_moves_to_another_service_once_no_instance_uses_it() {
+    both(|mut m| {
+        let class_of = |m: &Model, plan| {
+            m.get(plan)["spec"][m.cluster.rules.fill("<class>Ref")]["name"].clone()
+        };
+        m.provisioned().patch("plan/large", "spec: {defaultProvisionParameters: {a: 1}}");
+        relist(&mut m, |catalog| catalog["services"][0]["id"] = "pg2".into());
+        m.says("broker", r#"plan "small" has moved to the service "postgres""#);
+        assert_eq!([class_of(&m, "plan/small"), class_of(&m, "plan/large")], ["pg", "pg2"]);
+        assert_eq!(m.get("plan/large")["spec"]["defaultProvisionParameters"], json!({"a": 1}));
+        m.delete("instance").settle().settle().is("broker", SYNCED).is("class/pg", "gone");
+        assert_eq!(class_of(&m, "plan/small"), "pg2");
     });
 }

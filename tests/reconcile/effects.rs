@@ -10,7 +10,7 @@ use service_catalog::{
     osb::{Login, Method, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
-        cache::{Broker, SecretName},
+        cache::{Broker, SecretName, Suspicion},
     },
 };
 
@@ -127,12 +127,17 @@ impl Effects for Work<'_> {
         _: Option<&Login>,
         request: &Request,
     ) -> Result<Outcome, Stop> {
-        let object = self.object.clone();
+        let (object, key) = (self.object.clone(), self.key);
         self.attempt(false, |model| {
             if matches!(request.method, Method::DeprovisionInstance | Method::Unbind) {
                 model.check_deletion(&object, &request.path);
             }
-            Ok(Outcome::of(request, model.broker.call(request, model.uptime)))
+            let response = model.broker.call(request, model.uptime);
+            if model.index.suspicion(key).is_some() {
+                model.broker.calls.pop();
+                model.broker.checks.push(model.uptime);
+            }
+            Ok(Outcome::of(request, response))
         })
     }
 
@@ -142,6 +147,16 @@ impl Effects for Work<'_> {
 
     fn forget_creation(&mut self) {
         self.model.index.forget_creation(self.key);
+    }
+
+    fn suspect(&mut self, broker: &Key, suspicion: Suspicion) {
+        if self.model.index.suspect(broker, suspicion) {
+            self.model.due.insert(broker.clone(), self.model.uptime);
+        }
+    }
+
+    fn forget_suspicion(&mut self) {
+        self.model.index.forget_suspicion(self.key);
     }
 
     fn note_failure(&mut self, why: &str) -> Duration {

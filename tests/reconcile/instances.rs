@@ -112,7 +112,10 @@ fn the_deadline_ends_an_update_and_leaves_the_service() {
 fn only_the_attempt_that_raised_the_teardown_lowers_it() {
     for (first, calls) in [
         (Unreachable, "ProvisionInstance+"),
-        (Fails { does_work: true, how: Failure::HangUp }, "ProvisionInstance+ DeprovisionInstance"),
+        (
+            Fails { does_work: true, how: Failure::HangUp },
+            "ProvisionInstance+ PollLastOperation DeprovisionInstance",
+        ),
     ] {
         both(|mut m| {
             m.script([first.clone(), Says(409, json!({})), AtOnce]).create("instance", "").settle();
@@ -127,13 +130,13 @@ fn an_update_sends_only_what_has_changed() {
         m.create("instance", "spec: {parameters: {big: 9007199254740993}}").settle();
         assert_eq!(m.sent()["parameters"]["big"], 9_007_199_254_740_993_u64);
         for (change, plan, parameters) in [
-            ("updateRequests: 1", json!(null), json!(null)),
+            ("updateRequests: 1", json!("small"), json!(null)),
             (
                 "parameters: {big: 9007199254740992}",
-                json!(null),
+                json!("small"),
                 json!({"big": 9_007_199_254_740_992_u64}),
             ),
-            ("parameters: null", json!(null), json!({})),
+            ("parameters: null", json!("small"), json!({})),
             ("<plan>ExternalName: large", json!("large"), json!(null)),
         ] {
             let sent = m.patch("instance", &format!("spec: {{{change}}}")).settle().sent();

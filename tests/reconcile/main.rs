@@ -5,10 +5,13 @@ mod bindings;
 mod broker;
 mod catalogs;
 mod cluster;
+mod conflicts;
 mod effects;
 mod health;
 mod instances;
+mod messages;
 mod model;
+mod outages;
 mod pauses;
 mod policies;
 mod proofs;
@@ -16,6 +19,8 @@ mod secrets;
 mod simulation;
 mod steps;
 mod teardowns;
+mod updates;
+mod upgrades;
 mod user;
 #[allow(dead_code, reason = "the rules' own tests use the rest")]
 #[path = "../rules/world.rs"]

@@ -41,7 +41,7 @@ pub struct Model {
     pub started: Duration,
     pub index: Index,
     states: BTreeMap<Key, State>,
-    due: BTreeMap<Key, Duration>,
+    pub due: BTreeMap<Key, Duration>,
     waiting: Vec<Key>,
 }
 

@@ -68,7 +68,7 @@ impl Chaos {
         let either = self.pick(&[instance, binding]);
         self.created += 1;
         let id = format!("externalID: {}", self.pick(&["''", &format!("id-{}-", self.created)]));
-        match self.random.random_range(0..17) {
+        match self.random.random_range(0..19) {
             0..4 if model.get(instance).is_null() => {
                 model.create(instance, &format!("spec: {{{id}}}"));
             }
@@ -83,6 +83,22 @@ impl Chaos {
             10 => {
                 let plan = self.pick(&["small", "large"]);
                 drop(model.try_patch(instance, &format!("spec: {{<plan>ExternalName: {plan}}}")));
+            }
+            17 => {
+                let version = self.pick(&["''", "1.0.0", "2.0.0"]);
+                drop(
+                    model.try_patch(instance, &format!("spec: {{maintenanceVersion: {version}}}")),
+                );
+            }
+            18 => {
+                let plan = &mut model.broker.catalog["services"][0]["plans"][self.pick(&[0, 1])];
+                plan["maintenance_info"] = json!({"version": self.pick(&["1.0.0", "2.0.0"])});
+                drop(
+                    model.try_patch(
+                        "broker",
+                        &format!("spec: {{relistRequests: {}}}", self.created),
+                    ),
+                );
             }
             11 | 12 => _ = model.delete(either),
             13 => {
@@ -297,6 +313,7 @@ fn nothing_is_lost_and_nothing_is_left_behind() {
     let reasons: BTreeSet<_> = runs.into_iter().flatten().flatten().collect();
     for reached in [
         "InstanceUpdatedSuccessfully",
+        "InstanceUpgraded",
         "UnboundSuccessfully",
         "DeprovisionedSuccessfully",
         "OrphanMitigationSuccessful",

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 use service_catalog::{
-    api::{Key, Kind, StoredObject},
+    api::{Key, Kind, RELIST_MANAGER, StoredObject},
     proof::CrdHistory,
     reconcile::{
         Action, Change, Fact, Need, SecretChange,
@@ -117,15 +117,17 @@ impl Cluster {
         change: &Change,
     ) -> Result<(), String> {
         let key = &change.key;
-        if let Action::Write { spec, class_name, .. } = &change.action {
-            let class_name = class_name.as_deref();
+        if let Action::Write { spec, class, .. } = &change.action {
             let object = match self.objects.get(key) {
-                None => {
-                    Some(objects::created(key, spec, change.class.as_deref(), class_name, broker))
+                None => Some(objects::created(key, spec, class.as_ref(), broker)),
+                Some(object) => {
+                    objects::updated(key, &stored(object), spec, class.as_ref(), broker)?
                 }
-                Some(object) => objects::updated(key, &stored(object), spec, class_name, broker)?,
             };
-            object.map(|object| self.write(to_value(&object))).transpose()?;
+            self.rules.field_manager = RELIST_MANAGER;
+            let written = object.map(|object| self.write(to_value(&object))).transpose();
+            self.rules.field_manager = "";
+            written?;
         }
         match change.action {
             Action::Delete => self.delete(key),

@@ -126,11 +126,12 @@ fn a_binding_goes_without_its_instance() {
 }
 
 #[test]
-fn an_heir_that_the_broker_refuses_still_deletes_the_service() {
+fn an_heir_that_the_broker_answers_with_409_takes_the_service_over() {
     both(|mut m| {
         m.provisioned().broker.refuses_repeats = true;
         m.create("instance/heir", "spec: {externalID: db}").settle().delete("instance").settle();
-        m.says("instance/heir", "deleting this object removes").expect("ProvisionInstance");
+        m.is("instance/heir", "Ready=True/InstanceUpdatedSuccessfully")
+            .expect("ProvisionInstance PollLastOperation UpdateInstance");
         assert!(m.delete("instance/heir").settle().broker.held.is_empty());
     });
 }

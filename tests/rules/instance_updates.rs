@@ -37,7 +37,7 @@ fn fixed_fields() {
             .expect("spec.externalID=Invalid spec.updateRequests=Invalid");
         assert_eq!(user(&w.patch(&old, "spec: {updateRequests: 3}").admitted()), "bob");
         assert_eq!(w.patch(&old, "spec: {updateRequests: 1}").admitted(), old);
-        let faulty = w.resolved("spec: {<plan>ExternalName: <x64>}");
+        let faulty = w.resolved("spec: {<plan>ExternalName: <x256>}");
         w.patch(&faulty, "spec: {updateRequests: 1}").expect("spec.<plan>ExternalName=Invalid");
         w.patch(&faulty, "metadata: {finalizers: null}").expect("");
     });
@@ -212,7 +212,7 @@ fn a_class_can_be_corrected_until_it_is_resolved() {
             .expect("");
         let by_name = w.patch(&old, &format!("spec: {{{neither}, <class>Name: c1}}")).admitted();
         assert_eq!(by_name["spec"][w.fill("<plan>Name")], "p1");
-        w.patch(&w.stored("instance", "spec: {<plan>ExternalName: <x64>}"), LARGE).expect("");
+        w.patch(&w.stored("instance", "spec: {<plan>ExternalName: <x256>}"), LARGE).expect("");
     });
 }
 

@@ -51,7 +51,12 @@ fn selectors() {
                 "spec.<plan>ExternalID=Invalid spec.<plan>Name=Invalid".into(),
             ),
             (
-                "<class>ExternalID: <x64>, <plan>ExternalID: <x64>",
+                "<class>Name: <x64>, <plan>Name: <x64>",
+                "spec.<class>Name=Invalid spec.<plan>Name=Invalid".into(),
+            ),
+            ("<class>ExternalName: <x255>, <plan>ExternalName: <x255>", String::new()),
+            (
+                "<class>ExternalID: <x256>, <plan>ExternalID: <x256>",
                 "spec.<class>ExternalID=Invalid spec.<plan>ExternalID=Invalid".into(),
             ),
             ("<class>ExternalID: a, <plan>Name: b", "spec.<plan>ExternalID=Required".into()),

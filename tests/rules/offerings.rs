@@ -25,12 +25,12 @@ fn filter_labels_are_the_originals() {
 fn rules_that_classes_and_plans_share() {
     both(|w| {
         for (overlay, denials) in [
-            ("metadata: {name: <x63>}, spec: {externalName: 'Größe 1', externalID: <x63>}", ""),
+            ("metadata: {name: <x63>}, spec: {externalName: 'Größe 1', externalID: <x255>}", ""),
             ("metadata: {name: <x64>}", "metadata.name=Invalid"),
             ("spec: {<broker>Name: null}", "spec.<broker>Name=Required"),
             ("spec: {externalID: ''}", "spec.externalID=Required spec.externalID=Invalid"),
             (
-                "spec: {externalID: <x64>, externalName: null}",
+                "spec: {externalID: <x256>, externalName: null}",
                 "spec.externalID=Invalid spec.externalName=Invalid",
             ),
             ("spec: {description: null}", "spec.description=Required"),

@@ -92,7 +92,7 @@ impl World {
         ] {
             text = text.replace(&format!("<{name}>"), &[value.0, value.1].concat());
         }
-        [63, 64, 253, 254, 10_000, 10_001]
+        [63, 64, 253, 254, 255, 256, 10_000, 10_001]
             .iter()
             .fold(text, |text, &n| text.replace(&format!("<x{n}>"), &"x".repeat(n)))
     }

@@ -67,6 +67,12 @@ schema:
             description: "The ID that the broker knows the instance by. It is unique and cannot change. Leave it empty to have one generated: choosing one takes a permission."
             nullable: true
             type: string
+          maintenanceVersion:
+            description: >-
+              Set this to the plan's `maintenanceInfo.version` to have the broker upgrade the
+              instance. Any other value does nothing.
+            nullable: true
+            type: string
           parameters:
             description: >-
               An object of settings for the broker. Whoever can read the instance can read
@@ -204,7 +210,7 @@ schema:
                   nullable: true
                   type: string
                 type:
-                  description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
+                  description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
                   nullable: true
                   type: string
               type: object
@@ -238,6 +244,12 @@ schema:
                 description: The external name of the ClusterServicePlan.
                 nullable: true
                 type: string
+              maintenanceVersion:
+                description: >-
+                  The maintenance version that a provision, a change of plan or an upgrade asks
+                  for.
+                nullable: true
+                type: string
               parameterChecksum:
                 description: The SHA-256 of the parameters, as 64 hexadecimal digits.
                 nullable: true
@@ -254,6 +266,10 @@ schema:
                 description: The external name of the ServicePlan.
                 nullable: true
                 type: string
+              upgrade:
+                description: "The update is an upgrade: it asks for the maintenance version, and for nothing else."
+                nullable: true
+                type: boolean
               userInfo:
                 description: The user on whose behalf the request was made.
                 nullable: true
@@ -294,6 +310,12 @@ schema:
                 description: The external name of the ClusterServicePlan.
                 nullable: true
                 type: string
+              maintenanceVersion:
+                description: >-
+                  The maintenance version that a provision, a change of plan or an upgrade asks
+                  for.
+                nullable: true
+                type: string
               parameterChecksum:
                 description: The SHA-256 of the parameters, as 64 hexadecimal digits.
                 nullable: true
@@ -310,6 +332,10 @@ schema:
                 description: The external name of the ServicePlan.
                 nullable: true
                 type: string
+              upgrade:
+                description: "The update is an upgrade: it asks for the maintenance version, and for nothing else."
+                nullable: true
+                type: boolean
               userInfo:
                 description: The user on whose behalf the request was made.
                 nullable: true
@@ -346,6 +372,10 @@ schema:
             description: The broker's token for the operation that is being polled.
             nullable: true
             type: string
+          maintenanceVersion:
+            description: The maintenance version that the broker last confirmed. Empty if it is unknown.
+            nullable: true
+            type: string
           observedGeneration:
             description: The last `metadata.generation` that the controller started on.
             format: int64
@@ -379,6 +409,11 @@ schema:
             type: string
           reconciledGeneration:
             description: The last `metadata.generation` that the controller finished with.
+            format: int64
+            nullable: true
+            type: integer
+          reconciledUpdateRequests:
+            description: The last `spec.updateRequests` that the controller finished with.
             format: int64
             nullable: true
             type: integer

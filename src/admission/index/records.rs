@@ -15,7 +15,7 @@ use crate::{
         StoredObject, Style, Tier,
         decode::{self, Scratch},
     },
-    syntax::{Path, Step, digest, json::Tree},
+    syntax::{Name, Path, Step, digest, json::Tree},
 };
 
 /// What the index keeps of one object.
@@ -61,7 +61,9 @@ pub struct Offering {
     pub class: Box<str>,
     pub free: bool,
     pub bindable: Option<bool>,
-    pub plan_updatable: bool,
+    pub plan_updatable: Option<bool>,
+    /// A plan's maintenance version, or empty.
+    pub version: Box<str>,
     /// The broker no longer lists it.
     pub removed: bool,
     pub defaults: Defaults,
@@ -118,6 +120,11 @@ impl Offering {
     }
 }
 
+/// A name that is too long matches nothing, and must not take up memory.
+fn short(name: &str) -> Box<str> {
+    Box::from(if Name::External.fits(name) { name } else { "" })
+}
+
 fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
     let api::Offering { metadata, spec, status, .. } = object;
     let class = if kind.concept == Concept::Plan { &spec.class_ref(kind.scope).name } else { "" };
@@ -125,15 +132,12 @@ fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
         name: Box::from(&*metadata.name),
         external_name: Box::from(&*spec.external_name),
         external_id: Box::from(&*spec.external_id),
-        broker: Box::from(
-            Some(&**spec.broker(kind.scope))
-                .filter(|name| kind.concept == Concept::Class && name.len() <= 253)
-                .unwrap_or_default(),
-        ),
-        class: Box::from(if class.len() <= 253 { class } else { "" }),
+        broker: short(if kind.concept == Concept::Class { spec.broker(kind.scope) } else { "" }),
+        class: short(class),
         free: *spec.free,
         bindable: spec.bindable,
-        plan_updatable: *spec.plan_updatable,
+        plan_updatable: spec.plan_updatable,
+        version: short(&spec.maintenance_info.version),
         removed: *status.removed_from_broker_catalog,
         defaults: Defaults::read(&spec.default_provision_parameters),
         schemas: Purpose::ALL.map(|purpose| Some(digest(spec.schema(purpose)?.get()))),
@@ -208,8 +212,6 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Row {
         let class = &spec.resolved(scope, Tier::Class).get()?.name;
         Some(Key::Class { namespace: scope.pick("", &metadata.namespace), class })
     });
-    // A name that is too long matches nothing, and must not take up memory.
-    let short = |name: &str| Box::from(if name.len() <= 253 { name } else { "" });
     let plan = spec.choice().map(|choice| InstancePlan {
         scope: choice.scope,
         class: (choice.class.0, short(choice.class.1)),

@@ -7,6 +7,7 @@ use super::{
     access::{self, Secret},
     counter,
     edits::{Edits, Parent},
+    newer_fields,
 };
 use crate::{
     admission::{Cause, Findings},
@@ -22,7 +23,7 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
     type Status = Status<'a>;
 
     fn mutate(
-        _: &Request<'_, 'a>,
+        request: &Request<'_, 'a>,
         new: &mut Broker<'a>,
         old: Option<&Broker<'a>>,
         edits: &mut Edits,
@@ -36,6 +37,15 @@ impl<'a> Rules<'a> for BrokerSpec<'a> {
             && counter::keeps_stored(new.spec.relist_requests, old.spec.relist_requests)
         {
             edits.set(Parent::Spec, "relistRequests", &old.spec.relist_requests);
+        }
+        if let Some(stored) = old.map(|old| &old.spec.osb_api_version) {
+            newer_fields::keep(
+                request,
+                "osbAPIVersion",
+                &mut new.spec.osb_api_version,
+                stored,
+                edits,
+            );
         }
     }
 
@@ -99,6 +109,14 @@ fn check_connection(spec: &BrokerSpec<'_>, out: &mut Findings) {
             "spec.url",
             "is not an absolute http or https URL, so the controller cannot reach the broker",
         );
+    } else if spec.url.contains('?') {
+        out.warn("spec.url", "has a query, which no call takes along; put a token into authInfo");
+    }
+    let version = &*spec.osb_api_version;
+    let is_number = |minor: &str| minor.parse::<u8>().is_ok_and(|n| n.to_string() == minor);
+    if !version.is_empty() && !version.strip_prefix("2.").is_some_and(is_number) {
+        let message = format!("{}: must be a version such as \"2.17\"", Quoted(version));
+        out.deny("spec.osbAPIVersion", Cause::Invalid, message);
     }
     if *spec.insecure_skip_tls_verify && !spec.ca_bundle.0.0.is_empty() {
         out.deny("spec.caBundle", Cause::Invalid, "cannot be combined with insecureSkipTLSVerify");

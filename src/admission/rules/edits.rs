@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The bytes that all the annotations which mutators add can take.
-pub(super) const ROOM: usize = 1 << 10;
+pub(super) const ROOM: usize = 3 << 10;
 
 /// The places that mutators write into.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

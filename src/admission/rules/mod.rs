@@ -19,6 +19,7 @@ mod governing;
 mod identity;
 mod instance;
 mod names;
+mod newer_fields;
 mod offering;
 mod parameters;
 mod plan_schema;

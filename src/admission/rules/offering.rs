@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     admission::{Cause, Findings},
-    api::{Concept, Offering, OfferingSpec, OfferingStatus, Tier},
+    api::{Concept, Offering, OfferingSpec, OfferingStatus, RELIST_MANAGER, Tier},
     syntax::{Name, Path},
 };
 
@@ -25,10 +25,11 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         let mut label = |field: &str, text: &str| {
             edits.derive_label(&new.metadata, field, Some(text).filter(|text| !text.is_empty()));
         };
-        // What it belongs to is fixed at creation.
+        // What it belongs to is fixed at creation, unless the broker moves a plan.
         let owner = &old.unwrap_or(new).spec;
         let broker = owner.broker(scope);
-        let class = owner.class_ref(scope);
+        let is_relist = request.field_manager == RELIST_MANAGER;
+        let class = if is_relist { &new.spec } else { owner }.class_ref(scope);
         let class_field = scope.ref_field(Tier::Class);
         let is_plan = request.kind.concept == Concept::Plan;
         label("externalID", &new.spec.external_id);
@@ -46,10 +47,11 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
     }
 
     fn unchanged(request: &Request<'_, 'a>, new: &Offering<'a>, old: &Offering<'a>) -> bool {
-        // A plan's `bindable` may be absent, which differs from `false`. A class's may not.
+        // A plan's flags may be absent, which differs from `false`. A class's may not.
         let absent = (request.kind.concept == Concept::Class).then_some(false);
         let meaning = |spec: &OfferingSpec<'a>| OfferingSpec {
             bindable: spec.bindable.or(absent),
+            plan_updatable: spec.plan_updatable.or(absent),
             ..spec.clone()
         };
         meaning(&new.spec) == meaning(&old.spec) && new.same_spec_errors(old)
@@ -72,8 +74,8 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
                 out.deny(Path::spec(field), Cause::Required, "must not be empty");
             }
         }
-        out.check_name(Name::Short, &spec.external_id, || Path::spec("externalID"));
-        out.check_name(Name::Short, &spec.external_name, || Path::spec("externalName"));
+        out.check_name(Name::External, &spec.external_id, || Path::spec("externalID"));
+        out.check_name(Name::External, &spec.external_name, || Path::spec("externalName"));
         if request.kind.concept != Concept::Plan {
             return;
         }

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use super::{
     names, objects,
-    shape::{self, Listed, Plan, Service},
+    shape::{self, Listed, Service},
 };
 use crate::{
     api::{BrokerSpec, Concept, Fields, Key, List, OfferingSpec, Text},
     reconcile::{
         cache::{Broker, Index, Offering},
-        pass::{Action, Change},
+        pass::{Action, Change, ClassOfPlan},
     },
     syntax::{
         Name, Quoted,
@@ -108,8 +108,8 @@ impl Comparison<'_> {
 
     /// Why an offering cannot have its object, if it cannot.
     fn conflict(&mut self, key: &Key, id: &str) -> Option<&'static str> {
-        if !Name::Short.fits(id) {
-            Some("has an ID of more than 63 bytes")
+        if !Name::External.fits(id) {
+            Some("has an ID of more than 255 characters")
         } else if !self.ids.insert((key.kind.concept, id.to_owned())) {
             Some("is listed twice")
         } else if let Some(stored) = self.index.offering(key) {
@@ -120,17 +120,19 @@ impl Comparison<'_> {
         }
     }
 
-    fn add_service(&mut self, listed: &Listed<'_, Service<'_>>) {
+    fn add_service(&mut self, listed: &Listed<Service<'_>>) {
         let Some(id) = listed.id.as_deref() else {
             self.is_all_in_doubt = true;
             return self.skip("service", None, "has no ID");
         };
         let key = self.key(Concept::Class, id);
-        let Some(service) = &listed.fields else {
-            return self.skip_service(key, id, "has a field of the wrong type, or too many plans");
+        let service = match &listed.fields {
+            Ok(service) => service,
+            Err(why) => return self.skip_service(key, id, &why.to_string()),
         };
+        let name = &*service.spec.external_name;
         let properties =
-            [("name", &*key.name), ("spec.externalName", &service.name), ("spec.externalID", id)];
+            [("name", &*key.name), ("spec.externalName", name), ("spec.externalID", id)];
         if !self.class_restrictions.iter().all(|requirement| requirement.is_met_by(&properties)) {
             return;
         }
@@ -138,15 +140,17 @@ impl Comparison<'_> {
         if plans.is_empty() {
             return self.skip_service(key, id, "has no plans");
         }
-        plans.retain(|plan| plan.fields.as_ref().is_none_or(|plan| self.is_allowed(plan, &key)));
+        plans.retain(|plan| {
+            plan.fields.as_ref().ok().is_none_or(|plan| self.is_allowed(plan, &key))
+        });
         if plans.is_empty() {
             return;
         }
         if let Some(why) = self.conflict(&key, id) {
             return self.skip_service(key, id, why);
         }
-        plans.iter().for_each(|plan| self.add_plan(plan, &key, &service.name));
-        self.keep(key, service.spec(), None);
+        plans.iter().for_each(|plan| self.add_plan(plan, &key, name));
+        self.keep(key, &service.spec, None);
     }
 
     fn skip_service(&mut self, key: Key, id: &str, why: &str) {
@@ -155,13 +159,13 @@ impl Comparison<'_> {
         self.kept.insert(key);
     }
 
-    fn is_allowed(&self, plan: &Plan<'_>, class: &Key) -> bool {
-        let key = self.key(Concept::Plan, &plan.id);
+    fn is_allowed(&self, plan: &OfferingSpec<'_>, class: &Key) -> bool {
+        let key = self.key(Concept::Plan, &plan.external_id);
         let properties = [
             ("name", &*key.name),
-            ("spec.externalName", &plan.name),
-            ("spec.externalID", &plan.id),
-            ("spec.free", if plan.is_free() { "true" } else { "false" }),
+            ("spec.externalName", &plan.external_name),
+            ("spec.externalID", &plan.external_id),
+            ("spec.free", if *plan.free { "true" } else { "false" }),
             (
                 class.kind.scope.pick("spec.clusterServiceClass.name", "spec.serviceClass.name"),
                 &class.name,
@@ -170,36 +174,53 @@ impl Comparison<'_> {
         self.plan_restrictions.iter().all(|requirement| requirement.is_met_by(&properties))
     }
 
-    fn add_plan(&mut self, listed: &Listed<'_, Plan<'_>>, class: &Key, class_name: &str) {
+    fn add_plan(&mut self, listed: &Listed<OfferingSpec<'_>>, class: &Key, class_name: &str) {
         let Some(id) = listed.id.as_deref() else {
             self.classes_in_doubt.insert(class.name.to_string());
             return self.skip("plan", None, &format!("of class {} has no ID", Quoted(&class.name)));
         };
         let key = self.key(Concept::Plan, id);
         let why = match (self.conflict(&key, id), &listed.fields) {
-            (None, Some(plan)) => return self.keep(key, plan.spec(), Some((class, class_name))),
-            (why, _) => why.unwrap_or("has a field of the wrong type"),
+            (Some(why), _) => why.into(),
+            (None, Err(why)) => why.to_string(),
+            (None, Ok(_)) if self.is_used_in_another_class(&key, class) => format!(
+                "has moved to the service {}, but stays in its class while instances use it",
+                Quoted(class_name)
+            ),
+            (None, Ok(plan)) => return self.keep(key, plan, Some((class, class_name))),
         };
-        self.skip("plan", Some(id), why);
+        self.skip("plan", Some(id), &why);
         self.kept.insert(key);
+    }
+
+    /// Its instances were ordered under the ID of the old service, and cannot change their class.
+    fn is_used_in_another_class(&self, plan: &Key, class: &Key) -> bool {
+        self.index.uses(plan) > 0
+            && self
+                .index
+                .offering(plan)
+                .is_some_and(|stored| stored.class.as_ref() != Some(&class.name))
     }
 
     /// Notes an offering of the catalog, and writes it if its object differs. A plan comes with its
     /// class, and the external name of that.
-    fn keep(&mut self, key: Key, spec: OfferingSpec<'_>, class: Option<(&Key, &str)>) {
-        let (class, class_name) = class.unzip();
+    fn keep(&mut self, key: Key, spec: &OfferingSpec<'_>, class: Option<(&Key, &str)>) {
+        let class = class.map(|(key, external_name)| ClassOfPlan {
+            name: key.name.to_string(),
+            external_name: external_name.into(),
+        });
         let stored = self.index.offering(&key);
         let is_current = stored.is_some_and(|stored| {
             stored.is_being_restored
-                || (!stored.is_removed && objects::is_current(&key, stored, &spec, class_name))
+                || (!stored.is_removed && objects::is_current(&key, stored, spec, class.as_ref()))
         });
         if !is_current {
             let action = Action::Write {
-                spec: Fields::of(&spec),
-                class_name: class_name.map(String::from),
+                spec: Fields::of(spec),
+                class: class.clone(),
                 exists: stored.is_some(),
             };
-            let class = class.map(|class| class.name.to_string());
+            let class = class.map(|class| class.name);
             self.sync.changes.push(Change { class, ..Change::new(&key, action) });
         }
         self.kept.insert(key);

@@ -6,7 +6,10 @@ use serde_json::json;
 
 use crate::{
     api::{API_VERSION, CLASS_ANNOTATION, Concept, Fields, Key, OfferingSpec, StoredObject, Tier},
-    reconcile::cache::{Broker, Offering},
+    reconcile::{
+        cache::{Broker, Offering},
+        pass::ClassOfPlan,
+    },
 };
 
 /// Why a stored offering cannot stand for this broker's offering with this ID, if it cannot.
@@ -25,39 +28,38 @@ pub fn is_current(
     key: &Key,
     stored: &Offering,
     listed: &OfferingSpec<'_>,
-    class_name: Option<&str>,
+    class: Option<&ClassOfPlan>,
 ) -> bool {
     stored.controller.is_some()
         && stored.content == listed.content(key.kind.concept)
-        && class_name.is_none_or(|name| stored.class_annotation.as_deref() == Some(name))
+        && class.is_none_or(|class| {
+            stored.class.as_deref() == Some(&class.name)
+                && stored.class_annotation.as_deref() == Some(&class.external_name)
+        })
 }
 
-/// The object for an offering that has none yet. A plan has a `class`, whose external name is `class_name`.
+/// The object for an offering that has none yet.
 pub fn created(
     key: &Key,
     spec: &Fields,
-    class: Option<&str>,
-    class_name: Option<&str>,
+    class: Option<&ClassOfPlan>,
     broker: &Broker,
 ) -> StoredObject {
     let mut object = StoredObject { spec: spec.clone(), ..StoredObject::new(key.kind) };
     object.metadata.name = Some(key.name.to_string());
     object.metadata.namespace = key.kind.scope.pick(None, Some(key.namespace.to_string()));
     object.spec.set(key.kind.scope.broker_field(), &*broker.key.name);
-    if let Some(class) = class {
-        object.spec.set(key.kind.scope.ref_field(Tier::Class), &json!({"name": class}));
-    }
-    complete(key, &mut object, class_name, broker);
+    complete(key, &mut object, class, broker);
     object
 }
 
-/// The stored object with the catalog's fields, or `None` if it has them already. What it belongs
-/// to, its defaults, its labels and its other annotations stay.
+/// The stored object with the catalog's fields, or `None` if it has them already. Its broker,
+/// its defaults, its labels and its other annotations stay.
 pub fn updated(
     key: &Key,
     stored: &StoredObject,
     spec: &Fields,
-    class_name: Option<&str>,
+    class: Option<&ClassOfPlan>,
     broker: &Broker,
 ) -> Result<Option<StoredObject>, &'static str> {
     let listed: OfferingSpec = spec.view();
@@ -65,7 +67,7 @@ pub fn updated(
     if let Some(why) = conflict(&offering, &broker.key, &listed.external_id) {
         return Err(why);
     }
-    if is_current(key, &offering, &listed, class_name) {
+    if is_current(key, &offering, &listed, class) {
         return Ok(None);
     }
     let spec = stored.spec.edited(|own: &mut OfferingSpec| {
@@ -73,21 +75,20 @@ pub fn updated(
         *own = OfferingSpec {
             cluster_service_broker_name: kept.cluster_service_broker_name,
             service_broker_name: kept.service_broker_name,
-            cluster_service_class_ref: kept.cluster_service_class_ref,
-            service_class_ref: kept.service_class_ref,
             default_provision_parameters: kept.default_provision_parameters,
             ..listed
         };
     });
     let mut object = StoredObject { spec, ..stored.clone() };
-    complete(key, &mut object, class_name, broker);
+    complete(key, &mut object, class, broker);
     Ok(Some(object))
 }
 
-/// Adds the owner, the name of a plan's class, and the fields that Go writes even when they are false.
-fn complete(key: &Key, object: &mut StoredObject, class_name: Option<&str>, broker: &Broker) {
-    if let Some(name) = class_name {
-        object.annotations_mut().insert(CLASS_ANNOTATION.into(), name.into());
+/// Adds the owner, a plan's class, and the fields that Go writes even when they are false.
+fn complete(key: &Key, object: &mut StoredObject, class: Option<&ClassOfPlan>, broker: &Broker) {
+    if let Some(class) = class {
+        object.spec.set(key.kind.scope.ref_field(Tier::Class), &json!({"name": class.name}));
+        object.annotations_mut().insert(CLASS_ANNOTATION.into(), class.external_name.clone());
     }
     let always_written = match key.kind.concept {
         Concept::Class => {

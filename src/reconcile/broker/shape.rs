@@ -1,152 +1,148 @@
 //! A catalog's JSON. Each offering is read by itself, so that a bad one spoils no other.
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use std::borrow::Cow;
 
-use crate::api::{Flag, List, Object, OfferingSpec, OrEmpty, RawJson, Text};
+use crate::{
+    api::{List, MaintenanceInfo, OfferingSpec, OrEmpty, RawJson, Text},
+    syntax::{
+        Name,
+        go_fields::{Field, Unreadable, fields},
+    },
+};
 
 /// The most services and plans in one catalog.
 const MAX_OFFERINGS: usize = 20_000;
+const MAX_TAGS: usize = 1000;
 
 /// An offering, as far as it can be read.
-pub struct Listed<'a, T> {
-    pub id: Option<Text<'a>>,
-    /// `None` if a field has the wrong type.
-    pub fields: Option<T>,
+pub struct Listed<T> {
+    pub id: Option<String>,
+    pub fields: Result<T, Unreadable>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
 pub struct Service<'a> {
-    #[serde(borrow)]
-    pub id: Text<'a>,
-    pub name: Text<'a>,
-    description: Text<'a>,
-    metadata: RawJson<'a>,
-    bindable: Flag,
-    plan_updateable: Flag,
-    bindings_retrievable: Flag,
-    tags: List<Text<'a>>,
-    requires: List<Text<'a>>,
-    plans: List<&'a RawValue, MAX_OFFERINGS>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Plan<'a> {
-    #[serde(borrow)]
-    pub id: Text<'a>,
-    pub name: Text<'a>,
-    description: Text<'a>,
-    metadata: RawJson<'a>,
-    free: Option<bool>,
-    bindable: Option<bool>,
-    schemas: Object<Schemas<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Schemas<'a> {
-    #[serde(borrow)]
-    service_instance: Object<Operations<'a>>,
-    service_binding: Object<Operations<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Operations<'a> {
-    #[serde(borrow)]
-    create: Object<Input<'a>>,
-    update: Object<Input<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Input<'a> {
-    #[serde(borrow)]
-    parameters: RawJson<'a>,
+    pub spec: OfferingSpec<'a>,
+    plans: Vec<Field<'a>>,
 }
 
 /// The catalog's services. An error says why it is no catalog.
-pub fn services(catalog: &str) -> Result<Vec<Listed<'_, Service<'_>>>, String> {
-    #[derive(Deserialize)]
-    struct Catalog<'a> {
-        #[serde(borrow)]
-        services: Option<List<&'a RawValue, MAX_OFFERINGS>>,
+pub fn services(catalog: &str) -> Result<Vec<Listed<Service<'_>>>, String> {
+    // An error of syntax has the place, and nothing of the text.
+    let json =
+        serde_json::from_str(catalog).map_err(|why| format!("the reply is no JSON: {why}"))?;
+    let unreadable = |why: Unreadable| format!("the reply {why}");
+    let [services] = fields(json, ["services"]).map_err(unreadable)?;
+    if !services.is_written() {
+        return Err("the reply has no services array".into());
     }
-    let wrong = || {
-        format!("the reply has no services array, or more than {MAX_OFFERINGS} services and plans")
-    };
-    let services =
-        serde_json::from_str::<Catalog>(catalog).ok().and_then(|catalog| catalog.services);
     let mut count = 0;
     let mut listed = Vec::new();
-    for json in services.ok_or_else(wrong)?.0 {
-        let service: Listed<Service> = read(json);
+    for json in services.items(MAX_OFFERINGS).map_err(unreadable)? {
+        let service = read(json, service);
         count += 1 + service.fields.as_ref().map_or(0, |service| service.plans.len());
         if count > MAX_OFFERINGS {
-            return Err(wrong());
+            return Err(unreadable(Unreadable::TooMany("services and plans", MAX_OFFERINGS)));
         }
         listed.push(service);
     }
     Ok(listed)
 }
 
-fn read<'a, T: Deserialize<'a> + Default>(json: &'a RawValue) -> Listed<'a, T> {
-    #[derive(Default, Deserialize)]
-    #[serde(default)]
-    struct Identified<'a> {
-        #[serde(borrow)]
-        id: Text<'a>,
-    }
-    let identified =
-        serde_json::from_str::<Object<Identified>>(json.get()).ok().and_then(Object::into_inner);
-    Listed {
-        id: identified.map(|identified| identified.id).filter(|id| !id.is_empty()),
-        fields: serde_json::from_str::<Object<T>>(json.get()).ok().and_then(Object::into_inner),
-    }
-}
-
 impl<'a> Service<'a> {
-    pub fn plans(&self) -> Vec<Listed<'a, Plan<'a>>> {
-        self.plans.iter().map(|json| read(json)).collect()
-    }
-
-    pub fn spec(&self) -> OfferingSpec<'a> {
-        OfferingSpec {
-            external_id: self.id.clone(),
-            external_name: self.name.clone(),
-            description: self.description.clone(),
-            external_metadata: self.metadata.clone(),
-            bindable: Some(*self.bindable),
-            plan_updatable: self.plan_updateable,
-            binding_retrievable: self.bindings_retrievable,
-            tags: self.tags.clone(),
-            requires: self.requires.clone(),
-            ..OfferingSpec::default()
-        }
+    pub fn plans(&self) -> Vec<Listed<OfferingSpec<'a>>> {
+        self.plans.iter().map(|json| read(*json, plan)).collect()
     }
 }
 
-impl<'a> Plan<'a> {
-    /// The Open Service Broker API makes a plan free unless it says otherwise.
-    pub fn is_free(&self) -> bool {
-        self.free.unwrap_or(true)
-    }
+fn read<'a, T>(json: Field<'a>, rest: fn(Field<'a>) -> Result<T, Unreadable>) -> Listed<T> {
+    let id = json.fields(["id"]).and_then(|[id]| id.text());
+    Listed { id: id.ok().flatten().filter(|id| !id.is_empty()), fields: rest(json) }
+}
 
-    pub fn spec(&self) -> OfferingSpec<'a> {
-        let Schemas { service_instance, service_binding } = &*self.schemas;
-        OfferingSpec {
-            external_id: self.id.clone(),
-            external_name: self.name.clone(),
-            description: self.description.clone(),
-            external_metadata: self.metadata.clone(),
-            free: OrEmpty(self.is_free()),
-            bindable: self.bindable,
-            instance_create_parameter_schema: service_instance.create.parameters.clone(),
-            instance_update_parameter_schema: service_instance.update.parameters.clone(),
-            service_binding_create_parameter_schema: service_binding.create.parameters.clone(),
-            ..OfferingSpec::default()
-        }
-    }
+/// The fields that services and plans share.
+fn offering(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
+    let [id, name, description, metadata, bindable] =
+        json.fields(["id", "name", "description", "metadata", "bindable"])?;
+    Ok(OfferingSpec {
+        external_id: text(id)?,
+        external_name: text(name)?,
+        description: text(description)?,
+        external_metadata: free_form(metadata),
+        bindable: bindable.flag()?,
+        ..OfferingSpec::default()
+    })
+}
+
+fn service(json: Field<'_>) -> Result<Service<'_>, Unreadable> {
+    let [plans, tags, requires, updatable, bindings, instances, context] = json.fields([
+        "plans",
+        "tags",
+        "requires",
+        "plan_updateable",
+        "bindings_retrievable",
+        "instances_retrievable",
+        "allow_context_updates",
+    ])?;
+    let texts =
+        |list: Field<'_>| list.items(MAX_TAGS)?.into_iter().map(text).collect::<Result<_, _>>();
+    let shared = offering(json)?;
+    let spec = OfferingSpec {
+        bindable: shared.bindable.or(Some(false)),
+        plan_updatable: updatable.flag()?.or(Some(false)),
+        binding_retrievable: OrEmpty(bindings.flag()? == Some(true)),
+        instance_retrievable: OrEmpty(if_readable(instances.flag()) == Some(true)),
+        allow_context_updates: OrEmpty(if_readable(context.flag()) == Some(true)),
+        tags: List(texts(tags)?),
+        requires: List(texts(requires)?),
+        ..shared
+    };
+    Ok(Service { spec, plans: plans.items(MAX_OFFERINGS)? })
+}
+
+fn plan(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
+    let [free, schemas, updatable, polling, maintenance] = json.fields([
+        "free",
+        "schemas",
+        "plan_updateable",
+        "maximum_polling_duration",
+        "maintenance_info",
+    ])?;
+    let [instance, binding] = schemas.fields(["service_instance", "service_binding"])?;
+    let [create, update] = instance.fields(["create", "update"])?;
+    let [bind] = binding.fields(["create"])?;
+    let seconds = if_readable(polling.number()).unwrap_or_default();
+    Ok(OfferingSpec {
+        // The Open Service Broker API makes a plan free unless it says otherwise.
+        free: OrEmpty(free.flag()?.unwrap_or(true)),
+        instance_create_parameter_schema: schema(create)?,
+        instance_update_parameter_schema: schema(update)?,
+        service_binding_create_parameter_schema: schema(bind)?,
+        plan_updatable: if_readable(updatable.flag()),
+        maximum_polling_duration: OrEmpty((seconds.ceil() as u32).into()),
+        maintenance_info: maintenance_info(maintenance).map(Into::into).unwrap_or_default(),
+        ..offering(json)?
+    })
+}
+
+fn maintenance_info(json: Field<'_>) -> Option<MaintenanceInfo<'_>> {
+    let [version, description] = json.fields(["version", "description"]).ok()?;
+    let version = text(version).ok().filter(|version| Name::External.fits(version))?;
+    Some(MaintenanceInfo { version, description: text(description).unwrap_or_default() })
+}
+
+/// For a field that the Go controller ignores. A mistake in it must not take an offering away.
+fn if_readable<T>(value: Result<Option<T>, Unreadable>) -> Option<T> {
+    value.ok().flatten()
+}
+
+fn text(field: Field<'_>) -> Result<Text<'static>, Unreadable> {
+    Ok(field.text()?.unwrap_or_default().into())
+}
+
+fn free_form(field: Field<'_>) -> RawJson<'_> {
+    RawJson(field.json().map(Cow::Borrowed))
+}
+
+fn schema(operation: Field<'_>) -> Result<RawJson<'_>, Unreadable> {
+    operation.fields(["parameters"]).map(|[parameters]| free_form(parameters))
 }

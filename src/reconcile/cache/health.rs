@@ -69,6 +69,22 @@ impl Health {
     }
 }
 
+/// Why an instance is not known to have its plan's maintenance version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
+pub enum Lag {
+    Behind,
+    /// It was provisioned before versions were recorded, or before its plan had one.
+    Unknown,
+}
+
+impl Lag {
+    /// Either version may be empty.
+    pub fn of(instance_version: &str, plan_version: &str) -> Option<Self> {
+        let lag = if instance_version.is_empty() { Self::Unknown } else { Self::Behind };
+        (!plan_version.is_empty() && instance_version != plan_version).then_some(lag)
+    }
+}
+
 /// The condition that says most about an object's state.
 pub fn main_condition(object: &StoredObject) -> Option<Condition<'_>> {
     let status: Status = object.status.view();

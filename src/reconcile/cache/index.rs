@@ -26,6 +26,17 @@ pub struct Index {
     creations: OrdMap<Key, Creation>,
     /// Those whose creation this leader has seen, whether or not they have been used since.
     witnessed: OrdSet<Key>,
+    /// The brokers at which a call has failed since their catalog was last asked for.
+    suspicions: OrdMap<Key, Suspicion>,
+    /// How often each broker has come back after being down.
+    recoveries: OrdMap<Key, u64>,
+}
+
+/// What a failed call suggests about its broker. A fetch of the catalog settles it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Suspicion {
+    Down,
+    NewCatalog,
 }
 
 /// The instances that refer to one class or plan.
@@ -64,8 +75,17 @@ impl Index {
         };
         if new.is_none() {
             self.witnessed.remove(key);
+            self.suspicions.remove(key);
+            self.recoveries.remove(key);
         }
         let mut affected = Vec::new();
+        if let (Some(Record::Broker(old)), Some(Record::Broker(new))) = (&old, &new)
+            && old.is_down
+            && !new.is_down
+        {
+            *self.recoveries.entry(key.clone()).or_default() += 1;
+            affected.extend(self.callers_of(key).cloned());
+        }
         if let Some(old) = &old {
             self.unlink(key, old);
         }
@@ -155,6 +175,37 @@ impl Index {
         if let Some(service) = record.instance_or_binding() {
             affected.extend(self.holders(key.kind, &service.external_id).cloned());
         }
+    }
+
+    /// A broker's instances, and their bindings.
+    fn callers_of<'i>(&'i self, broker: &'i Key) -> impl Iterator<Item = &'i Key> {
+        let own = self.instances().filter(move |(_, instance)| {
+            let class = instance.refs.as_ref().and_then(|refs| self.offering(&refs.class));
+            class.is_some_and(|class| class.broker == *broker)
+        });
+        own.flat_map(|(key, _)| self.bindings_of(key).chain([key]))
+    }
+
+    /// Notes what a failed call suggests. Returns whether that is news, which must wake the broker.
+    pub fn suspect(&mut self, broker: &Key, suspicion: Suspicion) -> bool {
+        let is_news = self.broker(broker).is_some() && self.suspicion(broker) < Some(suspicion);
+        if is_news {
+            self.suspicions.insert(broker.clone(), suspicion);
+        }
+        is_news
+    }
+
+    /// Notes that a broker has been asked for its catalog.
+    pub fn forget_suspicion(&mut self, broker: &Key) {
+        self.suspicions.remove(broker);
+    }
+
+    pub fn suspicion(&self, broker: &Key) -> Option<Suspicion> {
+        self.suspicions.get(broker).copied()
+    }
+
+    pub fn recoveries(&self, broker: &Key) -> u64 {
+        self.recoveries.get(broker).copied().unwrap_or_default()
     }
 
     /// Whether an object needs nothing until it changes, or is gone. A broker always has a relist due.
@@ -280,16 +331,21 @@ impl Index {
     /// The plan that an instance's ref names, and the one that it is on. They differ while a change of
     /// plan is pending or has failed.
     pub fn plans_of(&self, instance: &Instance) -> [Option<&Offering>; 2] {
-        let Some(Refs { class, plan }) = &instance.refs else { return [None; 2] };
+        let Some(refs) = &instance.refs else { return [None; 2] };
+        let chosen = refs.plan.as_ref().and_then(|plan| self.offering(plan));
+        [chosen, self.plan_by_id(refs, &instance.confirmed_plan)]
+    }
+
+    /// The plan of an instance's class that has this external ID. An empty ID means the ref's plan.
+    pub fn plan_by_id(&self, Refs { class, plan }: &Refs, id: &str) -> Option<&Offering> {
         let chosen = plan.as_ref().and_then(|plan| self.offering(plan));
-        let confirmed = &*instance.confirmed_plan;
-        if confirmed.is_empty() || chosen.is_some_and(|plan| *plan.external_id == *confirmed) {
-            return [chosen; 2];
+        if id.is_empty() || chosen.is_some_and(|plan| *plan.external_id == *id) {
+            return chosen;
         }
         let kind = Kind { concept: Concept::Plan, ..class.kind };
-        let in_force =
-            self.select(kind, &class.namespace, Style::ExternalId, confirmed, Some(class));
-        [chosen, in_force.first().and_then(|plan| self.offering(plan))]
+        self.offering(
+            self.select(kind, &class.namespace, Style::ExternalId, id, Some(class)).first()?,
+        )
     }
 
     /// Every instance.

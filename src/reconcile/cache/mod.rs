@@ -6,7 +6,7 @@ mod records;
 mod secret;
 
 pub use self::{
-    index::Index,
+    index::{Index, Suspicion},
     records::{
         Auth, Binding, Broker, Instance, InstanceOrBinding, Offering, Record, Refs, controller_of,
     },

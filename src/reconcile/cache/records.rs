@@ -1,6 +1,6 @@
 //! What is cached of each object: a few hundred bytes, however large the object is.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
@@ -71,6 +71,8 @@ pub struct Broker {
     /// Why it is paused, if it is.
     pub pause: Option<Box<str>>,
     pub health: Health,
+    /// The last fetch of its catalog has failed.
+    pub is_down: bool,
 }
 
 /// Where a broker's login is.
@@ -99,14 +101,20 @@ impl Broker {
             },
             is_basic: spec.auth_info.basic.is_set(),
         });
+        let api_version = Some(&*spec.osb_api_version).filter(|version| !version.is_empty());
         Self {
             key: key.clone(),
             uid: object.uid().unwrap_or_default(),
-            endpoint: Endpoint { url: spec.url.to_string(), trust },
+            endpoint: Endpoint {
+                url: spec.url.to_string(),
+                trust,
+                api_version: api_version.map(Into::into),
+            },
             auth,
             is_deleting: object.is_deleting(),
             pause: object.pause().map(|why| why[..why.floor_char_boundary(MAX_PAUSE)].into()),
             health: Health::of(Concept::Broker, object),
+            is_down: object.status.view::<Status>().has_reason(Reason::ErrorFetchingCatalog),
         }
     }
 }
@@ -150,6 +158,11 @@ pub struct Offering {
     pub is_being_restored: bool,
     pub is_bindable: Option<bool>,
     pub is_binding_retrievable: bool,
+    pub is_instance_retrievable: bool,
+    /// A plan's maintenance version, or empty.
+    pub version: Box<str>,
+    /// For how long a plan's operations may be polled.
+    pub max_polling: Option<Duration>,
     /// A hash of the fields that come from the broker's catalog.
     pub content: u64,
 }
@@ -173,6 +186,10 @@ impl Offering {
             is_being_restored: object.is_being_restored(),
             is_bindable: spec.bindable,
             is_binding_retrievable: *spec.binding_retrievable,
+            is_instance_retrievable: *spec.instance_retrievable,
+            version: (*spec.maintenance_info.version).into(),
+            max_polling: (*spec.maximum_polling_duration > 0)
+                .then(|| Duration::from_secs(spec.maximum_polling_duration.unsigned_abs())),
             content: spec.content(key.kind.concept),
         }
     }
@@ -273,6 +290,8 @@ pub struct Instance {
     pub broker: Option<Arc<str>>,
     /// The external ID of the plan that the broker last confirmed, or empty.
     pub confirmed_plan: Box<str>,
+    /// Its maintenance version, or empty.
+    pub version: Box<str>,
     /// Bindings wait for these four, so a change of any wakes them.
     has_failed: bool,
     is_usable: bool,
@@ -288,6 +307,7 @@ impl Instance {
             refs: Refs::of(object),
             broker: object.annotation(BROKER_ANNOTATION).map(Into::into),
             confirmed_plan: status.external_properties.plan_id().into(),
+            version: (*status.maintenance_version).into(),
             has_failed: status.has_failed(object.metadata.generation.unwrap_or_default()),
             is_usable: status.is_usable(),
             is_broker_busy: status.is_broker_busy(),

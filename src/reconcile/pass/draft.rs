@@ -5,19 +5,15 @@ use std::{sync::Arc, time::Duration};
 use super::{Ending, Environment, Event, Facts, Flow, Pace, Step, Wait, end};
 use crate::{
     api::{
-        Concept, Condition, FAILED, InstanceSpec, Key, OrEmpty, Parsed, READY, Reason, Status,
-        StoredObject, Teardown, Time,
+        Concept, Condition, FAILED, InstanceSpec, Key, ORPHAN_MITIGATION, OrEmpty, Parsed, READY,
+        Reason, Status, StoredObject, Teardown, Time,
     },
     osb::{Login, Outcome, Request},
     reconcile::cache::Broker,
+    syntax::shortened,
 };
 
 const MAX_MESSAGE: usize = 1024;
-
-fn shortened(mut message: String) -> String {
-    message.truncate(message.floor_char_boundary(MAX_MESSAGE));
-    message
-}
 
 /// The broker's answer to the last call.
 #[derive(Clone, Default)]
@@ -141,7 +137,7 @@ impl<'a, M> Draft<'a, M> {
             status: status.into(),
             last_transition_time: since.or(Some(self.now())),
             reason: reason.name().into(),
-            message: shortened(message.clone()).into(),
+            message: shortened(&message, MAX_MESSAGE).into(),
         };
         let is_news = stored != Some(&condition) || (self.has_new_answer && reason.is_warning());
         if is_news && reason.has_event() {
@@ -150,6 +146,10 @@ impl<'a, M> Draft<'a, M> {
         let conditions = &mut self.status.conditions.0;
         match conditions.iter_mut().find(|old| old.r#type == r#type) {
             Some(old) => *old = condition.into(),
+            // `svcat` shows the last condition, which for a binding is never this one.
+            None if r#type == ORPHAN_MITIGATION && self.key.kind.concept == Concept::Binding => {
+                conditions.insert(0, condition.into())
+            }
             None => conditions.push(condition.into()),
         }
     }
@@ -160,7 +160,7 @@ impl<'a, M> Draft<'a, M> {
             let hide = |message: String, (shown, hidden): &(String, String)| {
                 message.replace(shown, hidden)
             };
-            let message = shortened(self.quotes.iter().fold(message.into(), hide));
+            let message = shortened(&self.quotes.iter().fold(message.into(), hide), MAX_MESSAGE);
             self.events.push(Event { reason, message });
         }
     }
@@ -224,11 +224,15 @@ impl<'a, M> Draft<'a, M> {
         end(Step::Call { broker: broker.clone(), login, request: request.into() })
     }
 
-    /// The broker's last answer, unless it is stored already or no longer applies.
-    pub fn take_answer(&mut self) -> Option<Arc<Outcome>> {
-        let outcome = self.answer.outcome.take().filter(|_| self.answer.state == self.state())?;
-        self.has_new_answer = true;
-        Some(outcome)
+    /// The broker's last answer. One that is stored already, or no longer applies, is dropped in a step
+    /// of its own, since the next call may need the memory that it holds.
+    pub fn take_answer(&mut self) -> Flow<Option<Arc<Outcome>>> {
+        let outcome = self.answer.outcome.take();
+        if outcome.is_some() && self.answer.state != self.state() {
+            return end(Step::Continue);
+        }
+        self.has_new_answer = outcome.is_some();
+        Ok(outcome)
     }
 
     fn state(&self) -> u64 {

@@ -16,6 +16,8 @@ pub struct Pace {
     pub not_before: Duration,
     /// When the first try began, while a provision or bind is cleaned up and started again.
     pub first_start: Option<Time>,
+    /// A hash of the circumstances that the pause was decided in.
+    circumstances: u64,
     failures: u32,
     polls: u32,
     checks: u32,
@@ -24,7 +26,19 @@ pub struct Pace {
 impl Pace {
     /// Starts afresh, after a success or for a new generation.
     pub fn reset(&mut self) {
-        *self = Self { generation: self.generation, ..Self::default() };
+        *self = Self {
+            generation: self.generation,
+            circumstances: self.circumstances,
+            ..Self::default()
+        };
+    }
+
+    /// Ends the pause if something has changed that may have caused it.
+    pub fn note_circumstances(&mut self, circumstances: u64) {
+        if self.circumstances != circumstances {
+            let Self { generation, first_start, .. } = *self;
+            *self = Self { generation, first_start, circumstances, ..Self::default() };
+        }
     }
 
     /// Pauses after a failure, for at least as long as the broker asks.

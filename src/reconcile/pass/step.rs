@@ -64,12 +64,18 @@ pub enum Action {
     /// Create it with this spec, or bring it up to date.
     Write {
         spec: Fields,
-        /// The external name of a plan's class, for listings.
-        class_name: Option<String>,
+        class: Option<ClassOfPlan>,
         exists: bool,
     },
     MarkRemoved,
     Delete,
+}
+
+#[derive(Clone)]
+pub struct ClassOfPlan {
+    pub name: String,
+    /// For listings.
+    pub external_name: String,
 }
 
 impl Change {

@@ -1,13 +1,13 @@
 //! Asking the broker for a binding and its credentials.
 
 use super::{
-    Draft, bound_instance, credentials,
+    Draft, bound_instance, conflict, credentials,
     memory::Purpose,
-    parameters, route, secret, shared_id,
+    parameters, plans, route, secret, shared_id,
     subject::{self, Subject},
 };
 use crate::{
-    api::{BindingSpec, Concept, Key, Operation, Properties, READY, Reason, Status, Style},
+    api::{BindingSpec, Concept, Key, Operation, Properties, READY, Reason, Status},
     reconcile::{
         cache::{Offering, Refs},
         pass::{Ending, Flow},
@@ -47,7 +47,8 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     draft.start(Operation::Bind, parameters.recorded_in(properties).into());
     // With credentials in the Secret, this call is not the first that the broker has had.
     draft.memory.has_raised_teardown &= own_secret.is_none();
-    let request = target.create(&context, parameters.if_any());
+    conflict::ask_first(draft, &subject)?;
+    let request = target.create(&context, parameters.if_any(), "");
     draft.call(Purpose::Operation, &subject, request)
 }
 
@@ -68,11 +69,7 @@ fn bindable_instance<'a>(draft: &mut Draft<'a>) -> Flow<Subject<'a>> {
     let subject = Subject::on_route(draft, instance, route);
 
     // After a change of plan has failed, the ref names a plan that the instance is not on.
-    let index = draft.environment.index;
-    let (kind, id) = (plan_key.kind, &subject.plan_id);
-    let in_force = index.select(kind, &key.namespace, Style::ExternalId, id, Some(&class_key));
-    let in_force = in_force.first().and_then(|key| index.offering(key));
-    check_is_bindable(draft, class, in_force.unwrap_or(plan))?;
+    check_is_bindable(draft, class, plans::offering_in_force(draft, instance).unwrap_or(plan))?;
     let status: Status = instance.status.view();
     if instance.is_deleting() || !status.is_usable() {
         let has_failed = status.has_failed(instance.metadata.generation.unwrap_or_default());

@@ -1,12 +1,13 @@
 //! Provisioning and updating an instance.
 
 use super::{
-    Draft,
+    Draft, conflict, maintenance,
     memory::Purpose,
     parameters, plans, quoting,
     route::{self, Route},
     shared_id,
     subject::{self, Subject},
+    update,
 };
 use crate::{
     api::{
@@ -32,6 +33,9 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     subject::check_id(draft, draft.object)?;
     let spec: InstanceSpec = parameters::readable_spec(draft)?;
     let (class_key, plan_key) = resolve(draft, &spec)?;
+    if maintenance::is_due(draft) {
+        return maintenance::upgrade(draft);
+    }
     let class = route::existing(draft, &class_key)?;
     let plan = route::existing(draft, &plan_key)?;
     let route = route::through(draft, draft.object, class)?;
@@ -46,34 +50,21 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     let parameters = parameters::gather(draft, &spec.parameters, &spec.parameters_from)?;
     // No operation is recorded that cannot be sent.
     route::login(draft, &subject.route.broker)?;
-    if !stays_on_plan(draft, plan) {
-        check_policies(draft)?;
-    }
-    let properties = Properties {
+    let mut properties = Properties {
         user_info: spec.user_info.clone(),
         ..parameters.recorded_in(plans::properties_of(plan, plan_key.kind.scope))
     };
-
-    // This comes first, since an operation that it replaces may be in doubt.
-    let operation = if is_update { Operation::Update } else { Operation::Provision };
-    draft.start(operation, properties.clone().into());
-    let request = if is_update {
-        let confirmed = draft.status.external_properties.get();
-        let in_doubt = &draft.status.plans_in_doubt;
-        let has_new_plan = confirmed.is_none_or(|old| old.plan_id() != &*plan.external_id)
-            || in_doubt.iter().any(|id| **id != *plan.external_id);
-        let has_new_parameters = !in_doubt.is_empty()
-            || confirmed.is_none_or(|old| {
-                old.parameter_checksum != properties.parameter_checksum
-                    || old.parameters != properties.parameters
-            });
-        let new_plan = has_new_plan.then_some(&*plan.external_id);
-        let new_parameters = has_new_parameters.then(|| parameters.all());
-        subject.target(draft).update(&context, new_plan, new_parameters)
-    } else {
-        subject.plan_id = plan.external_id.to_string();
-        subject.target(draft).create(&context, parameters.if_any())
-    };
+    if !stays_on_plan(draft, plan) {
+        check_policies(draft)?;
+        properties.maintenance_version = plan.version.to_string().into();
+    }
+    if is_update {
+        return update::decide(draft, &subject, &context, &plan_key, &parameters, properties);
+    }
+    draft.start(Operation::Provision, properties.into());
+    subject.plan_id = plan.external_id.to_string();
+    conflict::ask_first(draft, &subject)?;
+    let request = subject.target(draft).create(&context, parameters.if_any(), &plan.version);
     draft.call(Purpose::Operation, &subject, request)
 }
 
@@ -92,6 +83,37 @@ pub fn take_up_generation(draft: &mut Draft<'_>) {
         draft.status.observed_generation = OrEmpty(draft.generation());
         draft.status.remove_condition(FAILED);
     }
+}
+
+/// Records that the broker has done the provision or update, which is no upgrade.
+pub fn confirm(draft: &mut Draft<'_>, operation: Operation) {
+    let status = &mut draft.status;
+    let mut sent = status.in_progress_properties.clone();
+    let version = std::mem::take(&mut sent.maintenance_version);
+    let earlier_plan = status.external_properties.plan_id();
+    if operation.creates() || (!earlier_plan.is_empty() && earlier_plan != sent.plan_id()) {
+        status.maintenance_version = version;
+    }
+    status.external_properties = sent;
+    status.set_provisioned(true);
+    draft.end_operation();
+    // A provision for an earlier generation may have made something else than it records.
+    if !operation.creates() || *draft.status.observed_generation == draft.generation() {
+        draft.status.plans_in_doubt.0.clear();
+    }
+    draft.set_ready(operation.reasons().done, format!("the {} succeeded", operation.word()));
+    finish_generation(draft);
+}
+
+/// Notes that the generation which was taken up needs no more calls.
+pub fn finish_generation(draft: &mut Draft<'_>) {
+    draft.status.reconciled_generation = draft.status.observed_generation;
+    if *draft.status.observed_generation == draft.generation() {
+        let requests = draft.object.spec.get("updateRequests");
+        draft.status.reconciled_update_requests = Some(requests.unwrap_or_default());
+        maintenance::report_unmet_wish(draft);
+    }
+    draft.pace.reset();
 }
 
 /// The class and the plan. If a ref is missing, it breaks off to store both.

@@ -16,8 +16,8 @@ pub struct Memory {
     /// We have started the current operation, and every call for it has certainly had no effect.
     pub has_had_no_effect: bool,
     pub has_tried_early_deletion: bool,
-    /// Since when every poll has been answered with 400.
-    pub polls_refused_since: Option<Duration>,
+    pub polls: Polls,
+    pub conflicts: Conflicts,
     /// A poll has said that the bind succeeded.
     pub is_bound: bool,
     /// The broker's credentials, until they are in the Secret.
@@ -30,6 +30,32 @@ pub struct Memory {
     pub late_create: Option<Duration>,
     /// The uptime before which a teardown that was given up is not reported again.
     pub next_report: Duration,
+}
+
+/// The polls of the current operation.
+#[derive(Clone, Copy, Default)]
+pub struct Polls {
+    /// The uptime at the first answer.
+    pub since: Option<Duration>,
+    /// Since when every one has been answered with 400.
+    pub refused_since: Option<Duration>,
+    /// How many in a row have been answered with 400 and the broker's own error.
+    pub own_errors: u32,
+}
+
+/// The 409s to the current create that an earlier call of ours has caused.
+#[derive(Clone, Copy, Default)]
+pub struct Conflicts {
+    pub count: u32,
+    /// What to ask before the create is sent again.
+    pub question: Option<Question>,
+}
+
+/// A way to learn what has become of an earlier create.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Question {
+    Poll,
+    Fetch,
 }
 
 /// A call, as far as its answer needs it.
@@ -63,4 +89,6 @@ pub enum Purpose {
     EarlyDeletion,
     /// For a binding's credentials.
     Fetch,
+    /// After a 409.
+    Inquiry(Question),
 }

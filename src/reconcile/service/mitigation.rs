@@ -27,9 +27,13 @@ pub fn start(draft: &mut Draft<'_>, cause: Reason, message: &str) {
         Reason::ServiceBindingNeedsOrphanMitigation,
     );
     draft.set_not_ready(reason, format!("cleaning up at the broker, since {message}"));
-    if draft.is_instance() {
-        draft.set_condition(ORPHAN_MITIGATION, "True", cause, message);
-    }
+    draft.set_condition(ORPHAN_MITIGATION, "True", cause, message);
+}
+
+/// The cause of the clean-up, as the end of a message.
+fn cause(draft: &mut Draft<'_>) -> String {
+    let cause = draft.status.condition(ORPHAN_MITIGATION).map(|cause| cause.message.to_string());
+    cause.map(|cause| format!(" ({})", quoting::own_status(draft, &cause))).unwrap_or_default()
 }
 
 /// The next step for an object whose status asks for a clean-up, and that is not deleted or polled.
@@ -45,6 +49,7 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
 
 /// The create is then sent again, unless it has failed for good.
 fn drop_clean_up(draft: &mut Draft<'_>) {
+    let cause = cause(draft);
     draft.end_operation();
     draft.set_teardown(Teardown::Required);
     if draft.status.is_true(READY) {
@@ -53,7 +58,7 @@ fn drop_clean_up(draft: &mut Draft<'_>) {
     let reason = draft.pick(Operation::Provision, Operation::Bind).reasons().failed;
     draft.set_not_ready(
         reason,
-        "an earlier request failed, and is not cleaned up, since the service may be in use",
+        format!("an earlier request failed, and is not cleaned up, since the service may be in use{cause}"),
     );
     let is_binding = !draft.is_instance();
     let mut conditions = draft.status.conditions.0.iter_mut();
@@ -75,13 +80,9 @@ pub fn finish(draft: &mut Draft<'_>, code: Option<u16>) {
         draft.set_teardown(Teardown::Succeeded);
     }
     let first_start = draft.status.operation_start_time;
-    let cause = draft.status.condition(ORPHAN_MITIGATION).map(|cause| cause.message.to_string());
-    let cause = cause.map(|cause| format!(" ({})", quoting::own_status(draft, &cause)));
+    let cause = cause(draft);
     teardown::clear_service(draft);
-    let message = format!(
-        "whatever the failed request left at the broker has been deleted{}",
-        cause.unwrap_or_default()
-    );
+    let message = format!("whatever the failed request left at the broker has been deleted{cause}");
     draft.set_not_ready(Reason::OrphanMitigationSuccessful, message);
     if draft.is_deleting() || draft.status.is_true(FAILED) {
         draft.reconcile_binding();

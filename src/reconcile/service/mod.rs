@@ -1,10 +1,13 @@
 //! What to do next about an instance or a binding. The first case that applies decides.
 
+mod answer;
 mod binding;
 mod bound_instance;
+mod conflict;
 mod credentials;
 mod instance;
 pub mod late_create;
+mod maintenance;
 mod memory;
 mod mitigation;
 mod operation;
@@ -12,17 +15,21 @@ mod outcomes;
 mod parameters;
 mod pause;
 mod plans;
+mod polling;
 mod quoting;
 mod route;
 mod secret;
 mod shared_id;
 pub mod subject;
 mod teardown;
+mod update;
 
 pub use self::memory::Memory;
-use self::{memory::Purpose, subject::Subject};
 use super::pass::{self, Ending, Flow, Step, Wait, end};
-use crate::api::{FAILED, Reason, Status, Teardown};
+use crate::{
+    api::{FAILED, Key, Reason, Status, Teardown},
+    syntax::digest,
+};
 
 type Draft<'a> = pass::Draft<'a, Memory>;
 
@@ -36,7 +43,7 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         return end(Step::Wait(Wait::Change));
     }
     late_create::inherit(draft);
-    if let Some((outcome, attempt)) = draft.take_answer().zip(draft.memory.attempt) {
+    if let Some((outcome, attempt)) = draft.take_answer()?.zip(draft.memory.attempt) {
         outcomes::apply(draft, attempt, &outcome)?;
         return draft.save();
     }
@@ -45,10 +52,11 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     if needs_the_broker(draft) {
         check_pause(draft)?;
     }
+    draft.pace.note_circumstances(circumstances(draft));
     draft.keep_pace()?;
 
     if draft.status.is_polling() {
-        poll(draft)
+        polling::poll(draft)
     } else if draft.is_deleting() {
         teardown::decide(draft)
     } else if draft.status.is_mitigating() {
@@ -97,24 +105,11 @@ fn check_pause(draft: &mut Draft<'_>) -> Flow<()> {
     draft.save_first()
 }
 
-fn poll(draft: &mut Draft<'_>) -> Ending {
-    if draft.memory.is_bound {
-        return binding::finish_polled_bind(draft);
-    }
-    let subject = if draft.is_instance() {
-        Subject::of_own_instance(draft)?
-    } else {
-        match bound_instance::at_broker(draft)? {
-            Some(instance) => Subject::of_binding(draft, instance)?,
-            None => {
-                draft.stop_polling();
-                return draft.save();
-            }
-        }
-    };
-    if let Some(proof) = teardown::early_deletion(draft)? {
-        return teardown::send(draft, Purpose::EarlyDeletion, &subject, proof);
-    }
-    let request = subject.target(draft).poll(draft.status.last_operation.as_deref());
-    draft.call(Purpose::Poll, &subject, request)
+/// A hash of what can make a failed call worth another try at once: the broker has come back, or a
+/// binding's instance has been upgraded.
+fn circumstances(draft: &Draft<'_>) -> u64 {
+    let index = draft.environment.index;
+    let recoveries = route::broker_of(draft).map(|broker| index.recoveries(&broker.key));
+    let instance = (!draft.is_instance()).then(|| index.instance(&Key::instance_of(draft.object)));
+    digest((recoveries.unwrap_or_default(), instance.flatten().map(|instance| &instance.version)))
 }

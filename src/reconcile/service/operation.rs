@@ -72,13 +72,14 @@ impl<'a> Draft<'a> {
             self.status.doubt_operation();
         }
         self.stop_polling();
+        self.memory.conflicts = Default::default();
         self.status.clear_operation();
     }
 
     pub fn stop_polling(&mut self) {
         self.status.async_op_in_progress = OrEmpty(false);
         self.status.last_operation = None;
-        self.memory.polls_refused_since = None;
+        self.memory.polls = Default::default();
         self.memory.is_bound = false;
     }
 

@@ -1,63 +1,36 @@
 //! What a broker's answer does to an instance or a binding.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
 use super::{
-    Draft, late_create,
+    Draft,
+    answer::Answer,
+    conflict, instance, late_create, maintenance,
     memory::{Attempt, Purpose},
-    mitigation, quoting, secret, teardown,
+    mitigation, polling, secret, teardown,
 };
 use crate::{
     api::{FAILED, Operation, OrEmpty, READY, Reason, Teardown},
-    osb::{Outcome, Verdict},
+    osb::{ErrorCode, Outcome, Verdict},
     reconcile::pass::Flow,
 };
 
-/// How long a broker may answer every poll with 400 before the operation counts as failed.
-const POLLS_REFUSED_FOR: Duration = Duration::from_secs(5 * 60);
-
-/// An answer, ready to be recorded.
-struct Answer<'o> {
-    operation: Operation,
-    outcome: &'o Outcome,
-    /// The broker's own words, with no secret in them.
-    explanation: String,
-}
-
-impl Answer<'_> {
-    /// A sentence of ours, and then the broker's.
-    fn explained(&self, sentence: String) -> String {
-        if self.explanation.is_empty() {
-            sentence
-        } else {
-            format!("{sentence}: {}", self.explanation)
-        }
-    }
-
-    fn failure(&self) -> String {
-        self.explained(format!("the {} failed: {}", self.operation.word(), self.outcome.summary))
-    }
-
-    fn failure_reason(&self) -> Reason {
-        let reasons = self.operation.reasons();
-        if self.outcome.code.is_some() { reasons.failed } else { reasons.unanswered }
-    }
-}
+/// The operator's limit on an operation, in a sentence.
+pub const RETRY_DURATION: &str = "the retry duration";
 
 /// Records the answer in the status and the memory.
 pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow<()> {
     let operation = match attempt.purpose {
         Purpose::EarlyDeletion => Operation::Deprovision,
         Purpose::Fetch => Operation::Bind,
-        Purpose::Operation | Purpose::Poll => {
+        Purpose::Operation | Purpose::Poll | Purpose::Inquiry(_) => {
             let Some(operation) = draft.operation_at_broker() else { return Ok(()) };
             operation
         }
     };
-    let answer =
-        &Answer { operation, outcome, explanation: quoting::brokers_words(draft, outcome)? };
+    let answer = &Answer::new(draft, operation, outcome)?;
     match attempt.purpose {
         _ if !draft.is_deleting()
             && only_confirms_binding(attempt, answer)
@@ -76,9 +49,14 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
                 draft.set_teardown(Teardown::NotRequired);
             }
             draft.memory.has_had_no_effect = attempt.follows_no_effect && outcome.had_no_effect;
-            to_call(draft, answer);
+            if conflict::is_own(attempt, answer) {
+                conflict::begin(draft, attempt, answer);
+            } else {
+                to_call(draft, answer);
+            }
         }
-        Purpose::Poll => to_poll(draft, answer),
+        Purpose::Poll => polling::apply(draft, answer),
+        Purpose::Inquiry(question) => conflict::apply(draft, question, answer),
         Purpose::EarlyDeletion => to_early_deletion(draft, answer),
         Purpose::Fetch => to_fetch(draft, answer),
     }
@@ -96,64 +74,17 @@ fn to_call(draft: &mut Draft<'_>, answer: &Answer<'_>) {
             done(draft, answer)
         }
         _ if answer.operation.tears_down() => retry_teardown(draft, answer, answer.failure()),
+        _ if needs_upgrade(draft, answer) => refused(draft, answer),
         _ => retry(draft, answer),
     }
 }
 
-fn to_poll(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    let operation = answer.operation;
-    let code = answer.outcome.code;
-    let refused_since = draft.memory.polls_refused_since.take();
-    let poll_error = || {
-        answer.explained(format!(
-            "cannot poll the {}: {}",
-            operation.word(),
-            answer.outcome.summary
-        ))
-    };
-    match (answer.outcome.verdict, code) {
-        (Verdict::Done, _) if operation == Operation::Bind => draft.memory.is_bound = true,
-        (Verdict::Done, _) => done(draft, answer),
-        (Verdict::InProgress, _) => {
-            in_progress(draft, answer);
-            go_on_polling(draft, answer);
-        }
-        (Verdict::Failed, _) if operation.tears_down() => {
-            retry_teardown(draft, answer, answer.failure())
-        }
-        (Verdict::Failed, _) if operation == Operation::Update => refused(draft, answer),
-        (Verdict::Failed, _) => {
-            fail_and_mitigate(draft, answer, operation.reasons().failed, &answer.failure())
-        }
-        (_, Some(410)) if operation.tears_down() => done(draft, answer),
-        (_, Some(400 | 404)) if operation.tears_down() => {
-            retry_teardown(draft, answer, poll_error())
-        }
-        // The early deletion may have ended it. The teardown follows in any case.
-        (_, Some(404 | 410)) if operation.creates() && draft.is_deleting() => draft.stop_polling(),
-        // The broker has forgotten the update, which must not keep the teardown waiting.
-        (_, Some(400 | 404 | 410)) if operation == Operation::Update && draft.is_deleting() => {
-            draft.stop_polling()
-        }
-        _ => {
-            draft.set_not_ready(Reason::ErrorPollingLastOperation, poll_error());
-            let uptime = draft.environment.uptime;
-            if code == Some(400) {
-                let since =
-                    *draft.memory.polls_refused_since.insert(refused_since.unwrap_or(uptime));
-                if uptime >= since + POLLS_REFUSED_FOR {
-                    return draft.end_in_failure(Reason::ErrorPollingLastOperation, &poll_error());
-                }
-            }
-            // An error says nothing of the operation, so the deadline does not end that. A teardown
-            // does not end either: it is sent again.
-            if operation.tears_down() {
-                go_on_polling(draft, answer);
-            } else {
-                draft.pace.schedule_poll(draft.environment, answer.outcome.retry_after);
-            }
-        }
-    }
+/// Whether a conflict of versions is about the instance's own, which no newer catalog would cure.
+fn needs_upgrade(draft: &Draft<'_>, answer: &Answer<'_>) -> bool {
+    answer.outcome.reply.error == Some(ErrorCode::MaintenanceInfoConflict)
+        && answer.operation == Operation::Update
+        && draft.status.in_progress_properties.maintenance_version.is_empty()
+        && maintenance::available(draft, draft.object).is_some()
 }
 
 /// A 410 proves nothing here: the broker may not have recorded the instance yet.
@@ -203,7 +134,7 @@ fn keep_credentials(draft: &mut Draft<'_>, outcome: &Outcome) {
     draft.pace.reset();
 }
 
-fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+pub fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     match answer.operation {
         Operation::Bind => keep_credentials(draft, answer.outcome),
         _ if draft.status.is_mitigating() => mitigation::finish(draft, answer.outcome.code),
@@ -212,14 +143,11 @@ fn done(draft: &mut Draft<'_>, answer: &Answer<'_>) {
             if !draft.status.is_polling() {
                 record_dashboard(draft, answer);
             }
-            draft.status.external_properties = draft.status.in_progress_properties.clone();
-            draft.status.set_provisioned(true);
-            draft.status.reconciled_generation = draft.status.observed_generation;
-            draft.end_operation();
-            draft.status.plans_in_doubt.0.clear();
-            let message = format!("the {} succeeded", answer.operation.word());
-            draft.set_ready(answer.operation.reasons().done, message);
-            draft.pace.reset();
+            if draft.status.is_upgrading() {
+                maintenance::confirm(draft);
+            } else {
+                instance::confirm(draft, answer.operation);
+            }
         }
     }
 }
@@ -236,45 +164,26 @@ fn record_dashboard(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     }
 }
 
-fn accepted(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+pub fn accepted(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     let token = answer.outcome.reply.operation.clone().filter(|token| !token.is_empty());
     draft.status.async_op_in_progress = OrEmpty(true);
     draft.status.last_operation = token.map(Into::into);
+    draft.memory.polls.since = Some(draft.environment.uptime);
     record_dashboard(draft, answer);
     in_progress(draft, answer);
     draft.pace.schedule_poll(draft.environment, answer.outcome.retry_after);
 }
 
-fn in_progress(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    let message = format!("the broker is working on the {}", answer.operation.word());
+pub fn in_progress(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+    let message = format!("the broker is working on the {}", answer.word);
     draft.set_not_ready(answer.operation.reasons().accepted, answer.explained(message));
 }
 
-fn go_on_polling(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    if !draft.is_past_deadline() {
-        return draft.pace.schedule_poll(draft.environment, answer.outcome.retry_after);
-    }
-    let message = timeout(answer);
-    match answer.operation {
-        Operation::Deprovision | Operation::Unbind => retry_teardown(draft, answer, message),
-        Operation::Update => time_out(draft, &message),
-        Operation::Provision | Operation::Bind => {
-            fail_and_mitigate(draft, answer, Reason::ErrorReconciliationRetryTimeout, &message)
-        }
-    }
-}
-
-fn timeout(answer: &Answer<'_>) -> String {
-    let word = answer.operation.word();
-    answer.explained(format!(
-        "the {word} has not succeeded within the retry duration; {}",
-        answer.outcome.summary
-    ))
-}
-
-fn time_out(draft: &mut Draft<'_>, message: &str) {
-    draft.set_not_ready(Reason::ErrorReconciliationRetryTimeout, message);
-    draft.end_in_failure(Reason::ErrorReconciliationRetryTimeout, message);
+pub fn time_out(draft: &mut Draft<'_>, answer: &Answer<'_>, message: &str) {
+    let reason = Reason::ErrorReconciliationRetryTimeout;
+    draft
+        .set_not_ready(if answer.is_unusable { Reason::InstanceUnusable } else { reason }, message);
+    draft.end_in_failure(reason, message);
 }
 
 /// The operation stays, so that admission lets the parameters be corrected.
@@ -285,39 +194,38 @@ fn retry(draft: &mut Draft<'_>, answer: &Answer<'_>) {
             draft.set_not_ready(answer.failure_reason(), answer.failure());
             draft.pace.back_off(draft.environment, answer.outcome.retry_after);
         }
-        Operation::Update => time_out(draft, &timeout(answer)),
+        Operation::Update => time_out(draft, answer, &answer.timeout(RETRY_DURATION)),
         Operation::Bind if draft.status.teardown().may_exist() => {
-            fail_and_mitigate(draft, answer, reason, &timeout(answer));
+            fail_and_mitigate(draft, answer, reason, &answer.timeout(RETRY_DURATION));
         }
         _ => {
             draft.set_not_ready(answer.failure_reason(), answer.failure());
-            draft.end_in_failure(reason, &timeout(answer));
+            draft.end_in_failure(reason, &answer.timeout(RETRY_DURATION));
         }
     }
 }
 
-fn refused(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    let reasons = answer.operation.reasons();
-    let is_unusable = answer.operation == Operation::Update
-        && answer.outcome.reply.instance_usable == Some(false);
-    draft.set_not_ready(
-        if is_unusable { Reason::InstanceUnusable } else { reasons.failed },
-        answer.failure(),
-    );
-    draft.end_in_failure(reasons.refused, &answer.failure());
+pub fn refused(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+    draft.set_not_ready(answer.failure_reason(), answer.failure());
+    draft.end_in_failure(answer.operation.reasons().refused, &answer.failure());
 }
 
-fn doubtful(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+pub fn doubtful(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     if draft.is_past_deadline() {
         let reason = Reason::ErrorReconciliationRetryTimeout;
-        return fail_and_mitigate(draft, answer, reason, &timeout(answer));
+        return fail_and_mitigate(draft, answer, reason, &answer.timeout(RETRY_DURATION));
     }
     mitigation::start(draft, answer.failure_reason(), &answer.failure());
     let pause = answer.outcome.retry_after.unwrap_or_default();
     draft.pace.not_before = draft.environment.uptime + pause;
 }
 
-fn fail_and_mitigate(draft: &mut Draft<'_>, answer: &Answer<'_>, reason: Reason, message: &str) {
+pub fn fail_and_mitigate(
+    draft: &mut Draft<'_>,
+    answer: &Answer<'_>,
+    reason: Reason,
+    message: &str,
+) {
     if mitigation::is_allowed(draft) {
         mitigation::start(draft, answer.failure_reason(), message);
         draft.set_failed(reason, message);
@@ -328,7 +236,7 @@ fn fail_and_mitigate(draft: &mut Draft<'_>, answer: &Answer<'_>, reason: Reason,
 }
 
 /// A teardown never gives up. Past the deadline it says so, and goes on at the slowest pace.
-fn retry_teardown(draft: &mut Draft<'_>, answer: &Answer<'_>, message: String) {
+pub fn retry_teardown(draft: &mut Draft<'_>, answer: &Answer<'_>, message: String) {
     let is_late = draft.is_past_deadline();
     let is_mitigation = draft.status.is_mitigating();
     let reason = if is_late && is_mitigation {

@@ -32,25 +32,53 @@ pub struct Parameters {
 }
 
 impl Parameters {
-    /// The object, which may be `{}`.
-    pub fn all(&self) -> &RawValue {
-        &self.all
-    }
-
     pub fn if_any(&self) -> Option<&RawValue> {
-        Some(self.all()).filter(|all| all.get() != "{}")
+        Some(&*self.all).filter(|all| all.get() != "{}")
     }
 
     /// The properties with these parameters and their checksum.
     pub fn recorded_in<'a>(&self, properties: Properties<'a>) -> Properties<'a> {
         let Some(all) = self.if_any() else { return properties };
-        let as_in_go = go_json::to_string(Tree::new(all).root(), Integers::Rounded);
         Properties {
             parameters: RawJson(Some(Cow::Owned(self.redacted.clone()))),
-            parameter_checksum: hex(&Sha256::digest(as_in_go)).into(),
+            parameter_checksum: checksum(all).into(),
             ..properties
         }
     }
+
+    /// The object without the `fixed` parameters that are as they were `sent`. One checksum covers all
+    /// the values from Secrets, so it cannot always tell which of them has changed. The fixed ones
+    /// are then left out too, and their names are returned.
+    pub fn without_unchanged(
+        &self,
+        sent: &Properties<'_>,
+        is_fixed: impl Fn(&str) -> bool,
+    ) -> (Box<RawValue>, Vec<String>) {
+        let trees = [&self.all, sent.parameters.get().unwrap_or(RawValue::NULL)].map(Tree::new);
+        let [now, then] = trees.each_ref().map(|tree| go_json::members(tree.root()));
+        let is_secret = |value: Node<'_>| value.text().as_deref() == Some(REDACTED);
+        let with_present_secrets = then.iter().map(|(key, &value)| {
+            (key.clone(), now.get(key).filter(|_| is_secret(value)).unwrap_or(&value).json())
+        });
+        let are_secrets_same =
+            sent.parameter_checksum == &*checksum(&object(&with_present_secrets.collect()));
+        let has_other_secrets = then.iter().any(|(key, &value)| is_secret(value) && !is_fixed(key));
+        let mut rest = BTreeMap::new();
+        let mut unsure = Vec::new();
+        for (key, value) in now {
+            match then.get(&key).filter(|_| is_fixed(&key)) {
+                Some(&old) if old.same(value) || (is_secret(old) && are_secrets_same) => {}
+                Some(&old) if is_secret(old) && has_other_secrets => unsure.push(key.into_owned()),
+                _ => drop(rest.insert(key, value.json())),
+            }
+        }
+        (object(&rest), unsure)
+    }
+}
+
+/// It must be the one that the Go controller would store.
+fn checksum(parameters: &RawValue) -> String {
+    hex(&Sha256::digest(go_json::to_string(Tree::new(parameters).root(), Integers::Rounded)))
 }
 
 /// The spec, if all of it can be read. A request made from a part of it would be wrong.
@@ -148,10 +176,15 @@ fn object(members: &BTreeMap<Cow<'_, str>, &str>) -> Box<RawValue> {
     RawValue::from_string(json + "}").unwrap_or_default()
 }
 
-/// What the status records of the last request.
+/// What the status records of the last request that had the parameters.
 pub fn as_sent(object: &StoredObject) -> Properties<'_> {
     let status: Status = object.status.view();
-    status.in_progress_properties.get().unwrap_or(&status.external_properties).clone()
+    status
+        .in_progress_properties
+        .get()
+        .filter(|sent| !*sent.upgrade)
+        .unwrap_or(&status.external_properties)
+        .clone()
 }
 
 /// The parameters that an object in this namespace takes from Secrets. `None` if one cannot be read,

@@ -36,7 +36,7 @@ pub fn check(draft: &mut Draft<'_>, broker: Option<&Broker>) -> Flow<()> {
     if draft.status.has_reason(Reason::Paused) {
         draft.status.operation_start_time =
             draft.status.operation_start_time.and(Some(draft.now()));
-        draft.memory.polls_refused_since = None;
+        draft.memory.polls = Default::default();
         draft.pace.reset();
         if let Some(operation) = draft.operation_at_broker() {
             let reasons = operation.reasons();

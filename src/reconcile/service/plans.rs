@@ -36,3 +36,9 @@ pub fn recorded_properties<'a>(draft: &Draft<'a>) -> Option<Properties<'a>> {
         .map(|properties| (**properties).clone())
         .or_else(|| referenced_plan(draft, draft.object))
 }
+
+/// The object of the plan that an instance is on or, before that is confirmed, is to be on.
+pub fn offering_in_force<'a>(draft: &Draft<'a>, instance: &StoredObject) -> Option<&'a Offering> {
+    let status: Status = instance.status.view();
+    draft.environment.index.plan_by_id(&Refs::of(instance)?, status.external_properties.plan_id())
+}

@@ -11,13 +11,11 @@ use crate::{
     osb::{Login, Outcome},
     reconcile::pass::Flow,
     syntax::{
-        go_json,
+        CUT, go_json,
         json::{Tree, Type},
-        redact::{MAX_SHOWN, redact},
+        redact::{LONG_SECRET, WITHHELD, redact},
     },
 };
-
-const WITHHELD: &str = "its words are left out, since they may hold a secret";
 
 /// Shorter parts of a credential would match ordinary words.
 const MIN_PART: usize = 6;
@@ -29,18 +27,20 @@ pub fn quote(draft: &mut Draft<'_>, text: &str, secrets: &[String], inline: &[St
 
 /// A message from the object's own status, for use in another.
 pub fn own_status(draft: &mut Draft<'_>, message: &str) -> String {
-    quote(draft, message, &[], &inline_values(draft.object))
+    // A value is found by its beginning, which may have been cut out.
+    let start = message.split(CUT).next().unwrap_or_default();
+    draft.quote(redact(message, []), redact(start, &inline_values(draft.object)))
 }
 
 /// The broker's explanation of its answer, for a message.
 pub fn brokers_words(draft: &mut Draft<'_>, outcome: &Outcome) -> Flow<String> {
-    let words = outcome.explanation();
+    let words = &outcome.reply.words;
     if words.is_empty() {
-        return Ok(words);
+        return Ok(String::new());
     }
     let Some(mut secrets) = secrets(draft)? else { return Ok(WITHHELD.into()) };
     secrets.extend(values_in(outcome.reply.credentials.as_deref()));
-    Ok(quote(draft, &words, &secrets, &inline_values(draft.object)))
+    Ok(quote(draft, words, &secrets, &inline_values(draft.object)))
 }
 
 /// What the broker knows about the object and must not show. `None` if we cannot learn all of it.
@@ -78,10 +78,9 @@ pub fn parts_of(value: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(value);
     let parts = text.split(|c: char| c.is_whitespace() || ":/@;=&?,'\"".contains(c));
     let parts = parts.filter(|part| part.len() >= MIN_PART && part.len() < text.len());
-    // No more of one than this can be shown.
-    let shown = |part: &str| part[..part.ceil_char_boundary(MAX_SHOWN)].to_owned();
+    let start = |part: &str| part[..part.ceil_char_boundary(LONG_SECRET)].to_owned();
     let leaves = values_in(serde_json::from_str(&text).ok());
-    parts.chain([&*text]).chain(leaves.iter().map(String::as_str)).map(shown).collect()
+    parts.chain([&*text]).chain(leaves.iter().map(String::as_str)).map(start).collect()
 }
 
 /// Every string and number in some JSON.

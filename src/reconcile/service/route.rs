@@ -18,6 +18,7 @@ pub struct Route {
     pub broker: Arc<Broker>,
     pub service_id: Arc<str>,
     pub is_binding_retrievable: bool,
+    pub is_instance_retrievable: bool,
 }
 
 /// The broker that the object's calls go to, as far as the cache knows.
@@ -46,6 +47,7 @@ pub fn find(draft: &Draft<'_>, instance: &StoredObject, class: &Offering) -> Res
         broker: broker.ok_or_else(|| format!("there is no {kind} {}", Quoted(name)))?.clone(),
         service_id: class.external_id.clone(),
         is_binding_retrievable: class.is_binding_retrievable,
+        is_instance_retrievable: class.is_instance_retrievable,
     })
 }
 

@@ -13,7 +13,7 @@ use crate::{
         cache::{Secret, SecretName},
         pass::{Ending, Flow, SecretChange, Step, Wait, end},
     },
-    syntax::Quoted,
+    syntax::{Quoted, json::Tree},
 };
 
 /// Larger credentials are not kept while their Secret cannot be written, but asked for again.
@@ -124,6 +124,14 @@ pub fn inject(draft: &mut Draft<'_>, credentials: &RawValue) -> Ending {
     };
     let Err(message) = written else {
         finish_bind(draft);
+        if Tree::new(credentials).root().entries().next().is_none() {
+            let message = format!(
+                "the broker's answer had no credentials, so {} has none of its keys",
+                named(draft)
+            );
+            draft.report(Reason::NoCredentials, &message);
+            draft.set_ready(Reason::InjectedBindResult, message);
+        }
         return draft.save();
     };
     draft.memory.credentials.take_if(|credentials| credentials.get().len() > LARGE_CREDENTIALS);

@@ -1,5 +1,7 @@
 //! Under which IDs a call is made, and what it says about its place in the cluster.
 
+use serde_json::json;
+
 use super::{
     Draft, plans,
     route::{self, Route},
@@ -87,7 +89,11 @@ impl<'a> Subject<'a> {
             plan_id: self.plan_id.clone(),
             accepts_incomplete: draft.is_instance()
                 || (settings.async_bindings && self.route.is_binding_retrievable),
-            user: user.and_then(|user| serde_json::to_string(&user).ok()),
+            user: user.map(|UserInfo { username, uid, groups, extra }| {
+                // The Open Service Broker API requires all four, even when they are empty.
+                json!({"username": username, "uid": uid, "groups": groups, "extra": extra})
+                    .to_string()
+            }),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Draft, bound_instance, instance, late_create, memory::Purpose, plans, route, secret, shared_id,
-    subject::Subject,
+    Draft, bound_instance, instance, late_create, maintenance, memory::Purpose, plans, route,
+    secret, shared_id, subject::Subject,
 };
 use crate::{
     api::{FAILED, ON_DELETE_ANNOTATION, Object, Operation, Reason, Status, Teardown},
@@ -73,6 +73,10 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         draft.end_operation();
         draft.status.remove_condition(FAILED);
         return draft.save();
+    }
+    if maintenance::is_due_before_deletion(draft) {
+        instance::take_up_generation(draft);
+        return maintenance::upgrade(draft);
     }
     let proof = match Proof::asked_for(draft.object, draft)? {
         Ok(proof) => proof,

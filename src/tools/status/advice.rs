@@ -31,6 +31,9 @@ pub fn next_step(
         (State::Deleting, _) if condition.reason.is_empty() => {
             "unless the deletion was meant, take it back with the command undelete before a controller runs"
         }
+        _ if condition.message.contains("upgrade first: ") => {
+            "set the instance's spec.maintenanceVersion to the version that the message names"
+        }
         (State::Failed, Concept::Instance) if status.is_provisioned() => {
             "only an update has failed; correct its spec, or put it back as it was"
         }

@@ -5,6 +5,7 @@ mod components;
 mod objects;
 mod policies;
 mod text;
+mod upgrades;
 
 use std::time::Duration;
 

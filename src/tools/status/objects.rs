@@ -6,11 +6,16 @@ use http::StatusCode;
 use kube::ResourceExt;
 use serde::Serialize;
 
-use super::{Options, Verdict, advice, components::Found};
+use super::{
+    Options, Verdict, advice,
+    components::Found,
+    upgrades::{Behind, Versions},
+};
 use crate::{
     api::{Concept, Kind, Status, StoredObject},
     k8s::{Collection, Error, RetryingClient},
     reconcile::cache::health::{self, Health, State},
+    syntax::shortened,
 };
 
 /// The Go controller does not limit its messages.
@@ -26,6 +31,7 @@ pub struct Objects {
     /// Brokers first, since they hold up other objects, and then the oldest.
     pub stuck: Vec<Row>,
     pub paused: Vec<Row>,
+    pub behind: Vec<Behind>,
 }
 
 /// One object.
@@ -52,7 +58,7 @@ pub struct Row {
 
 impl Row {
     fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
-        let cut = |text: &str| text[..text.floor_char_boundary(MAX_MESSAGE)].to_owned();
+        let cut = |text: &str| shortened(text, MAX_MESSAGE);
         let condition = health::main_condition(object).unwrap_or_default();
         let status: Status = object.status.view();
         let has_failed_update = health.state == State::Failed && status.is_provisioned();
@@ -111,6 +117,9 @@ impl Objects {
             ),
             count => (Verdict::Problem, format!("{count} failed or stuck")),
         };
+        if !self.behind.is_empty() {
+            detail += &format!("; {} can be upgraded", self.behind.len());
+        }
         if !hidden.is_empty() {
             detail += &format!("; you cannot list {}", hidden.join(", "));
         }
@@ -124,7 +133,12 @@ impl Objects {
         options: &Options,
     ) -> Result<(), Error> {
         let now = api.client.server_time().unix_timestamp();
-        let pages = Collection::catalog(kind, self.namespace.as_deref().unwrap_or_default()).all();
+        let namespace = self.namespace.as_deref().unwrap_or_default();
+        let versions = match kind {
+            Kind::INSTANCE => Versions::read(api, namespace).await?,
+            _ => Versions::default(),
+        };
+        let pages = Collection::catalog(kind, namespace).all();
         let mut counts = BTreeMap::from(State::ALL.map(|state| (state, 0)));
         api.list(pages, |json| {
             let object = StoredObject::salvage(json).unwrap_or_default();
@@ -144,6 +158,7 @@ impl Objects {
             self.brokers.extend(is_broker.then(row));
             self.stuck.extend(is_stuck.then(row));
             self.paused.extend(object.pause().map(|_| row()));
+            self.behind.extend(versions.compare(&object));
         })
         .await?;
         self.counts.insert(kind.name(), counts);

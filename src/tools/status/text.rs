@@ -2,12 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Status, Verdict, objects::Row};
-use crate::{reconcile::cache::health::State, syntax::printable};
+use super::{Status, Verdict, objects::Row, upgrades::Behind};
+use crate::{
+    reconcile::cache::health::State,
+    syntax::{self, printable},
+};
 
 /// The most rows in each list. The JSON output has them all.
 const MAX_ROWS: usize = 10;
-const MAX_MESSAGE: usize = 200;
+const MAX_MESSAGE: usize = 300;
 
 /// A number of seconds in its largest fitting unit, as kubectl shows ages.
 pub fn age(seconds: i64) -> String {
@@ -45,15 +48,26 @@ impl Display for Status {
         list(f, "Paused", &objects.paused, |f, row| {
             writeln!(f, "  {}  {}", name(row), shortened(row.paused.as_deref().unwrap_or_default()))
         })?;
+        list(f, "Behind their plan's maintenance version", &objects.behind, |f, row| {
+            let Behind { namespace, name, version, plan_version } = row;
+            let version = version.as_deref().unwrap_or("an unknown version");
+            writeln!(
+                f,
+                "  {}",
+                shortened(&format!(
+                    "{namespace}/{name}  has {version}; its plan has {plan_version}"
+                ))
+            )
+        })?;
         list(f, "Needs a person", &objects.stuck, stuck)
     }
 }
 
-fn list(
+fn list<T>(
     f: &mut Formatter<'_>,
     title: &str,
-    rows: &[Row],
-    show: fn(&mut Formatter<'_>, &Row) -> fmt::Result,
+    rows: &[T],
+    show: fn(&mut Formatter<'_>, &T) -> fmt::Result,
 ) -> fmt::Result {
     if !rows.is_empty() {
         writeln!(f, "\n{title}:")?;
@@ -71,8 +85,7 @@ fn name(row: &Row) -> String {
 }
 
 fn shortened(text: &str) -> String {
-    let shown = &text[..text.floor_char_boundary(MAX_MESSAGE)];
-    printable(shown) + if shown.len() < text.len() { "..." } else { "" }
+    printable(&syntax::shortened(text, MAX_MESSAGE))
 }
 
 fn stuck(f: &mut Formatter<'_>, row: &Row) -> fmt::Result {

@@ -184,3 +184,34 @@ fn objects_of_the_greatest_size_and_depth_stop_nothing() {
     }
     assert_eq!((broker.held(), broker.calls("PUT").len()), (0, 2));
 }
+
+#[test]
+fn a_large_catalog_is_fetched_again_if_its_broker_is_edited_meanwhile() {
+    let team = team("large-catalogs");
+    let mut catalog = catalog_of("db");
+    catalog["padding"] = "x".repeat(5 << 20).into();
+    let broker = Broker::start(catalog).unwrap();
+    broker.hang();
+    team.create("ServiceBroker", "db", json!({"url": broker.url}));
+    broker.wait_for_calls("GET", 1).unwrap();
+    team.patch("ServiceBroker", "db", json!({"spec": {"relistRequests": 1}}));
+    broker.resume();
+    team.wait_for("ServiceBroker", "db", "FetchedCatalog");
+}
+
+#[test]
+fn a_plan_moves_to_another_service_with_its_labels() {
+    let team = team("moves");
+    let broker = team.broker("db");
+    team.patch("ServicePlan", "db", json!({"metadata": {"labels": {"tier": "gold"}}}));
+    broker.edit_catalog(|catalog| catalog["services"][0]["id"] = "db2".into());
+    team.patch("ServiceBroker", "db", json!({"spec": {"relistRequests": 1}}));
+    team.wait_until_gone("ServiceClass", "db");
+    team.create(
+        "ServiceInstance",
+        "a",
+        json!({"serviceClassName": "db2", "servicePlanName": "db"}),
+    );
+    team.wait_for("ServiceInstance", "a", "ProvisionedSuccessfully");
+    assert_eq!(team.get("ServicePlan", "db")["metadata"]["labels"]["tier"], "gold");
+}

@@ -12,6 +12,7 @@ mod recovery;
 mod status;
 mod third_party;
 mod undelete;
+mod upgrades;
 mod verdicts;
 mod walkthrough;
 

@@ -1,6 +1,7 @@
 //! A private Kubernetes control plane on loopback, with the chart installed and the server running.
 
 pub mod broker;
+pub mod csb;
 pub mod http;
 mod loopback;
 mod manager;

@@ -36,11 +36,11 @@ rules:
       description: Its team probably has to correct it. Run service-catalog status to see which.
   - alert: ServiceCatalogBrokerNotReady
     expr: max by (broker, namespace, exported_namespace) (service_catalog_broker_ready{job="catalog-catalog-controller-manager"}) == 0
-    for: 15m
+    for: 1m
     labels: {severity: warning}
     annotations:
-      summary: The catalog of broker {{ $labels.broker }} is not up to date.
-      description: Its conditions say why. Its existing classes and plans can still be ordered.
+      summary: Broker {{ $labels.broker }} is down, refuses its login, or has a faulty catalog.
+      description: Its conditions say why. What waits for it goes on once it answers again.
   - alert: ServiceCatalogBrokerErrors
     expr: >-
       sum by (broker) (rate(servicecatalog_osb_request_count{job="catalog-catalog-controller-manager", status=~"5xx|client-error"}[30m]))

@@ -49,6 +49,12 @@ spec:
           spec:
             description: An entry of a broker's catalog. The controller copies it from the broker.
             properties:
+              allowContextUpdates:
+                description: >-
+                  Whether the broker takes an update that brings only the context, as raising an
+                  instance's `updateRequests` can send.
+                nullable: true
+                type: boolean
               bindable:
                 description: >-
                   Whether its instances can have bindings. A plan without a value takes its
@@ -77,7 +83,7 @@ spec:
                 nullable: true
                 type: string
               externalID:
-                description: The ID that the broker knows it by. 1 to 63 bytes; a plan's cannot change.
+                description: The ID that the broker knows it by. 1 to 255 characters; a plan's cannot change.
                 nullable: true
                 type: string
               externalMetadata:
@@ -85,11 +91,19 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               externalName:
-                description: The name that the broker gives it, and that people select it by. 1 to 63 bytes.
+                description: >-
+                  The name that the broker gives it, and that people select it by. 1 to 255
+                  characters.
                 nullable: true
                 type: string
+              instanceRetrievable:
+                description: Whether the broker can return an instance after provisioning it.
+                nullable: true
+                type: boolean
               planUpdatable:
-                description: Whether an instance may move to another plan of the class.
+                description: >-
+                  Whether its instances may move to another plan of the class. A plan without a
+                  value takes its class's.
                 nullable: true
                 type: boolean
               requires:

@@ -67,8 +67,8 @@ spec:
                 type: string
               clusterServiceClassRef:
                 description: >-
-                  The ClusterServiceClass that the plan belongs to. Required; an update keeps the
-                  stored value.
+                  The ClusterServiceClass that the plan belongs to. Required; only a relist can
+                  change it.
                 nullable: true
                 properties:
                   name:
@@ -88,7 +88,7 @@ spec:
                 nullable: true
                 type: string
               externalID:
-                description: The ID that the broker knows it by. 1 to 63 bytes; a plan's cannot change.
+                description: The ID that the broker knows it by. 1 to 255 characters; a plan's cannot change.
                 nullable: true
                 type: string
               externalMetadata:
@@ -96,7 +96,9 @@ spec:
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
               externalName:
-                description: The name that the broker gives it, and that people select it by. 1 to 63 bytes.
+                description: >-
+                  The name that the broker gives it, and that people select it by. 1 to 255
+                  characters.
                 nullable: true
                 type: string
               free:
@@ -111,6 +113,32 @@ spec:
                 description: The JSON Schema of the parameters of an update to an instance.
                 nullable: true
                 x-kubernetes-preserve-unknown-fields: true
+              maintenanceInfo:
+                description: The version that new instances get, and that others can be upgraded to.
+                nullable: true
+                properties:
+                  description:
+                    description: What an upgrade to it does.
+                    nullable: true
+                    type: string
+                  version:
+                    description: The value for an instance's `spec.maintenanceVersion`.
+                    nullable: true
+                    type: string
+                type: object
+              maximumPollingDuration:
+                description: >-
+                  The seconds after which an operation that the broker still works on counts as
+                  failed.
+                format: int64
+                nullable: true
+                type: integer
+              planUpdatable:
+                description: >-
+                  Whether its instances may move to another plan of the class. A plan without a
+                  value takes its class's.
+                nullable: true
+                type: boolean
               serviceBindingCreateParameterSchema:
                 description: The JSON Schema of a new binding's parameters.
                 nullable: true

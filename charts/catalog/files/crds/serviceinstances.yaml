@@ -100,6 +100,12 @@ spec:
                 description: "The ID that the broker knows the instance by. It is unique and cannot change. Leave it empty to have one generated: choosing one takes a permission."
                 nullable: true
                 type: string
+              maintenanceVersion:
+                description: >-
+                  Set this to the plan's `maintenanceInfo.version` to have the broker upgrade the
+                  instance. Any other value does nothing.
+                nullable: true
+                type: string
               parameters:
                 description: >-
                   An object of settings for the broker. Whoever can read the instance can read
@@ -238,7 +244,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or, on an instance, `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
                       nullable: true
                       type: string
                   type: object
@@ -272,6 +278,12 @@ spec:
                     description: The external name of the ClusterServicePlan.
                     nullable: true
                     type: string
+                  maintenanceVersion:
+                    description: >-
+                      The maintenance version that a provision, a change of plan or an upgrade asks
+                      for.
+                    nullable: true
+                    type: string
                   parameterChecksum:
                     description: The SHA-256 of the parameters, as 64 hexadecimal digits.
                     nullable: true
@@ -288,6 +300,10 @@ spec:
                     description: The external name of the ServicePlan.
                     nullable: true
                     type: string
+                  upgrade:
+                    description: "The update is an upgrade: it asks for the maintenance version, and for nothing else."
+                    nullable: true
+                    type: boolean
                   userInfo:
                     description: The user on whose behalf the request was made.
                     nullable: true
@@ -328,6 +344,12 @@ spec:
                     description: The external name of the ClusterServicePlan.
                     nullable: true
                     type: string
+                  maintenanceVersion:
+                    description: >-
+                      The maintenance version that a provision, a change of plan or an upgrade asks
+                      for.
+                    nullable: true
+                    type: string
                   parameterChecksum:
                     description: The SHA-256 of the parameters, as 64 hexadecimal digits.
                     nullable: true
@@ -344,6 +366,10 @@ spec:
                     description: The external name of the ServicePlan.
                     nullable: true
                     type: string
+                  upgrade:
+                    description: "The update is an upgrade: it asks for the maintenance version, and for nothing else."
+                    nullable: true
+                    type: boolean
                   userInfo:
                     description: The user on whose behalf the request was made.
                     nullable: true
@@ -380,6 +406,10 @@ spec:
                 description: The broker's token for the operation that is being polled.
                 nullable: true
                 type: string
+              maintenanceVersion:
+                description: The maintenance version that the broker last confirmed. Empty if it is unknown.
+                nullable: true
+                type: string
               observedGeneration:
                 description: The last `metadata.generation` that the controller started on.
                 format: int64
@@ -413,6 +443,11 @@ spec:
                 type: string
               reconciledGeneration:
                 description: The last `metadata.generation` that the controller finished with.
+                format: int64
+                nullable: true
+                type: integer
+              reconciledUpdateRequests:
+                description: The last `spec.updateRequests` that the controller finished with.
                 format: int64
                 nullable: true
                 type: integer

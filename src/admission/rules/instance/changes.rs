@@ -10,6 +10,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq)]
 pub enum Part {
     Refs,
+    MaintenanceVersion,
     Parameters,
     ParametersFrom,
     UserInfo,
@@ -40,6 +41,7 @@ pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool 
         external_id,
         user_info,
         update_requests,
+        maintenance_version,
     } = &*new.spec;
     let may_differ = |part| parts.contains(&part);
     let is_selected_alike =
@@ -48,6 +50,8 @@ pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool 
         && (may_differ(Part::Refs) || refs(&new.spec, &old.spec).next().is_none())
         && *external_id == old.spec.external_id
         && *update_requests == old.spec.update_requests
+        && (may_differ(Part::MaintenanceVersion)
+            || *maintenance_version == old.spec.maintenance_version)
         && (may_differ(Part::ParametersFrom) || *parameters_from == old.spec.parameters_from)
         && (may_differ(Part::UserInfo) || *user_info == old.spec.user_info)
         && (may_differ(Part::Parameters) || *parameters == old.spec.parameters)

@@ -4,6 +4,7 @@ mod abandon;
 mod annotations;
 mod changes;
 mod hints;
+mod maintenance;
 mod mutate;
 mod plans;
 mod policies;
@@ -74,6 +75,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         {
             plans::advise(request, selection, out);
         }
+        maintenance::check(request, new, old, out);
         if selection.is_some() && old.is_none_or(|old| old.spec.parameters != spec.parameters) {
             check_schema(request, new, old, out);
         }

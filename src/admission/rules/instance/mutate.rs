@@ -10,7 +10,7 @@ use crate::{
         rules::{
             Request, counter,
             edits::{Edits, Parent},
-            external_id, identity, require,
+            external_id, identity, newer_fields, require,
         },
     },
     api::{
@@ -57,6 +57,14 @@ pub fn update<'a>(
         }
     }
     carry_over(&mut new.spec, &old.spec, edits);
+    let stored = &old.spec.maintenance_version;
+    newer_fields::keep(
+        request,
+        "maintenanceVersion",
+        &mut new.spec.maintenance_version,
+        stored,
+        edits,
+    );
     if changes::only(&[Part::Refs, Part::UserInfo], new, old) {
         let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
         return edits.respell((request.raw_specs)(), &refs.collect::<Vec<_>>());

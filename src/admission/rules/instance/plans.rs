@@ -12,7 +12,7 @@ use crate::{
             require,
         },
     },
-    api::{InstanceSpec, Scope, Selection, Style, Tier},
+    api::{Choice, Instance, InstanceSpec, Scope, Selection, Style, Tier},
     syntax::{Path, Quoted, listed},
 };
 
@@ -101,40 +101,60 @@ pub fn changed_path(scope: Scope, new: &InstanceSpec<'_>, old: &InstanceSpec<'_>
     }
 }
 
-/// A class that is not `planUpdatable` keeps its instances on their plan. An instance that the
-/// controller has not resolved yet may change freely.
-pub fn check_change(
-    request: &Request<'_, '_>,
+/// The class, and the plan that the broker last confirmed. With none confirmed, the chosen one.
+pub fn in_force<'s>(instance: &'s Instance<'_>) -> Option<Choice<'s>> {
+    let choice = instance.spec.choice()?;
+    choice.with_plan_id(instance.status.external_properties.plan_id()).or(Some(choice))
+}
+
+/// Whether the new spec selects the plan that the broker last confirmed.
+pub fn goes_back<'a>(
+    request: &Request<'_, 'a>,
+    new: &Instance<'a>,
+    old: &Instance<'a>,
+) -> Result<bool, Unknown> {
+    let confirmed_plan = old.status.external_properties.plan_id();
+    let Some(choice) = new.spec.choice().filter(|_| !confirmed_plan.is_empty()) else {
+        return Ok(false);
+    };
+    let found = confirmed(|source| {
+        let plan = request.facts.chosen(source, request.namespace, choice)?.and_then(|both| both.1);
+        Ok(plan.filter(|plan| *plan.external_id == *confirmed_plan).ok_or(()))
+    });
+    Ok(found?.is_ok())
+}
+
+/// An instance stays on a plan that is not `planUpdatable`, by its own word or else by its class's.
+/// One that the controller has not resolved yet may change freely.
+pub fn check_change<'a>(
+    request: &Request<'_, 'a>,
     scope: Scope,
-    new: &InstanceSpec<'_>,
-    old: &InstanceSpec<'_>,
+    new: &Instance<'a>,
+    old: &Instance<'a>,
     out: &mut Findings,
 ) {
     let Some(class) =
-        [new, old].into_iter().find_map(|spec| spec.resolved(scope, Tier::Class).get())
+        [new, old].into_iter().find_map(|one| one.spec.resolved(scope, Tier::Class).get())
     else {
         return;
     };
-    let path = || changed_path(scope, new, old);
+    let plan = in_force(old).map_or((Style::Name, ""), |choice| choice.plan);
+    let choice = Choice { scope, class: (Style::Name, &class.name), plan };
+    let path = || changed_path(scope, &new.spec, &old.spec);
     let updatable = confirmed(|source| {
-        Ok(
-            match request
-                .facts
-                .classes(source, scope, request.namespace, Style::Name, &class.name)?
-                .first()
-            {
-                Some(class) if class.plan_updatable => Ok(()),
-                Some(class) => Err(format!(
-                    "class {} does not let instances change plan",
-                    Quoted(&class.external_name)
-                )),
-                None => Err(format!(
-                    "the plan cannot change, since {} {} is gone",
-                    Tier::Class.kind(scope),
-                    Quoted(&class.name)
-                )),
-            },
-        )
+        let Some((class, plan)) = request.facts.chosen(source, request.namespace, choice)? else {
+            let (kind, name) = (Tier::Class.kind(scope), Quoted(&class.name));
+            return Ok(Err(format!("the plan cannot change, since {kind} {name} is gone")));
+        };
+        let (what, deciding) = match plan {
+            Some(plan) if plan.plan_updatable.is_some() => ("plan", plan),
+            _ => ("class", class),
+        };
+        if deciding.plan_updatable == Some(true) || goes_back(request, new, old)? {
+            return Ok(Ok(()));
+        }
+        let name = Quoted(&deciding.external_name);
+        Ok(Err(format!("{what} {name} does not let instances change plan")))
     });
     if let Some(Err(message)) =
         require(updatable, path, "check that the class allows plan changes", out)

@@ -50,9 +50,10 @@ pub fn check<'s>(spec: &'s InstanceSpec<'_>, out: &mut Findings) -> Option<Selec
         deny_given(spec, scope, Tier::Plan, "select the plan with only one of these", out);
     }
     let selection @ Selection { style, class, plan, .. } = spec.selection()?;
-    out.check_name(Name::Short, class, || path(scope, Tier::Class, style));
+    let rule = if style == Style::Name { Name::Short } else { Name::External };
+    out.check_name(rule, class, || path(scope, Tier::Class, style));
     if !plan.is_empty() {
-        out.check_name(Name::Short, plan, || path(scope, Tier::Plan, style));
+        out.check_name(rule, plan, || path(scope, Tier::Plan, style));
     } else if spec.selects(scope, Tier::Plan) {
         let message = "select the plan in the same style as the class";
         out.deny(path(scope, Tier::Plan, style), Cause::Required, message);

@@ -9,7 +9,7 @@ use crate::{
         Cause, Findings,
         rules::{Request, access, require},
     },
-    api::{Instance, InstanceSpec, Operation, READY, Reason, Scope, Status, Style, Tier},
+    api::{Instance, InstanceSpec, Operation, Scope, Status, Style, Tier},
     syntax::Quoted,
 };
 
@@ -36,7 +36,7 @@ pub fn check<'a>(
             let message = "must be cleared when the plan changes";
             out.deny(ref_path(scope, Tier::Plan), Cause::Forbidden, message);
         }
-        plans::check_change(request, scope, &new.spec, &old.spec, out);
+        plans::check_change(request, scope, new, old, out);
     }
     // A change of plan clears the plan's ref, which an operation needs. Say that, and not that the
     // ref is missing.
@@ -45,19 +45,34 @@ pub fn check<'a>(
     if let Some(scope) = changed_plan
         && let Some(activity) = activity(&old.status)
     {
-        let message = format!(
-            "the plan cannot change while the instance is being {activity}; wait until it is Ready"
-        );
-        return out.deny(
-            plans::changed_path(scope, &new.spec, &old.spec),
-            Cause::Forbidden,
-            message,
-        );
+        return check_change_of_plan_during(activity, request, scope, new, old, out);
     }
     if request.settings.locking {
         check_lock(new, old, out);
     }
     status::against_spec(new).deny(out);
+}
+
+/// Only a change of plan that is being retried can be taken back.
+fn check_change_of_plan_during<'a>(
+    activity: &str,
+    request: &Request<'_, 'a>,
+    scope: Scope,
+    new: &Instance<'a>,
+    old: &Instance<'a>,
+    out: &mut Findings,
+) {
+    let path = || plans::changed_path(scope, &new.spec, &old.spec);
+    let mut cure = "wait until it is Ready".to_owned();
+    if old.status.is_retrying() && old.status.is_provisioned() {
+        let goes_back = plans::goes_back(request, new, old);
+        if require(goes_back, path, "read the plan", out) != Some(false) {
+            return;
+        }
+        cure += &format!(", or go back to {}", Quoted(old.status.external_properties.plan_name()));
+    }
+    let message = format!("the plan cannot change while the instance is being {activity}; {cure}");
+    out.deny(path(), Cause::Forbidden, message);
 }
 
 /// The operation that needs the plan's ref, as a word for a message.
@@ -113,31 +128,23 @@ fn check_who_resolves<'a>(
     }
 }
 
-/// The broker is told who asked for an operation, so the spec cannot change until it ends. Two
+/// The broker is told who asked for an operation, so the spec cannot change until it ends. Three
 /// changes pass, since without them the operation might never end.
 fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
     let operation = &*old.status.current_operation;
     if operation.is_empty() || new.metadata.generation == old.metadata.generation {
         return;
     }
-    let corrects_parameters = is_retrying(&old.status)
-        && changes::only(&[Part::Parameters, Part::ParametersFrom, Part::UserInfo], new, old);
+    let corrections =
+        [Part::Parameters, Part::ParametersFrom, Part::MaintenanceVersion, Part::UserInfo];
+    let is_correction = old.status.is_retrying() && changes::only(&corrections, new, old);
+    let upgrades_before_deletion = old.metadata.is_deleting()
+        && changes::only(&[Part::MaintenanceVersion, Part::UserInfo], new, old);
     let fills_in_refs = changes::only(&[Part::Refs], new, old)
         && changes::refs(&new.spec, &old.spec)
             .all(|(scope, tier)| !old.spec.resolved(scope, tier).is_set());
-    if !corrects_parameters && !fills_in_refs {
+    if !is_correction && !upgrades_before_deletion && !fills_in_refs {
         let message = format!("cannot change until the operation {} ends", Quoted(operation));
         out.deny("spec", Cause::Forbidden, message);
     }
-}
-
-/// Whether the controller keeps repeating a call that the broker refuses, or is paused before one.
-fn is_retrying(status: &Status<'_>) -> bool {
-    use Reason::{ErrorWithParameters, Paused, ProvisionCallFailed, UpdateInstanceCallFailed};
-    let reasons = [ProvisionCallFailed, UpdateInstanceCallFailed, ErrorWithParameters, Paused];
-    matches!(status.operation(), Some(Operation::Provision | Operation::Update))
-        && !status.is_polling()
-        && !status.is_mitigating()
-        && status.condition(READY).is_some_and(|ready| ready.status == "False")
-        && reasons.into_iter().any(|reason| status.has_reason(reason))
 }

@@ -5,13 +5,16 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::{Context, bail, ensure};
 use http::HeaderValue;
 use k8s_openapi::api::core::v1 as core;
-use serde::Deserialize;
+use uuid::Uuid;
 
 use crate::{
     api::{Key, PAUSED_ANNOTATION},
     k8s::{Collection, RetryingClient},
     osb::{self, Login, Request, Target, Verdict},
-    reconcile::cache::{Broker, Secret},
+    reconcile::{
+        cache::{Broker, Secret},
+        shape,
+    },
     tools::migration::{archive::Item, object},
 };
 
@@ -22,14 +25,14 @@ pub struct BrokerClient {
     client: osb::Client,
     login: Option<Login>,
     /// By ID.
-    services: HashMap<String, Service>,
+    services: HashMap<String, Retrievable>,
 }
 
-#[derive(Deserialize)]
-struct Service {
-    id: Option<String>,
-    instances_retrievable: Option<bool>,
-    bindings_retrievable: Option<bool>,
+/// What a service lets us fetch.
+#[derive(Clone, Copy, Default)]
+struct Retrievable {
+    instances: bool,
+    bindings: bool,
 }
 
 /// What a broker says about an instance or a binding.
@@ -45,10 +48,6 @@ pub enum Answer {
 impl BrokerClient {
     /// Fetches the catalog of a broker in the backup.
     pub async fn open(api: &RetryingClient, item: Option<&Item>) -> anyhow::Result<Self> {
-        #[derive(Deserialize)]
-        struct Catalog {
-            services: Vec<Service>,
-        }
         let item = item.context("it is not in the backup")?;
         // It may have moved since.
         let object = object::get(api, &item.key).await?.map_or_else(|| item.load(), Ok)?;
@@ -60,27 +59,26 @@ impl BrokerClient {
         let options =
             osb::Options { timeout: TIMEOUT, api_version, crypto: crate::serve::provider() };
         let client = osb::Client::new(&broker.endpoint, &options);
-        let outcome = client.send(&Request::catalog(), login.as_ref()).await;
+        let outcome = client.send(&Request::catalog(), login.as_ref(), Uuid::new_v4()).await;
         ensure!(outcome.verdict == Verdict::Done, outcome.summary);
-        let catalog: Catalog =
-            serde_json::from_str(&outcome.catalog.text).ok().context("its catalog is malformed")?;
-        let services =
-            catalog.services.into_iter().filter_map(|service| Some((service.id.clone()?, service)));
+        let services = shape::services(&outcome.catalog.text).map_err(anyhow::Error::msg)?;
+        let services = services.into_iter().filter_map(|service| {
+            let spec = service.fields.ok()?.spec;
+            let (instances, bindings) = (*spec.instance_retrievable, *spec.binding_retrievable);
+            Some((service.id?, Retrievable { instances, bindings }))
+        });
         Ok(Self { client, login, services: services.collect() })
     }
 
     /// Any broker answers 404 for a path that it does not have, so only one that offers this is asked.
     pub async fn ask(&self, target: &Target) -> anyhow::Result<Answer> {
-        let service = self.services.get(&target.service_id);
+        let retrievable = self.services.get(&target.service_id).copied().unwrap_or_default();
         if target.binding_id.is_none() {
-            ensure!(
-                service.is_some_and(|service| service.instances_retrievable == Some(true)),
-                "its catalog does not say instances_retrievable"
-            );
-        } else if service.is_none_or(|service| service.bindings_retrievable != Some(true)) {
+            ensure!(retrievable.instances, "its catalog does not say instances_retrievable");
+        } else if !retrievable.bindings {
             return Ok(Answer::NotAsked);
         }
-        let outcome = self.client.send(&target.fetch(), self.login.as_ref()).await;
+        let outcome = self.client.send(&target.fetch(), self.login.as_ref(), Uuid::new_v4()).await;
         match outcome.code {
             Some(200) => Ok(Answer::Exists { plan_id: outcome.reply.plan_id }),
             // It is being updated.
