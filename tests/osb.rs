@@ -37,7 +37,7 @@ async fn call(
     let api_version = "2.14".parse().unwrap();
     let options = Options { timeout: Duration::from_secs(60), api_version, crypto: provider() };
     let request = Request { method, ..Request::catalog() };
-    Client::new(&endpoint, &options).send(&request, None, Uuid::nil()).await
+    Client::new(&endpoint, &options).send(&request, None, Uuid::nil(), async { None }).await
 }
 
 /// Reads a request with no body, sends these bytes and hangs up.
@@ -132,7 +132,7 @@ async fn a_reply_without_close_notify_counts_if_its_json_is_whole() {
 
 #[tokio::test]
 async fn what_is_declined_is_explained() {
-    let weak = include_str!("data/rsa-1024.crt");
+    let weak = include_str!("data/client-certificates/rsa-1024.crt");
     let (_, stranger, key) = issue(IsCa::NoCa);
     for ((bundle, certificate, key), words) in [
         (issue(IsCa::Ca(BasicConstraints::Unconstrained)), "is marked as a CA"),

@@ -89,7 +89,7 @@ webhook:
     # @schema {"type": ["integer", "string"]}
     maxUnavailable: 1
   flowSchema:
-    # Create a FlowSchema, so that the server's lookups do not queue behind the writes that need them.
+    # Create FlowSchemas, so that neither the server's lookups nor the controller's Lease queue behind writes.
     enabled: true
     # The PriorityLevelConfiguration for the server's calls to the API server.
     priorityLevel: workload-high

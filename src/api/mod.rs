@@ -16,6 +16,7 @@ mod broker;
 pub mod conversion;
 pub mod decode;
 mod decode_error;
+pub mod field_manager;
 mod instance;
 mod key;
 mod kind;
@@ -75,12 +76,6 @@ pub const CLASS_ANNOTATION: &str = "servicecatalog.k8s.io/class";
 /// The policy that set the protection label. It stays when the label is removed, so that the label is
 /// not set again.
 pub const PROTECTED_BY_ANNOTATION: &str = "servicecatalog.k8s.io/protected-by";
-/// The field manager of an update that changes nothing, and asks the webhook to apply `protect`.
-pub const PROTECTION_MANAGER: &str = "service-catalog-protection";
-/// The field manager of a dry run that asks the webhook whether the policies let the broker be called.
-pub const ATTEMPT_MANAGER: &str = "service-catalog-attempt";
-/// The field manager of a relist's writes. They alone can move a plan to another class.
-pub const RELIST_MANAGER: &str = "service-catalog-relist";
 /// On a Secret: the ID of the binding whose credentials it holds.
 pub const BINDING_ID_ANNOTATION: &str = "servicecatalog.k8s.io/binding-id";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.

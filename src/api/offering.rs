@@ -150,7 +150,13 @@ impl<'a> OfferingSpec<'a> {
             service_class_ref: _,
             default_provision_parameters: _,
         } = self;
-        let respell = |json| go_json::to_string(Tree::new(json).root(), Integers::Rounded);
+        let respell = |json| {
+            let mut hash = 0;
+            go_json::write(Tree::new(json).root(), Integers::Rounded, |piece| {
+                hash = digest((hash, piece))
+            });
+            hash
+        };
         let free_form = [metadata, create, update, bind].map(|json| json.get().map(respell));
         let absent = (concept == Concept::Class).then_some(false);
         let inherited = [bindable, plan_updatable].map(|flag| flag.or(absent));

@@ -53,6 +53,19 @@ impl Properties<'_> {
         *id = external_id.to_owned().into();
     }
 
+    /// Notes that the broker may have other parameters than these. The checksum then matches none, so
+    /// the next update sends them.
+    pub fn doubt_parameters(&mut self) {
+        if !self.parameter_checksum.is_empty() {
+            self.parameter_checksum = "0".repeat(self.parameter_checksum.len()).into();
+        }
+    }
+
+    pub fn are_parameters_in_doubt(&self) -> bool {
+        !self.parameter_checksum.is_empty()
+            && self.parameter_checksum.bytes().all(|digit| digit == b'0')
+    }
+
     /// The plan's external name, of whichever scope. Empty if there is none.
     pub fn plan_name(&self) -> &str {
         let names = [&self.cluster_service_plan_external_name, &self.service_plan_external_name];

@@ -75,6 +75,13 @@ pub struct Status<'a> {
     /// The last `spec.updateRequests` that the controller finished with.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub reconciled_update_requests: Option<i64>,
+    /// The last `spec.maintenanceVersion` that the controller finished with. It asks for no further
+    /// upgrade, unless `spec.updateRequests` is raised.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub reconciled_maintenance_version: Text<'a>,
+    /// The broker has said that the instance cannot be used, and no update has succeeded since.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub unusable: Flag,
     /// Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded`
     /// or `Failed`.
     #[schemars(extend("x-only" = ["ServiceBinding"]))]
@@ -237,7 +244,11 @@ impl<'a> Status<'a> {
     pub fn is_usable(&self) -> bool {
         self.is_provisioned()
             && (self.current_operation.is_empty() || self.is_retrying())
-            && !self.has_reason(Reason::InstanceUnusable)
+            && !self.is_unusable()
+    }
+
+    pub fn is_unusable(&self) -> bool {
+        *self.unusable || self.has_reason(Reason::InstanceUnusable)
     }
 
     /// Whether a provision or an update is only being retried, or is paused before a call.

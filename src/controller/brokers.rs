@@ -3,12 +3,13 @@
 use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Controller;
 use crate::{
     api::Key,
+    k8s::FairQueue,
     osb::{self, Endpoint, Login, Outcome, Request},
     reconcile::cache::{Auth, Broker, Index},
 };
@@ -22,7 +23,7 @@ pub struct Brokers {
 /// What is kept for one broker.
 pub struct Connection {
     /// One for each call that may be in flight.
-    pub permits: Arc<Semaphore>,
+    pub permits: Arc<FairQueue>,
     client: Mutex<Option<(Endpoint, Arc<osb::Client>)>>,
     last_login: Mutex<Option<(String, Auth, Login)>>,
 }
@@ -34,7 +35,10 @@ impl Brokers {
 
     pub fn connection(&self, broker: &Broker) -> Arc<Connection> {
         let new = || {
-            let permits = Semaphore::new(self.calls_per_broker).into();
+            // Only one namespace can call a ServiceBroker. At any other, one call is left for the rest.
+            let calls = self.calls_per_broker;
+            let permits =
+                FairQueue::new(calls, broker.key.kind.scope.pick((calls - 1).max(1), calls)).into();
             Arc::new(Connection { permits, client: Mutex::default(), last_login: Mutex::default() })
         };
         self.connections.lock().entry(broker.key.clone()).or_insert_with(new).clone()
@@ -70,8 +74,9 @@ impl Controller {
         id: Uuid,
     ) -> Outcome {
         let started = Instant::now();
+        let room = self.budget.room_for_catalog(&broker.key.namespace);
         let outcome =
-            self.brokers.client(connection, &broker.endpoint).send(request, login, id).await;
+            self.brokers.client(connection, &broker.endpoint).send(request, login, id, room).await;
         let took = started.elapsed();
         self.metrics.count_request(&broker.key.name, request.method, outcome.code, took);
         outcome

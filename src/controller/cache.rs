@@ -19,7 +19,7 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::Controller;
+use super::{Controller, recent::Recent};
 use crate::{
     api::{Concept, Key, Kind, Scope, StoredObject},
     k8s::{self, Collection, Crds, Error, Event},
@@ -32,6 +32,7 @@ const CATCHING_UP: Duration = Duration::from_secs(10);
 
 pub struct Cache {
     index: Mutex<Index>,
+    pub recent: Mutex<Recent>,
     /// The newest resource version of each watched kind, once it has been listed.
     versions: BTreeMap<Kind, watch::Sender<Option<u64>>>,
     /// Counts the changes to brokers, classes and plans.
@@ -48,6 +49,7 @@ impl Cache {
         let watched = Kind::ALL.into_iter().filter(is_watched);
         Self {
             index: Mutex::default(),
+            recent: Mutex::default(),
             versions: watched.map(|kind| (kind, watch::Sender::new(None))).collect(),
             catalog_changes: AtomicU64::new(0),
             leading_from: OnceLock::new(),
@@ -57,6 +59,11 @@ impl Cache {
     /// The records as they are now.
     pub fn index(&self) -> Index {
         self.index.lock().clone()
+    }
+
+    /// The resource version of the latest change to a kind that the cache has.
+    pub fn version(&self, kind: Kind) -> u64 {
+        self.versions.get(&kind).and_then(|version| *version.borrow()).unwrap_or_default()
     }
 
     pub fn catalog_changes(&self) -> u64 {
@@ -155,11 +162,15 @@ impl Controller {
     ) -> Option<(Key, u64)> {
         let object = StoredObject::salvage(json)?;
         let key = Key::of(kind, &object);
-        self.apply(&key, Some(Record::of(&key, &object)), witness(&object));
-        if !self.cache.index.lock().is_at_rest(&key) {
-            self.queue.note_change(key.clone(), version_of(&object));
+        let (record, version) = (Record::of(&key, &object), version_of(&object));
+        let needs_work = record.instance_or_binding().is_some_and(|service| !service.is_at_rest);
+        let is_news =
+            self.cache.recent.lock().note_watched(&key, version, needs_work.then_some(json));
+        self.apply(&key, Some(record), witness(&object));
+        if is_news && !self.cache.index.lock().is_at_rest(&key) {
+            self.queue.note_change(key.clone(), version);
         }
-        Some((key, version_of(&object)))
+        Some((key, version))
     }
 
     fn apply(&self, key: &Key, record: Option<Record>, creation: Option<Creation>) {
@@ -173,6 +184,9 @@ impl Controller {
         };
         if is_news && !key.kind.is_instance_or_binding() {
             self.cache.catalog_changes.fetch_add(1, Relaxed);
+        }
+        if gone.is_some() && !self.cache.index.lock().has_instances(&key.namespace) {
+            self.namespaces.forget(&key.namespace);
         }
         if is_news && key.kind.concept == Concept::Broker {
             self.brokers
@@ -203,7 +217,10 @@ impl k8s::Cache for KindCache<'_> {
             }
         };
         let version = controller.client.list(Collection::catalog(kind, "").all(), each).await?;
-        gone.iter().for_each(|key| controller.apply(key, None, None));
+        for key in &gone {
+            controller.cache.recent.lock().remove(key);
+            controller.apply(key, None, None);
+        }
         controller.cache.note_version(kind, version.parse().unwrap_or_default());
         Ok(version)
     }
@@ -215,6 +232,7 @@ impl k8s::Cache for KindCache<'_> {
             Event::Modified(json) => (json, false),
             Event::Deleted { namespace, name, last } => {
                 let key = Key::new(kind, namespace, name);
+                controller.cache.recent.lock().note_watched(&key, event.version(), None);
                 controller.apply(&key, None, None);
                 return controller.report_if_abandoned(&key, last);
             }
@@ -230,5 +248,9 @@ impl k8s::Cache for KindCache<'_> {
 
     fn note_failure(&mut self, _: &Error) {
         self.controller.cache.index.lock().forget_creations(self.kind);
+        self.controller.cache.recent.lock().forget(self.kind);
+        if self.kind == Kind::INSTANCE {
+            self.controller.namespaces.forget_all();
+        }
     }
 }

@@ -5,21 +5,22 @@ use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 use futures::FutureExt;
 use http::StatusCode;
 use kube::ResourceExt;
-use serde::de::IgnoredAny;
 use tokio::{
-    sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit},
-    time::{Instant, sleep, timeout},
+    sync::Notify,
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tracing::{debug, warn};
 use uuid::Uuid;
 
 use super::{
     Controller,
+    budget::Claim,
+    reads::BindingList,
     worker::{self, Effects, State, Stop, Write},
 };
 use crate::{
-    api::{ATTEMPT_MANAGER, Key, StoredObject},
-    k8s::{Call, Collection, Error},
+    api::{Key, StoredObject},
+    k8s::{Error, FairQueue, Permit},
     osb::{Login, Method, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
@@ -27,10 +28,10 @@ use crate::{
     },
 };
 
-/// How long a pass keeps its object in memory while it waits for the permit to write the spec.
-const SPEC_PERMIT: Duration = Duration::from_millis(250);
-/// How long that permit is kept after a write has had no clear answer.
-const WRITE_IN_DOUBT: Duration = Duration::from_secs(2);
+/// How long a pass keeps what it has read while it waits. After that it ends, and starts again later.
+pub const MOMENT: Duration = Duration::from_millis(200);
+/// A call that takes this long has the broker's health checked.
+const HANGING: Duration = Duration::from_secs(10);
 /// We are shutting down, are halted, or are not sure that we are still the leader.
 const MAY_NOT_GO_ON: Stop = Stop::Wait(Wait::For(Duration::from_secs(1)));
 
@@ -45,22 +46,45 @@ impl From<Error> for Stop {
     }
 }
 
-struct Work<'c> {
-    controller: &'c Controller,
-    key: &'c Key,
-    /// Ends a wait for a busy broker.
+pub struct Work<'c> {
+    pub controller: &'c Arc<Controller>,
+    pub key: &'c Key,
+    pub claim: Claim<'c>,
+    /// The namespace's list of bindings, and when this deletion asked for it.
+    pub bindings_asked: Option<(Arc<BindingList>, Instant)>,
+    /// Ends a wait between passes.
     interrupt: &'c Notify,
-    pass_permit: Option<SemaphorePermit<'c>>,
-    /// The semaphore that had no permit for the last pass.
-    busy: Option<Arc<Semaphore>>,
-    /// Its permit, once that has been waited for.
-    permit: Option<OwnedSemaphorePermit>,
+    pass_permit: Option<Permit>,
+    /// What the last pass lacked.
+    awaited: Option<Awaited>,
+    /// The permit that has been waited for.
+    permit: Option<Permit>,
+}
+
+/// What a pass can lack.
+pub enum Awaited {
+    Permit(Arc<FairQueue>),
+    Memory,
+    Time(Instant),
 }
 
 impl Controller {
-    pub(super) async fn work_on(&self, key: &Key, state: &mut State, interrupt: &Notify) -> Wait {
-        let mut work =
-            Work { controller: self, key, interrupt, pass_permit: None, busy: None, permit: None };
+    pub(super) async fn work_on(
+        self: &Arc<Self>,
+        key: &Key,
+        state: &mut State,
+        interrupt: &Notify,
+    ) -> Wait {
+        let mut work = Work {
+            controller: self,
+            key,
+            claim: self.budget.claim(&key.namespace),
+            bindings_asked: None,
+            interrupt,
+            pass_permit: None,
+            awaited: None,
+            permit: None,
+        };
         let ended =
             Box::pin(AssertUnwindSafe(worker::work_on(&mut work, key, state)).catch_unwind());
         ended.await.unwrap_or_else(|_| {
@@ -70,76 +94,67 @@ impl Controller {
 }
 
 impl Work<'_> {
-    fn try_permit(&mut self, semaphore: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
-        let held = self.permit.take().filter(|permit| Arc::ptr_eq(permit.semaphore(), semaphore));
-        held.or_else(|| semaphore.clone().try_acquire_owned().ok())
-    }
-
-    fn wait_for(&mut self, semaphore: &Arc<Semaphore>) -> Stop {
-        self.busy = Some(semaphore.clone());
+    /// Ends the pass. The next begins once this is there.
+    pub fn wait_for(&mut self, awaited: Awaited) -> Stop {
+        self.awaited = Some(awaited);
         Stop::Busy
     }
 
-    async fn ask_policies(&self, instance: &StoredObject) -> Result<Done, Stop> {
-        if self.controller.policies.are_absent() {
-            return Ok(Done::Allowed);
+    pub async fn permit_from(&mut self, queue: &Arc<FairQueue>) -> Result<Permit, Stop> {
+        if let Some(permit) = self.permit.take().filter(|permit| permit.is_from(queue)) {
+            return Ok(permit);
         }
-        let instances = Collection::of(self.key).dry_run().managed_by(ATTEMPT_MANAGER);
-        let call = instances.replace(&self.key.name, instance);
-        match self.controller.client.call::<IgnoredAny>(&call).await {
-            Ok(_) => Ok(Done::Allowed),
-            Err(error) => {
-                error.denial().map(|denial| Done::Denied(denial.into())).ok_or(error.into())
-            }
-        }
+        let acquired = timeout(MOMENT, queue.acquire(&self.key.namespace)).await;
+        acquired.map_err(|_| self.wait_for(Awaited::Permit(queue.clone())))
     }
 
-    async fn write_spec(&mut self, call: Call) -> Result<Done, Stop> {
-        let semaphore = self.controller.spec_writes.of(&self.key.namespace);
-        let mut permit = self.try_permit(&semaphore);
-        if permit.is_none() {
-            // The write ahead usually takes milliseconds. Other namespaces do not wait for it.
-            self.pass_permit = None;
-            let acquired = timeout(SPEC_PERMIT, semaphore.clone().acquire_owned()).await;
-            permit = acquired.map_err(|_| self.wait_for(&semaphore))?.ok();
+    /// Waits for what the last pass lacked, and then for a turn.
+    async fn queue_up(&mut self, holds_answer: bool) {
+        let namespace = &self.key.namespace;
+        let awaited = self.awaited.take();
+        if !matches!(awaited, Some(Awaited::Memory)) {
+            self.claim.release();
         }
-        let error = match self.controller.client.call(&call).await {
-            Ok(stored) => return Ok(Done::Stored(stored)),
-            Err(error) => error,
-        };
-        if let Some(denial) = error.denial() {
-            return Ok(Done::Denied(denial.into()));
+        match awaited {
+            // Whoever has such a permit, or a broker's answer, goes first.
+            Some(Awaited::Permit(queue)) => {
+                return self.permit = Some(queue.acquire(namespace).await);
+            }
+            Some(Awaited::Memory) => self.claim.wait_for_more().await,
+            Some(Awaited::Time(time)) => sleep_until(time).await,
+            None => {}
         }
-        if error.is_transient() {
-            // The write may yet be stored, and the next instance's count must include it.
-            tokio::spawn(sleep(WRITE_IN_DOUBT).map(|()| drop(permit)));
+        if !holds_answer {
+            self.controller.halt.wait_until_lifted().await;
+            self.pass_permit = Some(self.controller.passes.acquire(namespace).await);
         }
-        Err(error.into())
     }
 }
 
 impl Effects for Work<'_> {
-    async fn begin(&mut self, holds_answer: bool) -> Result<Option<StoredObject>, Stop> {
-        let Controller { halt, passes, stopping, client, .. } = self.controller;
+    async fn begin(&mut self, holds_answer: bool) -> Result<(), Stop> {
+        let Self { controller, interrupt, .. } = *self;
         (self.pass_permit, self.permit) = (None, None);
-        // Whoever has waited for a permit, or has a broker's answer, goes first.
-        if let Some(semaphore) = self.busy.take() {
-            tokio::select! {
-                permit = semaphore.acquire_owned() => self.permit = permit.ok(),
-                () = self.interrupt.notified() => return Err(Stop::Wait(Wait::For(Duration::ZERO))),
-                () = stopping.cancelled() => return Err(MAY_NOT_GO_ON),
-            }
-        } else if !holds_answer {
-            let permit = stopping.run_until_cancelled(async {
-                halt.wait_until_lifted().await;
-                passes.acquire().await
-            });
-            self.pass_permit = permit.await.ok_or(MAY_NOT_GO_ON)?.ok();
+        let waits_for_broker = matches!(self.awaited, Some(Awaited::Permit(_)));
+        tokio::select! {
+            () = Box::pin(self.queue_up(holds_answer)) => {}
+            () = interrupt.notified(), if waits_for_broker => return Err(Stop::Wait(Wait::For(Duration::ZERO))),
+            () = controller.stopping.cancelled(), if !holds_answer => return Err(MAY_NOT_GO_ON),
         }
-        if !holds_answer && halt.is_set(client).await? {
+        if !holds_answer && controller.halt.is_set(&controller.client).await? {
             return Err(MAY_NOT_GO_ON);
         }
-        Ok(self.controller.read_object(self.key).await?)
+        Ok(())
+    }
+
+    fn recall_object(&mut self) -> Option<StoredObject> {
+        let json = self.controller.cache.recent.lock().get(self.key)?;
+        self.claim.note_object(json.get().len());
+        serde_json::from_str(json.get()).ok()
+    }
+
+    async fn read_object(&mut self) -> Result<Option<StoredObject>, Stop> {
+        self.read_own_object().await
     }
 
     fn decide(&mut self, pass: &Pass<'_>) -> Result<Decision, Stop> {
@@ -159,26 +174,11 @@ impl Effects for Work<'_> {
     }
 
     async fn read(&mut self, need: &Need) -> Result<Fact, Stop> {
-        Ok(self.controller.read(self.key, need).await?)
+        self.read_fact(need).await
     }
 
     async fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop> {
-        let (client, objects) = (&self.controller.client, Collection::of(key));
-        let call = match write {
-            Write::Spec(object) => {
-                return self.write_spec(objects.replace(&key.name, object)).await;
-            }
-            Write::Attempt(object) => return self.ask_policies(object).await,
-            Write::Status(object) => objects.replace_status(&key.name, object),
-            Write::Finalizers(object) => objects.replace(&key.name, object),
-            Write::Delete(object) => objects.delete_unchanged(&object.metadata),
-            Write::DeleteUid(uid) => objects.delete(&key.name, Some(uid)),
-        };
-        if let Write::Delete(_) | Write::DeleteUid(_) = write {
-            client.delete(&call).await?;
-            return Ok(Done::Deleted);
-        }
-        Ok(Done::Stored(client.call(&call).await?))
+        self.write_object(key, write).await
     }
 
     async fn change_secret(
@@ -209,17 +209,30 @@ impl Effects for Work<'_> {
         request: &Request,
     ) -> Result<Outcome, Stop> {
         let connection = self.controller.brokers.connection(broker);
-        let permit = self.try_permit(&connection.permits);
-        // The catalog shows a broker's health, so it must not queue behind calls that hang.
-        if permit.is_none() && request.method != Method::GetCatalog {
-            return Err(self.wait_for(&connection.permits));
-        }
+        let _permit = match request.method {
+            // The catalog shows a broker's health, so it must not queue behind calls that hang.
+            Method::GetCatalog => {
+                self.claim.release();
+                None
+            }
+            _ => Some(self.permit_from(&connection.permits).await?),
+        };
         if !self.controller.may_call().await? {
             return Err(MAY_NOT_GO_ON);
         }
-        self.pass_permit = None;
+        (self.pass_permit, self.bindings_asked) = (None, None);
+        self.claim.keep_for_call(request.body.as_ref().map_or(0, |body| body.len()));
         let id = Uuid::new_v4();
-        let outcome = self.controller.call(&connection, broker, login, request, id).await;
+        let mut call = Box::pin(self.controller.call(&connection, broker, login, request, id));
+        let outcome = match timeout(HANGING, &mut call).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                if request.method != Method::GetCatalog {
+                    self.suspect(&broker.key, Suspicion::Down);
+                }
+                call.await
+            }
+        };
         debug!(object = %self.key, method = ?request.method, %id, result = outcome.summary, "called the broker");
         Ok(outcome)
     }
@@ -250,6 +263,7 @@ impl Effects for Work<'_> {
 
     async fn sleep(&mut self, pause: Duration) {
         (self.pass_permit, self.permit) = (None, None);
+        self.claim.release();
         tokio::select! {
             () = sleep(pause) => {}
             () = self.interrupt.notified() => {}

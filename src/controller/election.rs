@@ -12,7 +12,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tracing::{info, warn};
 
 use crate::{
@@ -37,6 +37,8 @@ pub struct Election {
     timing: Timing,
     /// Until when nobody else can be the leader.
     held_until: Mutex<Option<Instant>>,
+    /// The Lease as we last wrote it. A renewal then needs no read.
+    written: Mutex<Option<Lease>>,
 }
 
 /// The Lease as it was last seen, and since when it has been so. Only our own clock is trusted.
@@ -54,6 +56,7 @@ impl Election {
             ),
             timing,
             held_until: Mutex::default(),
+            written: Mutex::default(),
         }
     }
 
@@ -78,11 +81,16 @@ impl Election {
     /// Renews the Lease until that has failed for too long, and says why.
     pub async fn keep(&self) -> anyhow::Error {
         let mut why = anyhow!("the API server did not answer in time");
+        let Timing { renew_deadline, retry_period, .. } = self.timing;
+        // A request that hangs leaves time for another.
+        let patience = (renew_deadline - retry_period) / 2;
+        let mut next = Instant::now() + retry_period;
         loop {
             let deadline = self.held_until.lock().unwrap_or_else(Instant::now);
             let renew = async {
-                sleep(self.timing.retry_period).await;
-                self.acquire(&mut None).await
+                sleep_until(next).await;
+                next = Instant::now() + retry_period;
+                timeout(patience, self.acquire(&mut None)).await.map_err(|_| Error::Timeout)?
             };
             match timeout_at(deadline, renew).await {
                 Ok(Ok(())) => {}
@@ -118,7 +126,10 @@ impl Election {
     /// Takes or renews the Lease, unless another holds it.
     async fn acquire(&self, observed: &mut Observed) -> anyhow::Result<()> {
         let began = Instant::now();
-        let stored: Option<Lease> = optional(self.client.call(&self.leases.get(LEASE)).await)?;
+        let mut stored = self.written.lock().take();
+        if stored.is_none() {
+            stored = optional(self.client.call(&self.leases.get(LEASE)).await)?;
+        }
         let exists = stored.is_some();
         let mut lease = stored.unwrap_or_default();
         lease.metadata.name = Some(LEASE.into());
@@ -140,7 +151,8 @@ impl Election {
         spec.lease_duration_seconds = Some(self.timing.lease_duration.as_secs_f64().ceil() as i32);
         let call =
             if exists { self.leases.replace(LEASE, &lease) } else { self.leases.create(&lease) };
-        self.client.call::<Lease>(&call).await?;
+        let written = self.client.call(&call).await?;
+        *self.written.lock() = Some(written);
         *self.held_until.lock() = Some(began + self.timing.renew_deadline);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod brokers;
+mod budget;
 mod cache;
 mod cluster_id;
 mod effects;
@@ -9,15 +10,19 @@ mod election;
 mod events;
 mod halt;
 pub mod metrics;
+mod namespaces;
 mod offerings;
 mod policies;
 mod port;
 mod protection;
 mod queue;
 mod reads;
+pub mod recent;
 mod secrets;
+mod shared_read;
 mod withdrawn;
 pub mod worker;
+mod writes;
 
 use std::{
     net::IpAddr,
@@ -28,7 +33,6 @@ use std::{
 
 use anyhow::bail;
 use tokio::{
-    sync::Semaphore,
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
@@ -36,19 +40,22 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use self::{
-    brokers::Brokers, cache::Cache, cluster_id::ClusterId, election::Election, events::Recorder,
-    halt::Halt, metrics::Metrics, policies::Policies, queue::Queue, reads::CrdCheck,
+    brokers::Brokers, budget::Budget, cache::Cache, cluster_id::ClusterId, election::Election,
+    events::Recorder, halt::Halt, metrics::Metrics, namespaces::Namespaces, policies::Policies,
+    queue::Queue, reads::BindingList, shared_read::SharedRead,
 };
 pub use self::{cluster_id::Location, election::Timing};
 use crate::{
     api::Scope,
-    k8s::{BackupJob, Client, Connection, Error, PerNamespace},
+    k8s::{BackupJob, Client, Connection, Error, FairQueue, PerNamespace},
     osb,
+    proof::CrdHistory,
     reconcile::Settings,
     serve::{self, Signals},
 };
 
-/// How many objects are worked on at once, not counting those that wait for a broker.
+/// How many objects are worked on at once, not counting those that wait for a broker. One
+/// namespace gets half.
 const PASSES: usize = 16;
 /// At shutdown, the time for storing the last answers.
 const STORING: Duration = Duration::from_secs(10);
@@ -88,11 +95,14 @@ struct Controller {
     cluster_id: ClusterId,
     election: Option<Election>,
     events: Recorder,
-    crd_check: CrdCheck,
+    crd_history: SharedRead<CrdHistory>,
+    binding_lists: PerNamespace<BindingList>,
+    namespaces: Namespaces,
+    budget: Budget,
     halt: Halt,
-    passes: Semaphore,
+    passes: FairQueue,
     /// One permit in each namespace for writing an instance's spec.
-    spec_writes: PerNamespace,
+    spec_writes: Arc<FairQueue>,
     metrics: Metrics,
     /// Set by the first signal. No call starts after it.
     stopping: CancellationToken,
@@ -104,7 +114,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let metrics = Metrics::new()?;
     let acceptor = port::acceptor(options.key_pair.as_ref())?;
     let listener = serve::bind(options.address, options.port, "--secure-port")?;
-    let client = options.connection.client(Some(metrics.client.clone())).await?;
+    let client =
+        options.connection.client(Some(metrics.client.clone())).await?.obeying_retry_after();
     info!(
         version = env!("CARGO_PKG_VERSION"),
         address = %listener.local_addr()?,
@@ -126,10 +137,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .election
             .map(|(namespace, timing)| Election::new(&client, &namespace, timing)),
         events: Recorder::start(&client),
-        crd_check: CrdCheck::default(),
+        crd_history: SharedRead::default(),
+        binding_lists: PerNamespace::default(),
+        namespaces: Namespaces::default(),
+        budget: Budget::default(),
         halt: Halt::default(),
-        passes: Semaphore::new(PASSES),
-        spec_writes: PerNamespace::new(1),
+        passes: FairQueue::new(PASSES, PASSES / 2),
+        spec_writes: FairQueue::new(PASSES, 1).into(),
         metrics,
         stopping: CancellationToken::new(),
         client,

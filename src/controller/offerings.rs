@@ -8,10 +8,10 @@ use http::StatusCode;
 
 use super::{Controller, cache::version_of};
 use crate::{
-    api::{Concept, Fields, Key, RELIST_MANAGER, StoredObject},
+    api::{Concept, Key, StoredObject, field_manager},
     k8s::{Collection, retry},
     reconcile::{
-        Action, Change, ClassOfPlan,
+        Action, Change, ClassOfPlan, Entry,
         cache::{Broker, Offering},
         objects,
     },
@@ -63,11 +63,11 @@ impl Controller {
     async fn change_offering(&self, broker: &Broker, change: &Change) -> anyhow::Result<u64> {
         let key = &change.key;
         let collection = Collection::of(key);
-        let create = |spec, class: &Option<ClassOfPlan>| {
-            collection.create(&objects::created(key, spec, class.as_ref(), broker))
+        let create = |entry, class: &Option<ClassOfPlan>| {
+            collection.create(&objects::created(key, entry, class.as_ref(), broker))
         };
-        if let Action::Write { spec, class, exists: false } = &change.action {
-            match self.client.call(&create(spec, class)).await {
+        if let Action::Write { entry, class, exists: false } = &change.action {
+            match self.client.call(&create(entry, class)).await {
                 Err(error) if error.is(StatusCode::CONFLICT) => {}
                 created => return Ok(version_of(&created?)),
             }
@@ -79,11 +79,11 @@ impl Controller {
         }
         let is_own = |stored: &StoredObject| Offering::of(key, stored).broker == broker.key;
         let written = match (&change.action, stored) {
-            (Action::Write { spec, class, .. }, None) => {
-                self.client.call(&create(spec, class)).await?
+            (Action::Write { entry, class, .. }, None) => {
+                self.client.call(&create(entry, class)).await?
             }
-            (Action::Write { spec, class, .. }, Some(stored)) => {
-                self.update_offering(key, stored, spec, class.as_ref(), broker).await?
+            (Action::Write { entry, class, .. }, Some(stored)) => {
+                self.update_offering(key, stored, entry, class.as_ref(), broker).await?
             }
             (Action::MarkRemoved, Some(stored)) if is_own(&stored) => {
                 self.mark(key, stored, true).await?
@@ -101,14 +101,15 @@ impl Controller {
         &self,
         key: &Key,
         mut stored: StoredObject,
-        spec: &Fields,
+        entry: &Entry,
         class: Option<&ClassOfPlan>,
         broker: &Broker,
     ) -> anyhow::Result<StoredObject> {
-        if let Some(updated) = objects::updated(key, &stored, spec, class, broker)
+        if let Some(updated) = objects::updated(key, &stored, entry, class, broker)
             .map_err(|why| anyhow!("it {why}"))?
         {
-            let call = Collection::of(key).managed_by(RELIST_MANAGER).replace(&key.name, &updated);
+            let call =
+                Collection::of(key).managed_by(field_manager::RELIST).replace(&key.name, &updated);
             stored = self.client.call(&call).await?;
         }
         self.mark(key, stored, false).await

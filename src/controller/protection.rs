@@ -11,7 +11,7 @@ use tracing::info;
 
 use super::Controller;
 use crate::{
-    api::{Key, PROTECTION_MANAGER, Reason, StoredObject},
+    api::{Key, Reason, StoredObject, field_manager},
     k8s::{Collection, Error},
     reconcile::{Event, protection::due},
 };
@@ -68,7 +68,8 @@ impl Controller {
         if object.is_being_restored() {
             return Ok(false);
         }
-        let call = Collection::of(key).managed_by(PROTECTION_MANAGER).replace(&key.name, &object);
+        let call =
+            Collection::of(key).managed_by(field_manager::PROTECTION).replace(&key.name, &object);
         Ok(self.client.call::<StoredObject>(&call).await?.is_protected())
     }
 }

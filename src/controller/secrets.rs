@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, iter, time::Duration};
 
 use anyhow::Context;
 use k8s_openapi::{ByteString, api::core::v1 as core};
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, api::ObjectMeta};
 use serde::de::IgnoredAny;
 use tokio::time::sleep;
 
@@ -22,7 +22,7 @@ use crate::{
 /// At most twenty Secrets are looked for in a second.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 
-fn collection(namespace: &str) -> Collection {
+pub fn collection(namespace: &str) -> Collection {
     Collection::namespaced::<core::Secret>(namespace)
 }
 
@@ -108,10 +108,11 @@ impl Controller {
                 let secret = self.get_secret(name).await?.filter(is_unchanged);
                 secrets.replace(&name.name, &claimed(secret.context("it has changed meanwhile")?)?)
             }
-            SecretChange::Delete { uid } => {
-                let Some(secret) = own(uid).await? else { return Ok(()) };
-                self.client.delete(&secrets.delete_unchanged(&secret.metadata)).await?;
-                return Ok(());
+            SecretChange::Delete { uid, version } => {
+                let [name, uid, resource_version] =
+                    [&name.name, uid, version].map(|text| Some(text.clone()));
+                let read = ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() };
+                return Ok(self.client.delete(&secrets.delete_unchanged(&read)).await?);
             }
         };
         Ok(self.client.call::<IgnoredAny>(&call).await.map(drop)?)
@@ -139,8 +140,6 @@ impl Controller {
     }
 
     async fn look_for_secret(&self, key: Key, binding: &Binding) {
-        // The queue for these is in order of arrival, so any other work goes first.
-        let _permit = self.passes.acquire().await;
         let call =
             collection(&key.namespace).get_metadata(binding.secret.as_deref().unwrap_or_default());
         let is_own = |secret: StoredObject| {

@@ -45,7 +45,7 @@ impl State {
 
 /// Why a pass has ended early.
 pub enum Stop {
-    /// It lacks a permit, which [`Effects::begin`] waits for.
+    /// It lacks a permit or memory, which [`Effects::begin`] waits for.
     Busy,
     /// No work may be done on the object for now.
     Wait(Wait),
@@ -69,8 +69,11 @@ pub enum Write<'w> {
 /// What working on one object does to the world.
 #[expect(async_fn_in_trait, reason = "only concrete types are ever sent to another thread")]
 pub trait Effects {
-    /// Waits until a pass may begin, and reads the object.
-    async fn begin(&mut self, holds_answer: bool) -> Result<Option<StoredObject>, Stop>;
+    /// Waits until a pass may begin.
+    async fn begin(&mut self, holds_answer: bool) -> Result<(), Stop>;
+    /// The object as it was last seen, if that is at hand. It may have changed since.
+    fn recall_object(&mut self) -> Option<StoredObject>;
+    async fn read_object(&mut self) -> Result<Option<StoredObject>, Stop>;
     /// Asks the pass for its next step, in the environment as it is now.
     fn decide(&mut self, pass: &Pass<'_>) -> Result<Decision, Stop>;
     async fn read(&mut self, need: &Need) -> Result<Fact, Stop>;
@@ -110,7 +113,7 @@ pub trait Effects {
 pub async fn work_on(effects: &mut impl Effects, key: &Key, state: &mut State) -> Wait {
     let mut conflicts = 0;
     loop {
-        let why = match pass(effects, key, &mut state.memory).await {
+        let why = match pass(effects, key, &mut state.memory, conflicts > 0).await {
             Ok((wait, version)) => {
                 state.version = version;
                 state.failures = 0;
@@ -138,14 +141,32 @@ async fn pass(
     effects: &mut impl Effects,
     key: &Key,
     memory: &mut Memory,
+    has_changed: bool,
 ) -> Result<(Wait, u64), Stop> {
-    let Some(object) = effects.begin(memory.holds_answer()).await? else {
-        return Ok((Wait::Rest, 0));
-    };
+    effects.begin(memory.holds_answer()).await?;
+    let mut object =
+        if has_changed || memory.holds_answer() { None } else { effects.recall_object() };
+    // Whether this pass has read the object, or written it.
+    let mut is_current = object.is_none();
+    if is_current {
+        object = effects.read_object().await?;
+    }
+    let Some(object) = object else { return Ok((Wait::Rest, 0)) };
     let mut pass = Pass::new(key.clone(), object, memory);
     let mut steps = 0;
     while steps < MAX_STEPS {
         let decision = effects.decide(&pass)?;
+        if !is_current && decision.step.relies_on_object() {
+            let live = effects.read_object().await?;
+            is_current =
+                live.is_some_and(|live| live.resource_version() == pass.object.resource_version());
+            if !is_current {
+                return Err(Stop::Conflict);
+            }
+        }
+        if let Step::Call { .. } = decision.step {
+            pass.forget_facts();
+        }
         let done = carry_out(effects, &pass, &decision.step).await.inspect_err(|stop| {
             if let Stop::Failed(why) = stop {
                 let event = Event { reason: Reason::ErrorReconciling, message: why.clone() };
@@ -158,6 +179,7 @@ async fn pass(
             (_, Done::Deleted) => Some(Wait::For(AFTER_DELETION)),
             _ => None,
         };
+        is_current |= matches!(done, Done::Stored(_));
         steps += usize::from(!matches!(decision.step, Step::Read(_)));
         for event in pass.advance(decision, done) {
             effects.record(&pass.object, event);

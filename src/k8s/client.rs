@@ -12,11 +12,13 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::{Deserialize, de::DeserializeOwned};
 use time::OffsetDateTime;
+use tokio::time::sleep;
 
 use super::{Call, Error, metrics::ClientMetrics, optional};
 
 /// The longest that any call but a watch may take. Lookups for a review have less.
 const TIMEOUT: Duration = Duration::from_secs(60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const USER_AGENT: &str = concat!("service-catalog/", env!("CARGO_PKG_VERSION"));
 const MAX_ERROR_BYTES: usize = 1 << 20;
 
@@ -25,6 +27,7 @@ const MAX_ERROR_BYTES: usize = 1 << 20;
 pub struct Client {
     kube: kube::Client,
     shared: Arc<Shared>,
+    obeys_retry_after: bool,
 }
 
 struct Shared {
@@ -43,7 +46,18 @@ impl Client {
         proxy: Option<String>,
         metrics: Option<ClientMetrics>,
     ) -> Self {
-        Self { kube, shared: Arc::new(Shared { host, proxy, metrics, clock: Mutex::default() }) }
+        Self {
+            kube,
+            shared: Arc::new(Shared { host, proxy, metrics, clock: Mutex::default() }),
+            obeys_retry_after: false,
+        }
+    }
+
+    /// The same client, which repeats a call that is answered with 429 after the pause that the API
+    /// server asks for. That is for callers with no retries of their own.
+    #[must_use]
+    pub fn obeying_retry_after(self) -> Self {
+        Self { obeys_retry_after: true, ..self }
     }
 
     /// The API server's host and port.
@@ -64,17 +78,41 @@ impl Client {
 
     /// Makes a call and decodes its answer.
     pub async fn call<T: DeserializeOwned>(&self, call: &Call) -> Result<T, Error> {
-        decode(&self.read(call, usize::MAX).await?)
+        self.call_within(call, |_| true).await
+    }
+
+    /// [`Self::call`], which fails as too large once `fits` refuses the bytes that have arrived.
+    pub async fn call_within<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+        fits: impl FnMut(usize) -> bool,
+    ) -> Result<T, Error> {
+        decode(&self.read(call, fits).await?)
     }
 
     /// Makes a call that deletes an object, which may be gone already.
     pub async fn delete(&self, call: &Call) -> Result<(), Error> {
-        optional(self.read(call, usize::MAX).await).map(drop)
+        optional(self.read(call, |_| true).await).map(drop)
     }
 
-    /// The body of the answer, unless it has more than `limit` bytes.
-    pub(super) async fn read(&self, call: &Call, limit: usize) -> Result<Vec<u8>, Error> {
-        let read = async { collect(self.send(call).await?.into_body(), limit).await };
+    /// The body of the answer, as long as it `fits`.
+    pub(super) async fn read(
+        &self,
+        call: &Call,
+        fits: impl FnMut(usize) -> bool,
+    ) -> Result<Vec<u8>, Error> {
+        let read = async {
+            loop {
+                match self.send(call).await {
+                    Err(Error::Status {
+                        code: StatusCode::TOO_MANY_REQUESTS,
+                        retry_after: Some(pause),
+                        ..
+                    }) if self.obeys_retry_after => sleep(pause.max(SHORTEST_PAUSE)).await,
+                    sent => return collect(sent?.into_body(), fits).await,
+                }
+            }
+        };
         tokio::time::timeout(TIMEOUT, read).await.unwrap_or(Err(Error::Timeout))
     }
 
@@ -104,7 +142,9 @@ impl Client {
         let retry_after = header_of(&response, header::RETRY_AFTER)
             .and_then(|seconds| seconds.parse::<u16>().ok());
         let retry_after = retry_after.map(|seconds| Duration::from_secs(seconds.into()));
-        let body = collect(response.into_body(), MAX_ERROR_BYTES).await.unwrap_or_default();
+        let body = collect(response.into_body(), |bytes| bytes <= MAX_ERROR_BYTES)
+            .await
+            .unwrap_or_default();
         let status: Box<Status> = decode(&body).unwrap_or_default();
         let about = status.details.as_ref().and_then(|details| details.kind.as_deref());
         if code == StatusCode::NOT_FOUND && method != Method::GET && about == Some("namespaces") {
@@ -128,10 +168,10 @@ fn header_of(response: &Response<Body>, name: header::HeaderName) -> Option<&str
     response.headers().get(name)?.to_str().ok()
 }
 
-async fn collect(mut body: Body, limit: usize) -> Result<Vec<u8>, Error> {
+async fn collect(mut body: Body, mut fits: impl FnMut(usize) -> bool) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     while read_more(&mut body, &mut bytes).await? {
-        if bytes.len() > limit {
+        if !fits(bytes.len()) {
             return Err(Error::TooLarge);
         }
     }

@@ -51,7 +51,7 @@ pub struct Collection {
     pub(super) requests: kube::core::Request,
     has_unsafe_namespace: bool,
     dry_run: bool,
-    manager: Option<&'static str>,
+    manager: Option<String>,
 }
 
 impl Collection {
@@ -117,8 +117,8 @@ impl Collection {
 
     /// The same collection, whose creates and replacements name this field manager.
     #[must_use]
-    pub fn managed_by(self, manager: &'static str) -> Self {
-        Self { manager: Some(manager), ..self }
+    pub fn managed_by(self, manager: impl Into<String>) -> Self {
+        Self { manager: Some(manager.into()), ..self }
     }
 
     pub fn get(&self, name: &str) -> Call {
@@ -246,8 +246,7 @@ impl Collection {
         object: &impl Serialize,
         call: impl FnOnce(&PostParams, Vec<u8>) -> Call,
     ) -> Call {
-        let params =
-            PostParams { dry_run: self.dry_run, field_manager: self.manager.map(String::from) };
+        let params = PostParams { dry_run: self.dry_run, field_manager: self.manager.clone() };
         serde_json::to_vec(object)
             .map_or_else(|error| Err(error).into(), |body| call(&params, body))
     }

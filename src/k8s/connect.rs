@@ -92,8 +92,8 @@ fn explain(error: kube::Error) -> anyhow::Error {
         }
         kube::Error::RustlsTls(RustlsTlsError::InvalidPrivateKey(rustls::Error::General(_))) => {
             anyhow::anyhow!(
-                "the client key's type is not supported (P-521 is not); \
-                 use RSA of 2048 bits or more, ECDSA P-256 or P-384, or Ed25519"
+                "the client key's type is not supported; \
+                 use RSA of 2048 bits or more, ECDSA P-256, P-384 or P-521, or Ed25519"
             )
         }
         kube::Error::ProxyProtocolUnsupported { .. }

@@ -1,9 +1,12 @@
 //! Whether the catalog's eight CRDs are Established.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
-use futures::future::try_join_all;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::ResourceExt;
 use kube::api::ListParams;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
@@ -14,6 +17,9 @@ use crate::{
     api::{AnyKind, Condition, Kind, List, Object, Resource, StoredObject},
     proof::CrdHistory,
 };
+
+/// The label of the catalog's CRDs.
+const LABEL: &str = "svcat=true";
 
 /// The few fields that are read. The whole type would decode every schema.
 #[derive(Default, Deserialize)]
@@ -46,6 +52,16 @@ pub enum CrdState {
     Installed { created: Option<i64> },
 }
 
+impl CrdState {
+    fn of(crd: &StoredObject) -> Self {
+        if crd.is_deleting() {
+            Self::BeingDeleted
+        } else {
+            Self::Installed { created: crd.created() }
+        }
+    }
+}
+
 impl Crds {
     /// The collection of all CRDs.
     pub fn collection() -> Collection {
@@ -56,7 +72,7 @@ impl Crds {
     pub async fn read(client: &Client) -> Result<Self, Error> {
         let mut crds =
             Self { missing: Kind::ALL.map(Kind::crd_name).into(), has_conversion: false };
-        crds.list(client, ListParams::default().labels("svcat=true")).await?;
+        crds.list(client, ListParams::default().labels(LABEL)).await?;
         // A CRD that has lost its label still counts, so it is looked up by name.
         for name in crds.missing.clone() {
             crds.list(client, ListParams::default().fields(&format!("metadata.name={name}")))
@@ -100,17 +116,27 @@ impl Crds {
 
     /// The state of one kind's CRD, as of now.
     pub async fn state(client: &Client, kind: impl Into<AnyKind>) -> Result<CrdState, Error> {
-        Ok(match Self::metadata(client, kind).await? {
-            None => CrdState::Absent,
-            Some(crd) if crd.is_deleting() => CrdState::BeingDeleted,
-            Some(crd) => CrdState::Installed { created: crd.created() },
-        })
+        Ok(Self::metadata(client, kind).await?.as_ref().map_or(CrdState::Absent, CrdState::of))
     }
 
     /// What has happened to the eight CRDs, as of now.
     pub async fn history(client: &Client) -> Result<CrdHistory, Error> {
         let mut history = CrdHistory::default();
-        for state in try_join_all(Kind::ALL.map(|kind| Self::state(client, kind))).await? {
+        let mut labelled = HashMap::new();
+        let pages =
+            Self::collection().matching(ListParams::default().labels(LABEL)).metadata_only();
+        let note = |crd: &RawValue| {
+            labelled.extend(
+                StoredObject::metadata_of(crd).map(|crd| (crd.name_any(), CrdState::of(&crd))),
+            )
+        };
+        client.list(pages, note).await?;
+        for kind in Kind::ALL {
+            // A CRD that has lost its label still counts.
+            let state = match labelled.remove(&kind.crd_name()) {
+                Some(state) => state,
+                None => Self::state(client, kind).await?,
+            };
             match state {
                 CrdState::Installed { created } => {
                     history.last_created = history.last_created.max(created)
@@ -125,7 +151,7 @@ impl Crds {
     /// every CRD of the cluster from etcd.
     async fn list(&mut self, client: &Client, selector: ListParams) -> Result<(), Error> {
         let call = Self::collection().requests.list(&selector.at("0")).into();
-        let body = client.read(&call, usize::MAX).await?;
+        let body = client.read(&call, |_| true).await?;
         decode::<Page>(&body)?.items.into_iter().flatten().for_each(|crd| self.record(crd));
         Ok(())
     }

@@ -86,10 +86,7 @@ impl Pages {
                 requests.list(&params)
             };
             match client
-                .read(
-                    &self.collection.call(request),
-                    if count == 1 { usize::MAX } else { MAX_BYTES },
-                )
+                .read(&self.collection.call(request), |bytes| count == 1 || bytes <= MAX_BYTES)
                 .await
             {
                 Err(Error::TooLarge) => count = count.div_ceil(8),

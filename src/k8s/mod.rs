@@ -12,6 +12,7 @@ mod connect;
 mod crds;
 mod discovery;
 mod error;
+mod fair_queue;
 mod list;
 pub mod metrics;
 mod per_namespace;
@@ -26,8 +27,9 @@ pub use self::{
     connect::Connection,
     crds::{CrdState, Crds},
     error::{Error, optional},
+    fair_queue::{FairQueue, Permit},
     list::Pages,
     per_namespace::PerNamespace,
     retrying::RetryingClient,
-    watch::{Cache, Event},
+    watch::{Cache, Event, version_in},
 };

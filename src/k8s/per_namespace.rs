@@ -1,4 +1,4 @@
-//! A limit on work in progress, for each namespace by itself.
+//! Something that each namespace has for as long as it has work.
 
 use std::{
     collections::HashMap,
@@ -6,26 +6,26 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
-/// One semaphore for each namespace that has work waiting or in progress.
-pub struct PerNamespace {
-    permits: usize,
-    semaphores: Mutex<HashMap<String, Weak<Semaphore>>>,
+/// One value for each namespace. It goes with its last user.
+pub struct PerNamespace<T>(Mutex<HashMap<String, Weak<T>>>);
+
+impl<T> Default for PerNamespace<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
 }
 
-impl PerNamespace {
-    pub fn new(permits: usize) -> Self {
-        Self { permits, semaphores: Mutex::default() }
-    }
-
-    pub fn of(&self, namespace: &str) -> Arc<Semaphore> {
-        let mut semaphores = self.semaphores.lock();
-        semaphores.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            semaphores.retain(|_, semaphore| semaphore.strong_count() > 0);
-            let semaphore = Arc::new(Semaphore::new(self.permits));
-            semaphores.insert(namespace.to_owned(), Arc::downgrade(&semaphore));
-            semaphore
+impl<T> PerNamespace<T> {
+    pub fn of(&self, namespace: &str, new: impl FnOnce() -> T) -> Arc<T> {
+        let mut values = self.0.lock();
+        values.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
+            if values.len() == values.capacity() {
+                values.retain(|_, value| value.strong_count() > 0);
+            }
+            let value = Arc::new(new());
+            values.insert(namespace.to_owned(), Arc::downgrade(&value));
+            value
         })
     }
 }

@@ -28,6 +28,7 @@ const RESUMING: Duration = Duration::from_secs(8);
 const HEALTHY: Duration = Duration::from_secs(15);
 
 /// A change to an object.
+#[derive(Clone, Copy)]
 pub enum Event<'e> {
     Added(&'e RawValue),
     Modified(&'e RawValue),
@@ -37,6 +38,20 @@ pub enum Event<'e> {
         name: &'e str,
         last: &'e RawValue,
     },
+}
+
+impl Event<'_> {
+    /// The resource version of the change.
+    pub fn version(self) -> u64 {
+        let (Self::Added(json) | Self::Modified(json) | Self::Deleted { last: json, .. }) = self;
+        version_in(json)
+    }
+}
+
+/// An object's resource version. Those of custom resources are etcd's revisions, and so are ordered.
+pub fn version_in(object: &RawValue) -> u64 {
+    let metadata = decode::<Identified>(object.get().as_bytes()).map(|object| object.metadata);
+    metadata.unwrap_or_default().resource_version.parse().unwrap_or_default()
 }
 
 /// What [`Client::keep_current`] keeps current.

@@ -3,7 +3,7 @@
 use std::{
     error::Error,
     io, iter,
-    sync::{Arc, LazyLock},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
@@ -12,14 +12,11 @@ use http::{HeaderName, HeaderValue, header};
 use percent_encoding::percent_decode_str;
 use reqwest::{Url, redirect::Policy};
 use serde::de::IgnoredAny;
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use uuid::Uuid;
 
-use super::{Body, Method, Outcome, Request, Response, Trust, proxy, tls};
+use super::{Body, Method, Outcome, Request, Response, Room, Trust, proxy, tls};
 use crate::syntax::without_bom;
 
 const MAX_REDIRECTS: usize = 10;
@@ -27,8 +24,6 @@ const MAX_HEADERS: usize = 1000;
 /// The size of the largest answer other than a catalog. Both limits count unpacked bytes.
 const MAX_REPLY: usize = 1 << 20;
 const MAX_CATALOG: usize = 32 << 20;
-/// Only one catalog of more than this is in memory at a time.
-const LARGE_CATALOG: usize = 4 << 20;
 /// Below the five seconds after which many servers close an idle connection. A request on one that
 /// is being closed would leave us unsure whether the broker has seen it.
 const IDLE_TIME: Duration = Duration::from_secs(4);
@@ -116,7 +111,14 @@ impl Client {
     }
 
     /// Sends a request once. The broker can log the `id`, by which both sides then find the call.
-    pub async fn send(&self, request: &Request, login: Option<&Login>, id: Uuid) -> Outcome {
+    /// `room` is awaited before a catalog grows larger than any other reply may.
+    pub async fn send(
+        &self,
+        request: &Request,
+        login: Option<&Login>,
+        id: Uuid,
+        room: impl Future<Output = Room>,
+    ) -> Outcome {
         let deadline = Instant::now() + self.timeout;
         let limit = |answer: &reqwest::Response| {
             let is_catalog = request.method == Method::GetCatalog && answer.status() == 200;
@@ -128,7 +130,7 @@ impl Client {
             Ok(Ok(answer)) => Response::Answered {
                 code: answer.status().as_u16(),
                 retry_after: retry_after(&answer),
-                body: read(limit(&answer), answer, deadline).await,
+                body: read(limit(&answer), answer, deadline, room).await,
             },
         };
         Outcome::of(request, response)
@@ -261,10 +263,11 @@ async fn read(
     limit: usize,
     mut answer: reqwest::Response,
     mut deadline: Instant,
+    room: impl Future<Output = Room>,
 ) -> Result<Body, String> {
-    static LARGE: LazyLock<Arc<Semaphore>> = LazyLock::new(|| Semaphore::new(1).into());
+    let too_large = || format!("is larger than {} MiB", limit >> 20);
     let mut bytes = Vec::new();
-    let mut budget = None;
+    let (mut awaited, mut granted) = (Some(room), None);
     loop {
         let next = timeout_at(deadline, answer.chunk())
             .await
@@ -277,19 +280,22 @@ async fn read(
             Err(_) => return Err("broke off".into()),
         };
         if bytes.len() + chunk.len() > limit {
-            return Err(format!("is larger than {} MiB", limit >> 20));
+            return Err(too_large());
         }
-        if bytes.len() > LARGE_CATALOG && budget.is_none() {
-            // The wait for another broker's catalog does not count against this one.
+        if let Some(room) = awaited.take_if(|_| bytes.len() > MAX_REPLY) {
+            // The wait does not count against the broker.
             let asked = Instant::now();
-            budget = LARGE.clone().acquire_owned().await.ok();
+            granted = room.await;
             deadline += asked.elapsed();
         }
         bytes.extend(chunk);
     }
     bytes.drain(..bytes.len() - without_bom(&bytes).len());
     // Like Go, this reads a byte that is not UTF-8 as U+FFFD.
+    if bytes.len() + 2 * bytes.utf8_chunks().skip(1).count() > limit {
+        return Err(too_large());
+    }
     let text = String::from_utf8(bytes)
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
-    Ok(Body { text, _budget: budget })
+    Ok(Body { text, _room: granted })
 }

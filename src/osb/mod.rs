@@ -4,6 +4,7 @@
 
 mod client;
 mod outcome;
+mod p521;
 mod proxy;
 mod reply;
 mod request;
@@ -11,7 +12,7 @@ mod tls;
 
 pub use self::{
     client::{Client, Endpoint, Login, Options},
-    outcome::{Body, Outcome, Response, Verdict},
+    outcome::{Body, Outcome, Response, Room, Verdict},
     reply::{ErrorCode, Reply},
     request::{Context, Method, Request, Target, Update},
     tls::Trust,

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::sync::OwnedSemaphorePermit;
-
 use super::{ErrorCode, Method, Reply, Request};
 
 /// What came of sending a request.
@@ -21,16 +19,19 @@ pub enum Response {
     TimedOut,
 }
 
-/// An answer's body. A large one holds its share of the memory budget until it is dropped.
+/// The right to hold a large catalog in memory, until this is dropped.
+pub type Room = Option<Box<dyn Send + Sync>>;
+
+/// An answer's body.
 #[derive(Default)]
 pub struct Body {
     pub text: String,
-    pub(super) _budget: Option<OwnedSemaphorePermit>,
+    pub(super) _room: Room,
 }
 
 impl From<String> for Body {
     fn from(text: String) -> Self {
-        Self { text, _budget: None }
+        Self { text, _room: None }
     }
 }
 
@@ -64,8 +65,6 @@ pub struct Outcome {
     /// Whether the request may have reached the broker, and the broker itself has not answered. It
     /// may then still act on it.
     pub is_unanswered: bool,
-    /// Whether the reply is an error in JSON that says what is wrong, which a gateway's seldom is.
-    pub has_own_error: bool,
     /// What happened, in our own words.
     pub summary: String,
     pub reply: Reply,
@@ -82,7 +81,6 @@ impl Outcome {
             retry_after: None,
             had_no_effect: false,
             is_unanswered: true,
-            has_own_error: false,
             summary,
             reply: Reply::default(),
             catalog: Body::default(),
@@ -113,8 +111,6 @@ impl Outcome {
                     had_no_effect: (400..500).contains(&code),
                     // Any other server error may be a gateway's.
                     is_unanswered: code > 500 || (code == 500 && reply.is_err()),
-                    has_own_error: code >= 400
-                        && reply.as_ref().is_ok_and(|reply| !reply.words.is_empty()),
                     reply: reply.unwrap_or_else(|_| Reply::of_plain_text(error_text)),
                     catalog: body
                         .ok()
@@ -129,7 +125,7 @@ impl Outcome {
     /// Whether the call has failed in a way that may concern the whole broker.
     pub fn casts_doubt_on_broker(&self) -> bool {
         matches!(self.verdict, Verdict::Retry | Verdict::Doubtful)
-            && !matches!(self.code, Some(410 | 429))
+            && self.code != Some(410)
             && self.reply.error != Some(ErrorCode::ConcurrencyError)
     }
 }
@@ -263,6 +259,8 @@ mod tests {
             (503, "no healthy upstream\n", "no healthy upstream"),
             (502, "<html>hush", ""),
             (500, r#"{"credentials":{"password":"hush"#, ""),
+            (500, "Warning in a.php\n{\"password\":\"hush\"}", "Warning in a.php"),
+            (500, "[\n {\"password\":\"hush\"}]", ""),
             (201, "hush", ""),
             (201, r#"{"message":"hush"}"#, ""),
         ] {

@@ -45,6 +45,8 @@ pub struct Reply {
     pub error: Option<ErrorCode>,
     /// The broker's own words. They can hold anything, including what we sent.
     pub words: String,
+    /// Whether it has the text of an error in the fields that OSB defines. A gateway's seldom has.
+    pub has_own_error: bool,
     pub(super) state: Option<String>,
     pub(super) update_repeatable: Option<bool>,
 }
@@ -114,16 +116,24 @@ impl Reply {
             plan_id: text(plan_id),
             error: text(error).and_then(|error| error.parse().ok()),
             words: words.join(": "),
+            has_own_error: [error, description]
+                .into_iter()
+                .filter_map(text)
+                .any(|text| !text.is_empty()),
             state: text(state),
             update_repeatable: update_repeatable.flag().ok().flatten(),
         })
     }
 
-    /// An error whose body is no JSON object. A web page, or broken JSON, is not quoted.
+    /// An error whose body is no JSON object. A web page is not quoted, and neither is any JSON in the
+    /// text, which could hold credentials.
     pub(super) fn of_plain_text(body: &str) -> Self {
-        let body = body.trim();
-        let is_plain = !body.starts_with(['<', '{']) && !body.starts_with("[{");
-        Self { words: if is_plain { body.into() } else { String::new() }, ..Self::default() }
+        let text =
+            body.split('{').next().unwrap_or_default().trim().trim_end_matches('[').trim_end();
+        Self {
+            words: if text.starts_with('<') { String::new() } else { text.into() },
+            ..Self::default()
+        }
     }
 }
 

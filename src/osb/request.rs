@@ -1,14 +1,14 @@
 //! The requests.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use bytes::Bytes;
+use percent_encoding::utf8_percent_encode;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use crate::proof::Proof;
+use crate::{proof::Proof, syntax::URL_RESERVED};
 
 const PLATFORM: &str = "kubernetes";
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// What a request asks for. The names are those in the metric's `method` label.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -42,7 +42,7 @@ pub struct Request {
     pub method: Method,
     pub path: String,
     pub query: String,
-    pub body: Option<String>,
+    pub body: Option<Bytes>,
     /// The value of the originating identity header.
     pub identity: Option<String>,
     /// Whether the broker may answer 202.
@@ -196,7 +196,7 @@ impl Target {
     fn change(&self, method: Method, query: &[(&str, &str)], body: Option<&Body<'_>>) -> Request {
         let incomplete = self.accepts_incomplete.then_some(("accepts_incomplete", "true"));
         Request {
-            body: body.and_then(|body| serde_json::to_string(body).ok()),
+            body: body.and_then(|body| serde_json::to_vec(body).ok()).map(Bytes::from),
             accepts_incomplete: self.accepts_incomplete,
             ..self.request(method, query.iter().copied().chain(incomplete))
         }
@@ -207,7 +207,7 @@ impl Target {
         method: Method,
         query: impl IntoIterator<Item = (&'q str, &'q str)>,
     ) -> Request {
-        let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        let encode = |text: &str| utf8_percent_encode(text, URL_RESERVED).to_string();
         let mut path = format!("/v2/service_instances/{}", encode(&self.instance_id));
         if let Some(binding) = &self.binding_id {
             path += &format!("/service_bindings/{}", encode(binding));

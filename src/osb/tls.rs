@@ -18,6 +18,7 @@ use rustls::{
 
 use x509_parser::{parse_x509_certificate, public_key::PublicKey};
 
+use super::p521::P521;
 use crate::syntax::without_bom;
 
 const MIN_RSA_BITS: usize = 2048;
@@ -63,7 +64,9 @@ pub fn config(trust: &Trust, crypto: Arc<CryptoProvider>) -> Result<ClientConfig
         }
     };
     let algorithms = crypto.signature_verification_algorithms;
-    let builder = ClientConfig::builder_with_provider(crypto)
+    let mut crypto = Arc::unwrap_or_clone(crypto);
+    crypto.kx_groups.push(&P521);
+    let builder = ClientConfig::builder_with_provider(crypto.into())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?;
     let verifier = Arc::new(Verifier { roots, bundle, algorithms });

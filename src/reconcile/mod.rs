@@ -25,8 +25,8 @@ use self::{
 pub use self::{
     broker::{objects, shape},
     pass::{
-        Action, Change, ClassOfPlan, Done, Environment, Event, Fact, Need, SecretChange, Settings,
-        Step, Wait,
+        Action, Change, ClassOfPlan, Done, Entry, Environment, Event, Fact, Need, SecretChange,
+        Settings, Step, Wait,
     },
     service::subject::NO_ID,
 };
@@ -68,7 +68,7 @@ pub struct Decision {
 /// Work on one object, from reading it until there is nothing to do but wait.
 pub struct Pass<'m> {
     pub key: Key,
-    /// A live read, or the reply to our own last write.
+    /// As it was last read, watched or written.
     pub object: StoredObject,
     facts: Facts,
     memory: &'m mut Memory,
@@ -150,8 +150,6 @@ impl<'m> Pass<'m> {
                         own.attempt.is_some_and(|attempt| attempt.has_created(&outcome));
                 }
                 self.memory.answer.outcome = Some(Arc::from(outcome));
-                // A call can take a minute, in which anything may have changed.
-                self.facts = Facts::default();
             }
             Done::Denied(message) => self.facts.denial = Some(message),
             Done::SecretChanged(Ok(()))
@@ -159,10 +157,20 @@ impl<'m> Pass<'m> {
             {
                 self.facts.forget_secret(name)
             }
+            Done::SecretChanged(Ok(()))
+                if let Step::ChangeSecret(name, SecretChange::Delete { .. }) = &decision.step =>
+            {
+                self.facts.add(Fact::Secret(name.clone(), Ok(None)))
+            }
             Done::SecretChanged(result) => self.facts.secret_change = Some(result),
             Done::OfferingsChanged(problems) => self.facts.offering_problems = Some(problems),
         }
         decision.events
+    }
+
+    /// For a call, which can take a minute. Anything may change meanwhile, and the facts take memory.
+    pub fn forget_facts(&mut self) {
+        self.facts = std::mem::take(&mut self.facts).into_absent_secrets();
     }
 
     /// Whether a broker has said in this pass that it holds the instance or binding. The caller must

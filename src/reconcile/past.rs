@@ -70,11 +70,8 @@ impl Doubt {
         let refs = Refs::of(&object);
         // The create may have been sent since.
         status.set_teardown(concept, Teardown::Required);
-        // The broker may have had other parameters since. With a checksum that matches nothing, the
-        // next update sends them all.
-        if concept == Concept::Instance && !status.external_properties.parameter_checksum.is_empty()
-        {
-            status.external_properties.parameter_checksum = "0".repeat(64).into();
+        if concept == Concept::Instance {
+            status.external_properties.doubt_parameters();
         }
         if let (Self::OtherPlan { id, name }, Some(refs)) = (self, refs) {
             let mut properties = status.external_properties.get().cloned().unwrap_or_default();

@@ -59,8 +59,10 @@ pub fn before_deletion(concept: Concept, mut object: StoredObject) -> StoredObje
         let is_pending = !is_done && !status.is_true(FAILED) && status.operation().is_none();
         status.observed_generation =
             OrEmpty((*status.observed_generation).min(generation - i64::from(is_pending)));
-        let is_confirmed =
-            is_done && status.external_properties.is_set() && !status.is_true(FAILED);
+        let is_confirmed = is_done
+            && status.external_properties.is_set()
+            && !status.is_true(FAILED)
+            && !status.is_unusable();
         let mut conditions = status.conditions.0.iter_mut();
         if is_confirmed && let Some(ready) = conditions.find(|condition| condition.r#type == READY)
         {

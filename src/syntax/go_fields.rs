@@ -31,6 +31,8 @@ pub enum Unreadable {
     WrongType(&'static str, Type),
     #[error("has more than {1} {0}")]
     TooMany(&'static str, usize),
+    #[error("is larger, or nests deeper, than the API server stores")]
+    TooLarge,
 }
 
 /// The fields with these names. All others are skipped, and take no memory.
@@ -38,7 +40,13 @@ pub fn fields<'a, const N: usize>(
     object: &'a RawValue,
     names: [&'static str; N],
 ) -> Result<[Field<'a>; N], Unreadable> {
-    Field { name: "", json: Some(object) }.fields(names).map_err(|_| Unreadable::NoObject)
+    Field::from(object).fields(names).map_err(|_| Unreadable::NoObject)
+}
+
+impl<'a> From<&'a RawValue> for Field<'a> {
+    fn from(json: &'a RawValue) -> Self {
+        Self { name: "", json: Some(json) }
+    }
 }
 
 impl<'a> Field<'a> {

@@ -15,52 +15,65 @@ pub enum Integers {
     Exact,
 }
 
-/// What is still to be written. A stack of these takes the place of recursion.
-enum Piece<'t> {
-    Value(Node<'t>),
-    Key(Cow<'t, str>),
-    Symbol(char),
-}
+/// About how much is written before it is passed on.
+const PIECE: usize = 64 << 10;
 
 /// The value as Go's `json.Marshal` would write it after reading it.
 pub fn to_string(value: Node<'_>, integers: Integers) -> String {
-    let mut out = String::new();
-    let mut pending = vec![Piece::Value(value)];
-    while let Some(piece) = pending.pop() {
-        match piece {
-            Piece::Symbol(symbol) => out.push(symbol),
-            Piece::Key(key) => {
-                write_string(&key, &mut out);
-                out.push(':');
-            }
-            Piece::Value(value) => match value.kind() {
-                Type::Object | Type::List => open(value, &mut out, &mut pending),
-                Type::String => write_string(&text(value), &mut out),
-                Type::Number => out += &number(value.json(), integers),
-                Type::Null | Type::Boolean => out += value.json(),
-            },
-        }
-    }
-    out
+    let mut whole = String::new();
+    write(value, integers, |piece| whole += piece);
+    whole
 }
 
-/// Writes the opening bracket, and leaves the rest in `pending`.
-fn open<'t>(container: Node<'t>, out: &mut String, pending: &mut Vec<Piece<'t>>) {
-    let first = pending.len();
-    let is_object = container.kind() == Type::Object;
-    if is_object {
-        for (key, value) in members(container) {
-            pending.extend([Piece::Key(key), Piece::Value(value), Piece::Symbol(',')]);
+/// [`to_string`] in pieces, for a hash. The same text always comes in the same pieces.
+pub fn write(value: Node<'_>, integers: Integers, mut each: impl FnMut(&str)) {
+    let mut out = String::new();
+    // What is left of each list and object that is open. These take the place of recursion.
+    let mut lists = Vec::new();
+    let mut objects = Vec::new();
+    let mut open = Vec::new();
+    let mut next = Some(value);
+    loop {
+        let is_first = next.is_some_and(|value| matches!(value.kind(), Type::List | Type::Object));
+        match next.map(|value| (value.kind(), value)) {
+            Some((Type::List, list)) => {
+                out.push('[');
+                lists.push(list.items());
+                open.push(']');
+            }
+            Some((Type::Object, object)) => {
+                out.push('{');
+                objects.push(object.sorted_entries(text));
+                open.push('}');
+            }
+            Some((Type::String, string)) => write_string(&text(string), &mut out),
+            Some((Type::Number, value)) => out += &number(value.json(), integers),
+            Some((Type::Null | Type::Boolean, value)) => out += value.json(),
+            None => {}
         }
-    } else {
-        pending.extend(container.items().flat_map(|item| [Piece::Value(item), Piece::Symbol(',')]));
+        let member = match open.last() {
+            None => return each(&out),
+            Some(']') => lists.last_mut().and_then(Iterator::next).map(|item| (None, item)),
+            Some(_) => {
+                objects.last_mut().and_then(Iterator::next).map(|(key, value)| (Some(key), value))
+            }
+        };
+        next = member.map(|(_, value)| value);
+        if let Some((key, _)) = member {
+            out += if is_first { "" } else { "," };
+            if let Some(key) = key {
+                write_string(&text(key), &mut out);
+                out.push(':');
+            }
+        } else if let Some(bracket) = open.pop() {
+            out.push(bracket);
+            if bracket == ']' { drop(lists.pop()) } else { drop(objects.pop()) }
+        }
+        if out.len() > PIECE {
+            each(&out);
+            out.clear();
+        }
     }
-    if pending.len() > first {
-        pending.pop();
-    }
-    out.push(if is_object { '{' } else { '[' });
-    pending.push(Piece::Symbol(if is_object { '}' } else { ']' }));
-    pending[first..].reverse();
 }
 
 /// An object's members as Go reads them: of two equal keys, the last counts.

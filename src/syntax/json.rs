@@ -60,6 +60,9 @@ impl Type {
     }
 }
 
+/// How deep Go, and so the API server, lets JSON nest.
+pub const MAX_DEPTH: usize = 10_000;
+
 /// An index of a JSON text's lists and objects.
 pub struct Tree<'a> {
     text: &'a str,
@@ -152,6 +155,25 @@ impl<'a> Tree<'a> {
         self.size
     }
 
+    /// Every value that is no list or object, in the order of the text.
+    pub fn scalars(&self) -> impl Iterator<Item = Node<'_>> {
+        let bytes = self.text.as_bytes();
+        let mut at = 0;
+        iter::from_fn(move || {
+            loop {
+                at += bytes[at..]
+                    .iter()
+                    .position(|byte| !is_separator(*byte) && !b"[]{}".contains(byte))?;
+                let start = Cursor { offset: at as u32, container: 0 };
+                at = end_of_scalar(bytes, at);
+                let is_key = bytes[at..].trim_ascii_start().starts_with(b":");
+                if !is_key {
+                    return Some(Node { tree: self, start, end: at as u32 });
+                }
+            }
+        })
+    }
+
     /// The next key or value, which the cursor moves past. `None` at a closing bracket.
     fn next(&self, cursor: &mut Cursor) -> Option<Node<'_>> {
         let bytes = self.text.as_bytes();
@@ -231,6 +253,22 @@ impl<'t> Node<'t> {
     pub fn entries(self) -> impl Iterator<Item = (Node<'t>, Node<'t>)> {
         let mut items = (self.kind() == Type::Object).then(|| self.items()).into_iter().flatten();
         iter::from_fn(move || Some((items.next()?, items.next()?)))
+    }
+
+    /// An object's keys and values, in the order of what `name` gives for each key. Of two equal keys,
+    /// only the last. This takes eight bytes for each, however large they are.
+    pub fn sorted_entries(
+        self,
+        name: fn(Node<'t>) -> Cow<'t, str>,
+    ) -> impl Iterator<Item = (Node<'t>, Node<'t>)> {
+        let entry = move |mut cursor: Cursor| {
+            Some((self.tree.next(&mut cursor)?, self.tree.next(&mut cursor)?))
+        };
+        let key = |cursor: &Cursor| self.tree.next(&mut { *cursor }).map(name);
+        let mut keys: Vec<_> = self.entries().map(|(key, _)| key.start).collect();
+        keys.sort_unstable_by(|a, b| key(a).cmp(&key(b)).then(b.offset.cmp(&a.offset)));
+        keys.dedup_by(|a, b| key(a) == key(b));
+        keys.into_iter().filter_map(entry)
     }
 
     /// [`Self::entries`], with the text of each key.

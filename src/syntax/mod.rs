@@ -17,6 +17,12 @@ use std::{
     sync::LazyLock,
 };
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+/// What must be escaped in a part of a URL.
+pub const URL_RESERVED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
 /// Bytes as lower-case hexadecimal digits.
 pub fn hex(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len() * 2);

@@ -1,13 +1,13 @@
 //! Taking secrets out of someone else's text before it is shown.
 
-use std::collections::HashMap;
+use std::ops::Range;
 
-use super::shortened;
+use percent_encoding::utf8_percent_encode;
+
+use super::{CUT, URL_RESERVED, go_json};
 
 /// The most bytes of a text that are shown.
 const MAX_SHOWN: usize = 700;
-/// A secret of this length hides all that follows it, so no more of one needs to be kept.
-pub const LONG_SECRET: usize = 4096;
 /// Shorter values would match ordinary words and numbers.
 const MIN_SECRET: usize = 4;
 /// A secret is found by its beginning, so that one is also hidden where its author has cut the text.
@@ -18,52 +18,74 @@ pub const REDACTED: &str = "<redacted>";
 pub const WITHHELD: &str =
     "its words are withheld, since they may hold a secret that can no longer be read";
 
-/// The start and the end of the text, with each of the secrets hidden and no control characters.
-pub fn redact<'s>(text: &str, secrets: impl IntoIterator<Item = &'s String>) -> String {
-    let secrets = Secrets::new(secrets);
-    let mut shown = String::new();
-    let mut hidden_until = None;
-    for (at, character) in text.char_indices() {
-        if let Some(length) = secrets.length_at(&text.as_bytes()[at..]) {
-            if hidden_until < Some(at) {
-                shown += REDACTED;
+/// The start and the end of someone else's text. It takes any number of secrets, one at a time.
+#[derive(Clone)]
+pub struct Quote<'t> {
+    text: &'t str,
+    /// The two parts that are shown, and which of their bytes are hidden. The second may be empty.
+    parts: [(Range<usize>, Vec<bool>); 2],
+}
+
+impl<'t> Quote<'t> {
+    pub fn new(text: &'t str) -> Self {
+        let end = text.len();
+        let parts = if end <= MAX_SHOWN {
+            [0..end, end..end]
+        } else {
+            [
+                0..text.floor_char_boundary(MAX_SHOWN / 2),
+                text.ceil_char_boundary(end - MAX_SHOWN / 2)..end,
+            ]
+        };
+        Self { text, parts: parts.map(|part| (part.clone(), vec![false; part.len()])) }
+    }
+
+    /// Hides a secret as it is, and as programs commonly escape it.
+    pub fn hide(&mut self, secret: &str) {
+        self.hide_exactly(secret);
+        if secret.len() < MIN_SECRET || secret.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return;
+        }
+        let mut as_in_go = String::new();
+        go_json::write_string(secret, &mut as_in_go);
+        let as_json = serde_json::to_string(secret).unwrap_or_default();
+        for quoted in [as_in_go, as_json] {
+            let escaped = &quoted[1..quoted.len() - 1];
+            self.hide_exactly(escaped);
+            self.hide_exactly(&escaped.replace('\\', "\\\\").replace('"', "\\\""));
+        }
+        let in_url = utf8_percent_encode(secret, URL_RESERVED).to_string();
+        self.hide_exactly(&in_url);
+        self.hide_exactly(&in_url.replace("%20", "+"));
+    }
+
+    fn hide_exactly(&mut self, secret: &str) {
+        let beginning = &secret[..secret.floor_char_boundary(MATCHED)];
+        for (part, is_hidden) in self.parts.iter_mut().filter(|_| secret.len() >= MIN_SECRET) {
+            let from = self.text.floor_char_boundary(part.start.saturating_sub(secret.len()));
+            let searched = &self.text[from..self.text.ceil_char_boundary(part.end + MATCHED)];
+            for (offset, _) in searched.match_indices(beginning) {
+                let [start, end] = [from + offset, from + offset + secret.len()]
+                    .map(|at| at.clamp(part.start, part.end) - part.start);
+                is_hidden[start..end].fill(true);
             }
-            hidden_until = hidden_until.max(Some(at.saturating_add(length)));
-        }
-        if hidden_until <= Some(at) {
-            shown.push(if character.is_control() { ' ' } else { character });
         }
     }
-    shortened(&shown, MAX_SHOWN)
-}
 
-/// Finds any number of secrets in one pass over a text.
-#[derive(Default)]
-struct Secrets<'s> {
-    /// For a secret's first few bytes: one bit for each length that a beginning has.
-    starts: HashMap<&'s [u8], u64>,
-    /// For each beginning: how many bytes it hides.
-    lengths: HashMap<&'s [u8], usize>,
-}
-
-impl<'s> Secrets<'s> {
-    fn new(secrets: impl IntoIterator<Item = &'s String>) -> Self {
-        let mut all = Self::default();
-        for secret in secrets.into_iter().map(String::as_bytes).filter(|s| s.len() >= MIN_SECRET) {
-            let beginning = &secret[..secret.len().min(MATCHED)];
-            *all.starts.entry(&secret[..MIN_SECRET]).or_default() |= 1 << beginning.len();
-            let hidden = if secret.len() < LONG_SECRET { secret.len() } else { usize::MAX };
-            let longest = all.lengths.entry(beginning).or_default();
-            *longest = hidden.max(*longest);
+    /// What is left, with no control characters.
+    pub fn shown(&self) -> String {
+        let mut shown = String::new();
+        for (part, is_hidden) in &self.parts {
+            shown += if part.start > 0 && !part.is_empty() { CUT } else { "" };
+            for (at, character) in self.text[part.clone()].char_indices() {
+                if !is_hidden[at] {
+                    shown.push(if character.is_control() { ' ' } else { character });
+                } else if at == 0 || !is_hidden[at - 1] {
+                    shown += REDACTED;
+                }
+            }
         }
-        all
-    }
-
-    /// How many bytes to hide, if the text begins with a secret.
-    fn length_at(&self, text: &[u8]) -> Option<usize> {
-        let bits = self.starts.get(text.get(..MIN_SECRET)?)?;
-        let lengths = (MIN_SECRET..=MATCHED).filter(|length| bits & (1 << length) != 0);
-        lengths.filter_map(|length| self.lengths.get(text.get(..length)?)).copied().max()
+        shown
     }
 }
 
@@ -71,29 +93,34 @@ impl<'s> Secrets<'s> {
 mod tests {
     use super::*;
 
-    #[test]
-    fn secrets_are_hidden_wherever_the_text_is_cut() {
-        let secrets = ["hunter2".to_owned(), "3".to_owned()];
-        assert_eq!(redact("bad hunter2hunter2\nfor 3", &secrets), "bad <redacted> for 3");
-        let secret = format!("Q{}", "S".repeat(500));
-        for padding in (0..2000).step_by(37) {
-            for quoted in [&secret[..], &secret[..400]] {
-                let text = format!("start{}{quoted}", "é".repeat(padding));
-                let shown = redact(&text, [&secret]);
-                assert!(!shown.contains('S') && shown.len() <= MAX_SHOWN, "{padding}");
-            }
-            let text = format!("start{}{secret}{}end", "é".repeat(padding), "x".repeat(padding));
-            let shown = redact(&text, [&secret]);
-            assert!(shown.starts_with("start") && shown.ends_with("end") && !shown.contains('S'));
-        }
+    fn redact(text: &str, secrets: &[&str]) -> String {
+        let mut quote = Quote::new(text);
+        secrets.iter().for_each(|secret| quote.hide(secret));
+        quote.shown()
     }
 
     #[test]
-    fn a_long_secret_is_hidden_to_its_end_if_only_its_start_was_kept() {
-        let key = format!("Q{}", "S".repeat(3 * LONG_SECRET));
-        assert_eq!(
-            redact(&format!("bad {key}"), [&key[..LONG_SECRET].to_owned()]),
-            "bad <redacted>"
-        );
+    fn an_escaped_secret_is_hidden_too() {
+        let text = r#"a\u0026b\"c d, a&b\"c d, a\\u0026b\\\"c d, a%26b%22c%20d, a%26b%22c+d"#;
+        assert_eq!(redact(text, &["a&b\"c d"]), [REDACTED; 5].join(", "));
+    }
+
+    #[test]
+    fn secrets_are_hidden_wherever_the_text_is_cut() {
+        assert_eq!(redact("bad hunter2hunter2\nfor 3", &["hunter2", "3"]), "bad <redacted> for 3");
+        for secret in [10, 500, 50_000].map(|length| format!("Q{}", "S".repeat(length))) {
+            for padding in (0..1000).step_by(7) {
+                let cut_by_its_author = &secret[..secret.len().min(400)];
+                let shown =
+                    redact(&format!("{}{cut_by_its_author}", "é".repeat(padding)), &[&secret]);
+                assert!(!shown.contains('S') && shown.len() < MAX_SHOWN + 30, "{padding}");
+                let text =
+                    format!("start{}{secret}{}end", "é".repeat(padding), "x".repeat(padding));
+                let shown = redact(&text, &[&secret]);
+                assert!(
+                    shown.starts_with("start") && shown.ends_with("end") && !shown.contains('S')
+                );
+            }
+        }
     }
 }

@@ -46,7 +46,7 @@ fn every_field_is_explained() {
     assert!(
         text.contains("serviceBrokerName")
             && !text.contains("clusterServiceBrokerName")
-            && !text.contains("planUpdatable"),
+            && !text.contains("bindingRetrievable"),
         "{text}"
     );
 }

@@ -79,3 +79,27 @@ fn a_bind_fetches_its_credentials_or_says_that_they_are_lost() {
         assert!(csb.borrow().instances["db"].bindings.is_empty());
     });
 }
+
+#[test]
+fn a_service_on_a_plan_that_was_never_asked_for_is_not_taken_over() {
+    both(|mut m| {
+        relist(&mut m, |catalog| catalog["services"][0]["instances_retrievable"] = true.into());
+        let [unclear, conflict, unknown] = [503, 409, 404].map(|code| Says(code, json!({})));
+        m.script([unclear, conflict, unknown, Says(200, json!({"plan_id": "large"}))]);
+        m.create("instance", "").settle().says("instance", "on a plan that was not asked for");
+        assert!(m.state("instance").contains("Failed=True"));
+    });
+}
+
+#[test]
+fn what_cannot_be_updated_stays_out_of_the_update_that_follows_a_takeover() {
+    both(|mut m| {
+        let csb = use_csb(&mut m);
+        m.create("instance", "spec: {parameters: {region: north, size: 1}}").crash_after_call();
+        m.force("instance", "spec: {parameters: {size: 2}}, metadata: {generation: 3}").settle();
+        m.patch("instance", "spec: {maintenanceVersion: 1.0.0}")
+            .settle()
+            .reported("ParametersLeftOut");
+        assert_eq!(csb.borrow().instances["db"].parameters["size"], 2);
+    });
+}

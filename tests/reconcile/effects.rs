@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, value::to_raw_value};
 use service_catalog::{
-    api::{ATTEMPT_MANAGER, Key, StoredObject},
+    api::{Key, StoredObject, field_manager},
     controller::worker::{self, Effects, State, Stop, Write},
+    k8s::version_in,
     osb::{Login, Method, Outcome, Request},
     reconcile::{
         Change, Decision, Done, Environment, Event, Fact, Need, Pass, SecretChange, Wait,
@@ -66,10 +67,16 @@ impl Work<'_> {
 const FAULT: &str = "the API server did not answer";
 
 impl Effects for Work<'_> {
-    async fn begin(&mut self, _: bool) -> Result<Option<StoredObject>, Stop> {
-        if let Some(pause) = self.pause {
-            return Err(Stop::Wait(Wait::For(pause)));
-        }
+    async fn begin(&mut self, _: bool) -> Result<(), Stop> {
+        self.pause.map_or(Ok(()), |pause| Err(Stop::Wait(Wait::For(pause))))
+    }
+
+    fn recall_object(&mut self) -> Option<StoredObject> {
+        self.model.recent.get(self.key).map(|json| serde_json::from_str(json.get()).unwrap())
+    }
+
+    async fn read_object(&mut self) -> Result<Option<StoredObject>, Stop> {
+        self.model.note_own(self.key);
         Ok(self.model.cluster.objects.get(self.key).map(stored))
     }
 
@@ -89,11 +96,16 @@ impl Effects for Work<'_> {
 
     async fn read(&mut self, need: &Need) -> Result<Fact, Stop> {
         let key = self.key;
+        self.model.secret_reads += usize::from(matches!(need, Need::Secret(_)));
         self.attempt(false, |model| Ok(model.cluster.read(key, need)))
     }
 
     async fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop> {
-        self.attempt(true, |model| model.write(key, write))
+        let done = self.attempt(true, |model| model.write(key, write))?;
+        if key == self.key {
+            self.model.note_own(key);
+        }
+        Ok(done)
     }
 
     async fn change_secret(
@@ -170,6 +182,13 @@ impl Effects for Work<'_> {
 }
 
 impl Model {
+    fn note_own(&mut self, key: &Key) {
+        match self.cluster.objects.get(key).map(|object| to_raw_value(object).unwrap()) {
+            Some(json) => self.recent.note_own(key, version_in(&json), Some(&json)),
+            None => self.recent.remove(key),
+        }
+    }
+
     fn write(&mut self, key: &Key, write: Write<'_>) -> Result<Done, Stop> {
         let live = self.cluster.objects.get(key).map(stored).unwrap_or_default().metadata;
         let is_current = match write {
@@ -194,7 +213,8 @@ impl Model {
                 }
             },
             Write::Attempt(object) => {
-                let rules = World { field_manager: ATTEMPT_MANAGER, ..self.cluster.rules.clone() };
+                let rules =
+                    World { field_manager: field_manager::ATTEMPT, ..self.cluster.rules.clone() };
                 return Ok(match rules.patch(&to_value(object), "").message() {
                     "" => Done::Allowed,
                     denial => Done::Denied(denial.into()),

@@ -61,7 +61,7 @@ fn polling_outlasts_a_long_outage() {
         m.script([Slowly { polls: 1, state: "succeeded" }, Unreachable])
             .create("instance", "")
             .run(MINUTE * 50);
-        assert!((50..60).contains(&m.broker.calls.len()));
+        assert!((85..100).contains(&m.broker.calls.len()));
         m.is("instance", "Ready=False/ErrorPollingLastOperation")
             .script([AtOnce])
             .settle()

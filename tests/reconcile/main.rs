@@ -6,6 +6,7 @@ mod broker;
 mod catalogs;
 mod cluster;
 mod conflicts;
+mod costs;
 mod effects;
 mod health;
 mod instances;

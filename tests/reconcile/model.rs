@@ -8,7 +8,8 @@ use std::{
 
 use service_catalog::{
     api::{Key, Kind, Scope},
-    controller::worker::State,
+    controller::{recent::Recent, worker::State},
+    k8s::version_in,
     proof::Creation,
     reconcile::{
         Settings, Wait,
@@ -40,6 +41,8 @@ pub struct Model {
     /// The uptime at the last restart.
     pub started: Duration,
     pub index: Index,
+    pub recent: Recent,
+    pub secret_reads: usize,
     states: BTreeMap<Key, State>,
     pub due: BTreeMap<Key, Duration>,
     waiting: Vec<Key>,
@@ -84,6 +87,8 @@ impl Model {
             deleted: BTreeSet::new(),
             started: Duration::ZERO,
             index: Index::default(),
+            recent: Recent::default(),
+            secret_reads: 0,
             states: BTreeMap::new(),
             due: BTreeMap::new(),
             waiting: Vec::new(),
@@ -100,8 +105,22 @@ impl Model {
                 cluster::Change::Created(object) | cluster::Change::Stored(object) => Some(object),
                 cluster::Change::Gone => None,
             };
+            let json = object.map(|object| serde_json::value::to_raw_value(object).unwrap());
             let object = object.map(stored);
             let record = object.as_ref().map(|object| Record::of(&key, object));
+            let needs_work = record
+                .as_ref()
+                .and_then(Record::instance_or_binding)
+                .is_some_and(|one| !one.is_at_rest);
+            let is_news = match json.as_deref() {
+                Some(json) => {
+                    self.recent.note_watched(&key, version_in(json), needs_work.then_some(json))
+                }
+                None => {
+                    self.recent.remove(&key);
+                    true
+                }
+            };
             let mut woken = Vec::new();
             if self.index.get(&key) != record.as_ref()
                 && ![Kind::INSTANCE, Kind::BINDING].contains(&key.kind)
@@ -114,7 +133,9 @@ impl Model {
             {
                 self.index.note_creation(&key, creation);
             }
-            woken.extend((object.is_none() || !self.index.is_at_rest(&key)).then_some(key));
+            woken.extend(
+                (object.is_none() || (is_news && !self.index.is_at_rest(&key))).then_some(key),
+            );
             self.due.extend(woken.into_iter().map(|key| (key, self.uptime)));
         }
     }
@@ -130,7 +151,10 @@ impl Model {
 
     /// What a watch that has broken off is followed by.
     fn list_again(&mut self) -> &mut Self {
-        Kind::ALL.into_iter().for_each(|kind| self.index.forget_creations(kind));
+        for kind in Kind::ALL {
+            self.index.forget_creations(kind);
+            self.recent.forget(kind);
+        }
         let cached = Kind::ALL.into_iter().flat_map(|kind| self.index.of_kind(kind));
         let gone = cached.filter(|(key, _)| !self.cluster.objects.contains_key(key));
         let gone = gone.map(|(key, _)| (key.clone(), cluster::Change::Gone));

@@ -27,10 +27,15 @@ fn repair(m: &mut Model) -> &mut Model {
 
 #[test]
 fn an_outage_shows_at_once_and_what_waited_goes_on_after_it() {
-    let outages: [fn() -> Response; 3] = [
+    let outages: [fn() -> Response; 4] = [
         || Response::NotConnected("refused".into()),
         || answer(401, &json!({})),
-        || answer(503, &json!({})),
+        || answer(429, &json!({})),
+        || Response::Answered {
+            code: 503,
+            retry_after: Some(MINUTE * 60),
+            body: Ok(String::new().into()),
+        },
     ];
     for response in outages {
         both(|mut m| {

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 use service_catalog::{
-    api::{Key, Kind, RELIST_MANAGER, StoredObject},
+    api::{Key, Kind, StoredObject, field_manager},
     proof::CrdHistory,
     reconcile::{
         Action, Change, Fact, Need, SecretChange,
@@ -83,7 +83,7 @@ impl Cluster {
                 assert_eq!(old.binding_id, id, "a foreign Secret is taken");
                 old
             }
-            (SecretChange::Delete { uid }, old) => {
+            (SecretChange::Delete { uid, .. }, old) => {
                 if let Some(old) = old.filter(|old| *uid == old.uid) {
                     assert!(is_own(&old), "a foreign Secret is deleted");
                     self.secrets.remove(name);
@@ -117,14 +117,14 @@ impl Cluster {
         change: &Change,
     ) -> Result<(), String> {
         let key = &change.key;
-        if let Action::Write { spec, class, .. } = &change.action {
+        if let Action::Write { entry, class, .. } = &change.action {
             let object = match self.objects.get(key) {
-                None => Some(objects::created(key, spec, class.as_ref(), broker)),
+                None => Some(objects::created(key, entry, class.as_ref(), broker)),
                 Some(object) => {
-                    objects::updated(key, &stored(object), spec, class.as_ref(), broker)?
+                    objects::updated(key, &stored(object), entry, class.as_ref(), broker)?
                 }
             };
-            self.rules.field_manager = RELIST_MANAGER;
+            self.rules.field_manager = field_manager::RELIST;
             let written = object.map(|object| self.write(to_value(&object))).transpose();
             self.rules.field_manager = "";
             written?;

@@ -91,7 +91,7 @@ fn the_plans_polling_duration_counts_from_the_brokers_acceptance() {
 fn three_polls_in_a_row_with_the_brokers_own_400_are_a_failure() {
     both(|mut m| {
         let own = || Says(400, json!({"error": "StackError", "description": "no such size"}));
-        let bare = Says(400, json!({}));
+        let bare = Says(400, json!({"message": "a gateway's"}));
         m.provisioned().script([
             Says(202, json!({})),
             own(),
@@ -108,5 +108,22 @@ fn three_polls_in_a_row_with_the_brokers_own_400_are_a_failure() {
             "instance",
             "Ready=False/UpdateInstanceCallFailed Failed=True/UpdateInstanceCallFailed",
         );
+    });
+}
+
+#[test]
+fn an_instance_is_unusable_until_an_update_has_succeeded() {
+    both(|mut m| {
+        m.provisioned()
+            .script([Says(422, json!({"instance_usable": false})), Says(422, json!({}))]);
+        for change in ["parameters: {a: 1}", "parameters: null", "maintenanceVersion: 9.0.0"] {
+            m.patch("instance", &format!("spec: {{{change}}}")).settle().expect("UpdateInstance");
+            m.is("instance", "Ready=False/InstanceUnusable Failed=True/UpdateInstanceCallFailed");
+        }
+        m.script([AtOnce])
+            .patch("instance", "spec: {updateRequests: 1}")
+            .create("binding", "")
+            .settle();
+        m.is("binding", "Ready=True/InjectedBindResult");
     });
 }

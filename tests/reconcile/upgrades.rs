@@ -22,7 +22,7 @@ pub fn use_csb(m: &mut Model) -> Rc<RefCell<Csb>> {
     let csb = Rc::new(RefCell::new(Csb::new("1.0.0")));
     let shared = csb.clone();
     m.broker.stand_in = Some(Box::new(move |request| {
-        let body = request.body.as_deref().map(|body| serde_json::from_str(body).unwrap());
+        let body = request.body.as_deref().map(|body| serde_json::from_slice(body).unwrap());
         let verb = request.method.verb();
         let (code, body) =
             shared.borrow_mut().answer(verb.as_str(), &request.path, &body.unwrap_or_default());
@@ -35,7 +35,7 @@ pub fn use_csb(m: &mut Model) -> Rc<RefCell<Csb>> {
 /// The bodies of the updates since the calls were last asked for.
 fn updates(m: &mut Model) -> Vec<Value> {
     let calls = m.broker.calls.drain(..).filter(|(_, call)| call.method == Method::UpdateInstance);
-    calls.map(|(_, call)| serde_json::from_str(&call.body.unwrap()).unwrap()).collect()
+    calls.map(|(_, call)| serde_json::from_slice(&call.body.unwrap()).unwrap()).collect()
 }
 
 fn version(m: &Model) -> &Value {
@@ -182,4 +182,21 @@ fn a_failed_upgrade_can_be_withdrawn() {
             assert!(version(&m).is_null());
         });
     }
+}
+
+#[test]
+fn a_version_that_the_plan_gets_later_asks_for_nothing_until_it_is_asked_for_again() {
+    both(|mut m| {
+        m.bound().patch("instance", "spec: {maintenanceVersion: 2.0.0}").settle();
+        offer(&mut m, 0, "2.0.0").patch("instance", "spec: {parameters: {a: 1}}").settle();
+        assert!(version(&m).is_null());
+        m.patch("instance", "spec: {updateRequests: 1}").settle();
+        assert_eq!(version(&m), "2.0.0");
+
+        offer(&mut m, 1, "1.5.0").patch("instance", "spec: {<plan>ExternalName: large}").settle();
+        offer(&mut m, 1, "2.0.0").calls();
+        m.delete("instance").settle().expect("");
+        m.patch("instance", "spec: {maintenanceVersion: ''}").settle();
+        m.patch("instance", "spec: {maintenanceVersion: 2.0.0}").settle().expect("UpdateInstance");
+    });
 }

@@ -174,7 +174,7 @@ impl Model {
 
     /// The body of the last call.
     pub fn sent(&self) -> Value {
-        serde_json::from_str(self.broker.calls.last().unwrap().1.body.as_ref().unwrap()).unwrap()
+        serde_json::from_slice(self.broker.calls.last().unwrap().1.body.as_ref().unwrap()).unwrap()
     }
 
     #[track_caller]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 use service_catalog::{
     admission::routes::{Endpoint, Phase},
-    api::{PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, PROTECTION_MANAGER},
+    api::{PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, field_manager},
 };
 
 use crate::{
@@ -107,7 +107,9 @@ fn the_controllers_request_protects_what_runs_and_then_its_bindings() {
     with_two_plans(|mut w| {
         w.govern("protect: [{plans: [large]}]");
         let ask = |w: &World, object: &Value| {
-            World { field_manager: PROTECTION_MANAGER, ..w.clone() }.patch(object, "").admitted()
+            World { field_manager: field_manager::PROTECTION, ..w.clone() }
+                .patch(object, "")
+                .admitted()
         };
         let running = provisioned(&w, "db");
         assert!(!is_protected(&w.patch(&running, "").admitted()));

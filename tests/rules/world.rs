@@ -333,7 +333,7 @@ impl World {
 /// Whether a live object matches, with the labels that the mutator gave it when it was created.
 fn matches(object: &Value, filter: &Filter) -> bool {
     match filter {
-        Filter::All => true,
+        Filter::All | Filter::AllAsOf(_) => true,
         Filter::Name(name) => object["metadata"]["name"] == **name,
         Filter::Label(selector) => {
             let (key, value) = selector.split_once('=').unwrap();

@@ -104,7 +104,7 @@ fn a_kubeconfig_or_proxy_that_cannot_be_used_is_explained() {
         ("", json!({}), None, "begin it with https://"),
         ("https://", json!({"tokenFile": token_file}), None, "the token holds a line break"),
         ("https://", json!({"token": "hunter2\n"}), None, "the token holds a line break"),
-        ("https://", pair("p521"), None, "P-521"),
+        ("https://", pair("rsa-1024"), None, "RSA of 2048 bits or more"),
         ("https://", pair("version-1"), None, "version 1"),
         (
             "https://",

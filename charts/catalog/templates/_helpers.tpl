@@ -206,3 +206,12 @@ subjects:
 {{- define "catalog.seconds" -}}
 {{- toDate "2006" "2000" | mustDateModify (toString .) | unixEpoch | add (mul -1 (toDate "2006" "2000" | unixEpoch)) -}}
 {{- end -}}
+
+{{/* The newest version of FlowSchema that the cluster serves. */}}
+{{- define "catalog.flowControlVersion" -}}
+{{- $version := "v1beta1" }}
+{{- range $since, $name := dict "1.23" "v1beta2" "1.26" "v1beta3" "1.29" "v1" }}
+{{- if semverCompare (printf ">=%s.0-0" $since) $.Capabilities.KubeVersion.Version }}{{ $version = $name }}{{ end }}
+{{- end }}
+{{- print "flowcontrol.apiserver.k8s.io/" $version }}
+{{- end }}

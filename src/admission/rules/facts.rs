@@ -57,6 +57,8 @@ impl Need {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Filter {
     All,
+    /// All instances, in a state that has every change up to this resource version.
+    AllAsOf(u64),
     Name(String),
     /// A label selector on a filter label.
     Label(String),
@@ -235,9 +237,15 @@ impl<'f> Facts<'f> {
         }
     }
 
-    /// An index that has every instance of a namespace.
-    pub fn with_instances(&self, source: Source, namespace: &str) -> Result<&'f Index, Unknown> {
-        self.view(source, Kind::INSTANCE, namespace, || Filter::All)
+    /// An index that has every instance of a namespace. With `as_of`, a cache that has reached that
+    /// resource version counts as live.
+    pub fn with_instances(
+        &self,
+        source: Source,
+        namespace: &str,
+        as_of: Option<u64>,
+    ) -> Result<&'f Index, Unknown> {
+        self.view(source, Kind::INSTANCE, namespace, || as_of.map_or(Filter::All, Filter::AllAsOf))
     }
 
     /// How many objects in a namespace are protected from deletion. If the API server does not say,

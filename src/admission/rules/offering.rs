@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     admission::{Cause, Findings},
-    api::{Concept, Offering, OfferingSpec, OfferingStatus, RELIST_MANAGER, Tier},
+    api::{Concept, Offering, OfferingSpec, OfferingStatus, Tier, field_manager},
     syntax::{Name, Path},
 };
 
@@ -28,7 +28,7 @@ impl<'a> Rules<'a> for OfferingSpec<'a> {
         // What it belongs to is fixed at creation, unless the broker moves a plan.
         let owner = &old.unwrap_or(new).spec;
         let broker = owner.broker(scope);
-        let is_relist = request.field_manager == RELIST_MANAGER;
+        let is_relist = request.field_manager == field_manager::RELIST;
         let class = if is_relist { &new.spec } else { owner }.class_ref(scope);
         let class_field = scope.ref_field(Tier::Class);
         let is_plan = request.kind.concept == Concept::Plan;

@@ -11,7 +11,7 @@ use crate::{
     admission::{Cause, Findings},
     api::{
         Binding, Kind, MAX_ANNOTATIONS, Metadata, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL,
-        PROTECTION_MANAGER,
+        field_manager,
     },
     syntax::{Name, Path, Quoted},
 };
@@ -34,7 +34,7 @@ pub fn follow_policies<'p>(
     if old.unwrap_or(new).is_restore() {
         return stored.or_else(|| new.annotation(PROTECTED_BY_ANNOTATION));
     }
-    let is_due = old.is_none() || sets_refs || request.field_manager == PROTECTION_MANAGER;
+    let is_due = old.is_none() || sets_refs || request.field_manager == field_manager::PROTECTION;
     if stored.is_some() || !is_due || new.is_deleting() {
         return stored;
     }

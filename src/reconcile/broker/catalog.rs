@@ -1,16 +1,17 @@
 //! From a broker's catalog to changes of its classes and plans.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use super::{
     names, objects,
     shape::{self, Listed, Service},
 };
 use crate::{
-    api::{BrokerSpec, Concept, Fields, Key, List, OfferingSpec, Text},
+    api::{BrokerSpec, Concept, Key, List, OfferingSpec, Text},
+    osb::Outcome,
     reconcile::{
         cache::{Broker, Index, Offering},
-        pass::{Action, Change, ClassOfPlan},
+        pass::{Action, Change, ClassOfPlan, Entry},
     },
     syntax::{
         Name, Quoted,
@@ -44,9 +45,9 @@ pub fn compare(
     index: &Index,
     broker: &Broker,
     spec: &BrokerSpec<'_>,
-    catalog: &str,
+    catalog: &Arc<Outcome>,
 ) -> Result<Sync, String> {
-    let services = shape::services(catalog)?;
+    let services = shape::services(&catalog.catalog.text)?;
     let restrictions = &spec.catalog_restrictions;
     let joined =
         |list: &List<Text<'_>>| list.iter().map(|text| &**text).collect::<Vec<_>>().join(",");
@@ -61,6 +62,7 @@ pub fn compare(
     let mut comparison = Comparison {
         index,
         broker,
+        catalog,
         class_restrictions: parse(&selectors[0])?,
         plan_restrictions: parse(&selectors[1])?,
         sync: Sync::default(),
@@ -69,7 +71,7 @@ pub fn compare(
         classes_in_doubt: HashSet::new(),
         is_all_in_doubt: false,
     };
-    services.iter().for_each(|service| comparison.add_service(service));
+    services.for_each(|service| comparison.add_service(&service));
     comparison.mark_the_rest();
     comparison.sync.changes.sort_by_key(|change| change.key.kind);
     Ok(comparison.sync)
@@ -78,6 +80,7 @@ pub fn compare(
 struct Comparison<'c> {
     index: &'c Index,
     broker: &'c Broker,
+    catalog: &'c Arc<Outcome>,
     class_restrictions: Vec<Requirement<'c>>,
     plan_restrictions: Vec<Requirement<'c>>,
     sync: Sync,
@@ -120,7 +123,7 @@ impl Comparison<'_> {
         }
     }
 
-    fn add_service(&mut self, listed: &Listed<Service<'_>>) {
+    fn add_service(&mut self, listed: &Listed<'_, Service<'_>>) {
         let Some(id) = listed.id.as_deref() else {
             self.is_all_in_doubt = true;
             return self.skip("service", None, "has no ID");
@@ -136,21 +139,21 @@ impl Comparison<'_> {
         if !self.class_restrictions.iter().all(|requirement| requirement.is_met_by(&properties)) {
             return;
         }
-        let mut plans = service.plans();
-        if plans.is_empty() {
+        if service.plans().next().is_none() {
             return self.skip_service(key, id, "has no plans");
         }
-        plans.retain(|plan| {
-            plan.fields.as_ref().ok().is_none_or(|plan| self.is_allowed(plan, &key))
-        });
-        if plans.is_empty() {
+        if !service.plans().any(|plan| self.is_allowed(&plan, &key)) {
             return;
         }
         if let Some(why) = self.conflict(&key, id) {
             return self.skip_service(key, id, why);
         }
-        plans.iter().for_each(|plan| self.add_plan(plan, &key, name));
-        self.keep(key, &service.spec, None);
+        for plan in service.plans() {
+            if self.is_allowed(&plan, &key) {
+                self.add_plan(&plan, &key, name);
+            }
+        }
+        self.keep(key, listed.json, &service.spec, None);
     }
 
     fn skip_service(&mut self, key: Key, id: &str, why: &str) {
@@ -159,7 +162,8 @@ impl Comparison<'_> {
         self.kept.insert(key);
     }
 
-    fn is_allowed(&self, plan: &OfferingSpec<'_>, class: &Key) -> bool {
+    fn is_allowed(&self, plan: &Listed<'_, OfferingSpec<'_>>, class: &Key) -> bool {
+        let Ok(plan) = &plan.fields else { return true };
         let key = self.key(Concept::Plan, &plan.external_id);
         let properties = [
             ("name", &*key.name),
@@ -174,7 +178,7 @@ impl Comparison<'_> {
         self.plan_restrictions.iter().all(|requirement| requirement.is_met_by(&properties))
     }
 
-    fn add_plan(&mut self, listed: &Listed<OfferingSpec<'_>>, class: &Key, class_name: &str) {
+    fn add_plan(&mut self, listed: &Listed<'_, OfferingSpec<'_>>, class: &Key, class_name: &str) {
         let Some(id) = listed.id.as_deref() else {
             self.classes_in_doubt.insert(class.name.to_string());
             return self.skip("plan", None, &format!("of class {} has no ID", Quoted(&class.name)));
@@ -187,7 +191,9 @@ impl Comparison<'_> {
                 "has moved to the service {}, but stays in its class while instances use it",
                 Quoted(class_name)
             ),
-            (None, Ok(plan)) => return self.keep(key, plan, Some((class, class_name))),
+            (None, Ok(plan)) => {
+                return self.keep(key, listed.json, plan, Some((class, class_name)));
+            }
         };
         self.skip("plan", Some(id), &why);
         self.kept.insert(key);
@@ -204,7 +210,7 @@ impl Comparison<'_> {
 
     /// Notes an offering of the catalog, and writes it if its object differs. A plan comes with its
     /// class, and the external name of that.
-    fn keep(&mut self, key: Key, spec: &OfferingSpec<'_>, class: Option<(&Key, &str)>) {
+    fn keep(&mut self, key: Key, json: &str, spec: &OfferingSpec<'_>, class: Option<(&Key, &str)>) {
         let class = class.map(|(key, external_name)| ClassOfPlan {
             name: key.name.to_string(),
             external_name: external_name.into(),
@@ -216,7 +222,7 @@ impl Comparison<'_> {
         });
         if !is_current {
             let action = Action::Write {
-                spec: Fields::of(spec),
+                entry: Entry::new(self.catalog, json),
                 class: class.clone(),
                 exists: stored.is_some(),
             };

@@ -10,7 +10,7 @@ use crate::{
         cache::{Broker, Suspicion},
         pass::{Ending, Flow, Step, Wait, end},
     },
-    syntax::redact::{WITHHELD, redact},
+    syntax::redact::{Quote, WITHHELD},
 };
 
 /// The time between the fetches that failed calls cause.
@@ -57,7 +57,6 @@ pub fn send(draft: &mut Draft<'_>, broker: &Arc<Broker>) -> Ending {
 /// Ends with storing why an answer is no catalog.
 pub fn fail(draft: &mut Draft<'_>, broker: &Broker, why: String, outcome: &Outcome) -> Ending {
     note_failure(draft, &(why + dropped_query(broker)));
-    postpone_check(draft, outcome.retry_after.unwrap_or_default());
     if !draft.memory.has_waiters {
         draft.pace.back_off(draft.environment, outcome.retry_after);
     }
@@ -78,7 +77,9 @@ pub fn explain(outcome: &Outcome, login: Result<Option<Login>, String>) -> Strin
     let mut why = outcome.summary.clone();
     if !outcome.reply.words.is_empty() {
         let hide = |login: &Option<Login>| {
-            redact(&outcome.reply.words, &login.as_ref().map(Login::secrets).unwrap_or_default())
+            let mut quote = Quote::new(&outcome.reply.words);
+            login.iter().flat_map(Login::secrets).for_each(|secret| quote.hide(&secret));
+            quote.shown()
         };
         why = format!("{why}: {}", login.as_ref().map_or(WITHHELD.into(), hide));
     }

@@ -4,11 +4,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use serde_json::json;
 
+use super::shape;
 use crate::{
     api::{API_VERSION, CLASS_ANNOTATION, Concept, Fields, Key, OfferingSpec, StoredObject, Tier},
     reconcile::{
         cache::{Broker, Offering},
-        pass::ClassOfPlan,
+        pass::{ClassOfPlan, Entry},
     },
 };
 
@@ -41,11 +42,12 @@ pub fn is_current(
 /// The object for an offering that has none yet.
 pub fn created(
     key: &Key,
-    spec: &Fields,
+    entry: &Entry,
     class: Option<&ClassOfPlan>,
     broker: &Broker,
 ) -> StoredObject {
-    let mut object = StoredObject { spec: spec.clone(), ..StoredObject::new(key.kind) };
+    let mut object =
+        StoredObject { spec: Fields::of(&spec_of(key, entry)), ..StoredObject::new(key.kind) };
     object.metadata.name = Some(key.name.to_string());
     object.metadata.namespace = key.kind.scope.pick(None, Some(key.namespace.to_string()));
     object.spec.set(key.kind.scope.broker_field(), &*broker.key.name);
@@ -58,11 +60,11 @@ pub fn created(
 pub fn updated(
     key: &Key,
     stored: &StoredObject,
-    spec: &Fields,
+    entry: &Entry,
     class: Option<&ClassOfPlan>,
     broker: &Broker,
 ) -> Result<Option<StoredObject>, &'static str> {
-    let listed: OfferingSpec = spec.view();
+    let listed = spec_of(key, entry);
     let offering = Offering::of(key, stored);
     if let Some(why) = conflict(&offering, &broker.key, &listed.external_id) {
         return Err(why);
@@ -82,6 +84,10 @@ pub fn updated(
     let mut object = StoredObject { spec, ..stored.clone() };
     complete(key, &mut object, class, broker);
     Ok(Some(object))
+}
+
+fn spec_of<'e>(key: &Key, entry: &'e Entry) -> OfferingSpec<'e> {
+    shape::spec_of(key.kind.concept, entry.json()).unwrap_or_default()
 }
 
 /// Adds the owner, a plan's class, and the fields that Go writes even when they are false.

@@ -23,7 +23,7 @@ pub fn apply(
     outcome: &Arc<Outcome>,
 ) -> Ending {
     let sync = if outcome.verdict == Verdict::Done {
-        catalog::compare(draft.environment.index, broker, spec, &outcome.catalog.text)
+        catalog::compare(draft.environment.index, broker, spec, outcome)
     } else {
         Err(fetch::explain(outcome, draft.facts.login(broker)?))
     };

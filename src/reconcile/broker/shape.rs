@@ -2,20 +2,28 @@
 
 use std::borrow::Cow;
 
+use serde_json::value::RawValue;
+
 use crate::{
-    api::{List, MaintenanceInfo, OfferingSpec, OrEmpty, RawJson, Text},
+    api::{Concept, List, MaintenanceInfo, OfferingSpec, OrEmpty, RawJson, Text},
     syntax::{
         Name,
         go_fields::{Field, Unreadable, fields},
+        json::{MAX_DEPTH, Tree},
     },
 };
 
 /// The most services and plans in one catalog.
 const MAX_OFFERINGS: usize = 20_000;
 const MAX_TAGS: usize = 1000;
+/// The most that the API server takes in one request.
+const MAX_OBJECT: usize = 3 << 20;
+/// Room for the longest ID in JSON, with every character escaped.
+const MAX_ID: usize = 4 << 10;
 
 /// An offering, as far as it can be read.
-pub struct Listed<T> {
+pub struct Listed<'a, T> {
+    pub json: &'a str,
     pub id: Option<String>,
     pub fields: Result<T, Unreadable>,
 }
@@ -25,8 +33,8 @@ pub struct Service<'a> {
     plans: Vec<Field<'a>>,
 }
 
-/// The catalog's services. An error says why it is no catalog.
-pub fn services(catalog: &str) -> Result<Vec<Listed<Service<'_>>>, String> {
+/// The catalog's services, of which only one at a time takes memory. An error says why it is no catalog.
+pub fn services(catalog: &str) -> Result<impl Iterator<Item = Listed<'_, Service<'_>>>, String> {
     // An error of syntax has the place, and nothing of the text.
     let json =
         serde_json::from_str(catalog).map_err(|why| format!("the reply is no JSON: {why}"))?;
@@ -35,34 +43,53 @@ pub fn services(catalog: &str) -> Result<Vec<Listed<Service<'_>>>, String> {
     if !services.is_written() {
         return Err("the reply has no services array".into());
     }
-    let mut count = 0;
-    let mut listed = Vec::new();
-    for json in services.items(MAX_OFFERINGS).map_err(unreadable)? {
-        let service = read(json, service);
-        count += 1 + service.fields.as_ref().map_or(0, |service| service.plans.len());
-        if count > MAX_OFFERINGS {
-            return Err(unreadable(Unreadable::TooMany("services and plans", MAX_OFFERINGS)));
-        }
-        listed.push(service);
+    let services = services.items(MAX_OFFERINGS).map_err(unreadable)?;
+    let plans = services
+        .iter()
+        .filter_map(|json| json.fields(["plans"]).ok()?[0].items(MAX_OFFERINGS).ok());
+    if services.len() + plans.map(|plans| plans.len()).sum::<usize>() > MAX_OFFERINGS {
+        return Err(unreadable(Unreadable::TooMany("services and plans", MAX_OFFERINGS)));
     }
-    Ok(listed)
+    Ok(services.into_iter().map(|json| read(json, service)))
 }
 
 impl<'a> Service<'a> {
-    pub fn plans(&self) -> Vec<Listed<OfferingSpec<'a>>> {
-        self.plans.iter().map(|json| read(*json, plan)).collect()
+    pub fn plans(&self) -> impl Iterator<Item = Listed<'a, OfferingSpec<'a>>> {
+        self.plans.iter().map(|json| read(*json, plan))
     }
 }
 
-fn read<'a, T>(json: Field<'a>, rest: fn(Field<'a>) -> Result<T, Unreadable>) -> Listed<T> {
-    let id = json.fields(["id"]).and_then(|[id]| id.text());
-    Listed { id: id.ok().flatten().filter(|id| !id.is_empty()), fields: rest(json) }
+/// The spec of one service or plan, from its JSON.
+pub fn spec_of(concept: Concept, json: &str) -> Option<OfferingSpec<'_>> {
+    let json = Field::from(serde_json::from_str::<&RawValue>(json).ok()?);
+    if concept == Concept::Class { service(json).map(|service| service.spec) } else { plan(json) }
+        .ok()
+}
+
+fn read<'a, T>(json: Field<'a>, rest: fn(Field<'a>) -> Result<T, Unreadable>) -> Listed<'a, T> {
+    let id = json.fields(["id"]).ok().filter(|[id]| size_of(*id) <= MAX_ID);
+    let id = id.and_then(|[id]| id.text().ok()?).filter(|id| !id.is_empty());
+    Listed { json: json.json().map_or("", RawValue::get), id, fields: rest(json) }
+}
+
+fn size_of(field: Field<'_>) -> usize {
+    field.json().map_or(0, |json| json.get().len())
+}
+
+/// Refuses fields that could not be stored, before they take any memory.
+fn check_size<const N: usize>(fields: [Field<'_>; N]) -> Result<(), Unreadable> {
+    let is_too_deep =
+        |json: &RawValue| json.get().len() > MAX_DEPTH && Tree::new(json).depth() > MAX_DEPTH;
+    let fits = fields.map(size_of).iter().sum::<usize>() <= MAX_OBJECT
+        && !fields.iter().filter_map(|field| field.json()).any(is_too_deep);
+    if fits { Ok(()) } else { Err(Unreadable::TooLarge) }
 }
 
 /// The fields that services and plans share.
 fn offering(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
     let [id, name, description, metadata, bindable] =
         json.fields(["id", "name", "description", "metadata", "bindable"])?;
+    check_size([id, name, description, metadata])?;
     Ok(OfferingSpec {
         external_id: text(id)?,
         external_name: text(name)?,
@@ -85,6 +112,7 @@ fn service(json: Field<'_>) -> Result<Service<'_>, Unreadable> {
     ])?;
     let texts =
         |list: Field<'_>| list.items(MAX_TAGS)?.into_iter().map(text).collect::<Result<_, _>>();
+    check_size([tags, requires])?;
     let shared = offering(json)?;
     let spec = OfferingSpec {
         bindable: shared.bindable.or(Some(false)),
@@ -107,6 +135,7 @@ fn plan(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
         "maximum_polling_duration",
         "maintenance_info",
     ])?;
+    check_size([schemas, maintenance])?;
     let [instance, binding] = schemas.fields(["service_instance", "service_binding"])?;
     let [create, update] = instance.fields(["create", "update"])?;
     let [bind] = binding.fields(["create"])?;

@@ -356,6 +356,10 @@ impl Index {
         })
     }
 
+    pub fn has_instances(&self, namespace: &str) -> bool {
+        within(&self.records, Kind::INSTANCE, namespace).next().is_some()
+    }
+
     /// How many instances refer to a class or plan.
     pub fn uses(&self, offering: &Key) -> usize {
         self.uses.get(offering).map_or(0, |uses| uses.count)

@@ -201,7 +201,7 @@ pub fn controller_of(object: &impl ResourceExt) -> Option<&OwnerReference> {
 }
 
 /// What instances and bindings share.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct InstanceOrBinding {
     pub uid: Box<str>,
     pub external_id: Arc<str>,
@@ -292,6 +292,8 @@ pub struct Instance {
     pub confirmed_plan: Box<str>,
     /// Its maintenance version, or empty.
     pub version: Box<str>,
+    /// Its provision is due or has been sent, and nothing has held that up.
+    pub is_starting: bool,
     /// Bindings wait for these four, so a change of any wakes them.
     has_failed: bool,
     is_usable: bool,
@@ -308,6 +310,8 @@ impl Instance {
             broker: object.annotation(BROKER_ANNOTATION).map(Into::into),
             confirmed_plan: status.external_properties.plan_id().into(),
             version: (*status.maintenance_version).into(),
+            is_starting: status.conditions.is_empty()
+                || status.has_reason(Reason::ProvisionRequestInFlight),
             has_failed: status.has_failed(object.metadata.generation.unwrap_or_default()),
             is_usable: status.is_usable(),
             is_broker_busy: status.is_broker_busy(),
@@ -316,7 +320,7 @@ impl Instance {
     }
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Binding {
     pub common: InstanceOrBinding,
     pub instance: Key,

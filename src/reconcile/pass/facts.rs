@@ -85,6 +85,12 @@ impl Facts {
         }
     }
 
+    /// Only which Secrets do not exist. That is safe to go by, since a create fails if one does by now.
+    pub fn into_absent_secrets(mut self) -> Self {
+        self.secrets.retain(|_, secret| matches!(secret, Ok(None)));
+        Self { secrets: self.secrets, ..Self::default() }
+    }
+
     pub fn forget_objects(&mut self, kind: Kind) {
         self.objects.retain(|key, _| key.kind != kind);
     }

@@ -14,7 +14,10 @@ pub use self::{
     draft::{Answer, Draft},
     facts::{Fact, Facts, MAX_SECRET_DATA, Need},
     pace::{LONGEST_CHECK, Pace},
-    step::{Action, Change, ClassOfPlan, Done, Ending, Event, Flow, SecretChange, Step, Wait, end},
+    step::{
+        Action, Change, ClassOfPlan, Done, Ending, Entry, Event, Flow, SecretChange, Step, Wait,
+        end,
+    },
 };
 use super::cache::Index;
 

@@ -19,7 +19,6 @@ pub struct Pace {
     /// A hash of the circumstances that the pause was decided in.
     circumstances: u64,
     failures: u32,
-    polls: u32,
     checks: u32,
 }
 
@@ -45,7 +44,6 @@ impl Pace {
     pub fn back_off(&mut self, environment: Environment<'_>, retry_after: Option<Duration>) {
         let pause = doubled(&mut self.failures, environment.settings.max_backoff, environment);
         self.not_before = environment.uptime + pause.max(retry_after.unwrap_or_default());
-        self.polls = 0;
     }
 
     /// Makes every further pause the longest.
@@ -53,10 +51,19 @@ impl Pace {
         self.failures = u32::MAX;
     }
 
-    /// Pauses before a poll. The broker's own wish takes precedence.
-    pub fn schedule_poll(&mut self, environment: Environment<'_>, retry_after: Option<Duration>) {
+    /// Pauses before a poll, for a tenth of the time that the operation has taken so far. The broker's
+    /// own wish takes precedence.
+    pub fn schedule_poll(
+        &mut self,
+        environment: Environment<'_>,
+        so_far: Duration,
+        retry_after: Option<Duration>,
+    ) {
         let limit = environment.settings.max_backoff.min(LONGEST_CHECK);
-        let pause = doubled(&mut self.polls, limit, environment);
+        let pause = (so_far / 10)
+            .max(Duration::from_secs(1))
+            .min(limit)
+            .mul_f64(1.0 - environment.jitter / 10.0);
         self.not_before = environment.uptime + retry_after.unwrap_or(pause);
     }
 

@@ -1,6 +1,6 @@
 //! What a decision can ask for, and what comes of it.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, ops::Range, sync::Arc, time::Duration};
 
 use super::{Fact, Need};
 use crate::{
@@ -40,6 +40,23 @@ pub enum Step {
     Wait(Wait),
 }
 
+impl Step {
+    /// Whether it would take effect even if the object has changed since it was read.
+    pub fn relies_on_object(&self) -> bool {
+        use Step::*;
+        match self {
+            HandOver(..)
+            | Call { .. }
+            | ChangeSecret(..)
+            | DeleteBindings(_)
+            | ChangeOfferings(_) => true,
+            Read(_) | Continue | Wait(_) => false,
+            WriteStatus(_) | WriteSpec(_) | AskPolicies | AddFinalizer | RemoveFinalizer
+            | Delete => false,
+        }
+    }
+}
+
 /// A write to a binding's Secret. One that leaves a Secret also marks it with the binding's ID.
 pub enum SecretChange {
     /// Create it, with the binding as its owner.
@@ -48,8 +65,8 @@ pub enum SecretChange {
     Replace { uid: String, data: BTreeMap<String, Vec<u8>> },
     /// Make the binding its owner, if it still has this resource version.
     TakeBack { version: String },
-    /// Delete it, if it still has this UID.
-    Delete { uid: String },
+    /// Delete it, if it still has this UID and this resource version.
+    Delete { uid: String, version: String },
 }
 
 /// One change to a class or plan.
@@ -61,14 +78,32 @@ pub struct Change {
 }
 
 pub enum Action {
-    /// Create it with this spec, or bring it up to date.
+    /// Create it from this entry, or bring it up to date.
     Write {
-        spec: Fields,
+        entry: Entry,
         class: Option<ClassOfPlan>,
         exists: bool,
     },
     MarkRemoved,
     Delete,
+}
+
+/// A service or a plan, as a place in its catalog. A copy of each would double a large catalog's memory.
+pub struct Entry {
+    answer: Arc<Outcome>,
+    place: Range<usize>,
+}
+
+impl Entry {
+    /// `json` is a part of the answer's catalog.
+    pub fn new(answer: &Arc<Outcome>, json: &str) -> Self {
+        let start = json.as_ptr().addr() - answer.catalog.text.as_ptr().addr();
+        Self { answer: answer.clone(), place: start..start + json.len() }
+    }
+
+    pub fn json(&self) -> &str {
+        &self.answer.catalog.text[self.place.clone()]
+    }
 }
 
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use super::{Draft, maintenance, quoting};
 use crate::{
-    api::{Key, Operation, Reason},
+    api::{Key, Operation, OrEmpty, Reason},
     osb::{ErrorCode, Outcome, Verdict},
     reconcile::pass::Flow,
     syntax::Quoted,
@@ -22,15 +22,18 @@ pub struct Answer<'o> {
 }
 
 impl<'o> Answer<'o> {
+    /// It also notes in the status whether the instance can be used.
     pub fn new(draft: &mut Draft<'_>, operation: Operation, outcome: &'o Outcome) -> Flow<Self> {
         let is_upgrade = operation == Operation::Update && draft.status.is_upgrading();
-        let was_usable = !draft.status.has_reason(Reason::InstanceUnusable);
+        if matches!(operation, Operation::Update | Operation::Deprovision) && is_failure(outcome) {
+            let is_usable = outcome.reply.instance_usable.unwrap_or(!draft.status.is_unusable());
+            draft.status.unusable = OrEmpty(!is_usable);
+        }
         Ok(Self {
             operation,
             outcome,
             word: if is_upgrade { "upgrade".into() } else { operation.word() },
-            is_unusable: matches!(operation, Operation::Update | Operation::Deprovision)
-                && !outcome.reply.instance_usable.unwrap_or(was_usable),
+            is_unusable: *draft.status.unusable,
             explanation: quoting::brokers_words(draft, outcome)?,
             cure: cure(draft, outcome)?,
         })
@@ -65,16 +68,24 @@ impl<'o> Answer<'o> {
     /// The message for an operation that has run past this limit.
     pub fn timeout(&self, limit: &str) -> String {
         let Self { word, outcome, .. } = self;
-        self.explained(format!("the {word} has not succeeded within {limit}; {}", outcome.summary))
+        let last = if is_failure(outcome) {
+            &outcome.summary
+        } else {
+            "the broker is still working on it"
+        };
+        self.explained(format!("the {word} has not succeeded within {limit}; {last}"))
     }
+}
+
+fn is_failure(outcome: &Outcome) -> bool {
+    !matches!(outcome.verdict, Verdict::Done | Verdict::Accepted | Verdict::InProgress)
 }
 
 fn cure(draft: &Draft<'_>, outcome: &Outcome) -> Flow<Option<String>> {
     let is_conflict = outcome.reply.error == Some(ErrorCode::MaintenanceInfoConflict);
     // cloud-service-broker asks for an upgrade in words alone.
-    let is_failure =
-        !matches!(outcome.verdict, Verdict::Done | Verdict::Accepted | Verdict::InProgress);
-    let names_upgrade = is_failure && outcome.reply.words.to_lowercase().contains("upgrade");
+    let names_upgrade =
+        is_failure(outcome) && outcome.reply.words.to_lowercase().contains("upgrade");
     if (is_conflict || names_upgrade) && !draft.status.is_upgrading() {
         let instance = if draft.is_instance() {
             Some(draft.object)
@@ -103,6 +114,9 @@ fn cure(draft: &Draft<'_>, outcome: &Outcome) -> Flow<Option<String>> {
         Some(ErrorCode::AsyncRequired) => {
             "turn on the controller's gate AsyncBindingOperations, which is the chart's value \
              asyncBindingOperationsEnabled"
+        }
+        None if draft.status.is_upgrading() && !draft.is_deleting() => {
+            "to go on without the upgrade, remove spec.maintenanceVersion"
         }
         Some(ErrorCode::ConcurrencyError) | None => return Ok(None),
     };

@@ -31,10 +31,9 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     let parameters = parameters::gather(draft, &spec.parameters, &spec.parameters_from)?;
     // What could keep the Secret from being written is checked before credentials are made for it.
     let is_writable = credentials::check(draft, &spec)?;
-    let own_secret = match is_writable.and(secret::writable(draft)?) {
-        Ok(own_secret) => own_secret,
-        Err(message) => return draft.check_later(Reason::ErrorInjectingBindResult, message),
-    };
+    is_writable.or_else(|message| draft.check_later(Reason::ErrorInjectingBindResult, message))?;
+    let own_secret = secret::writable(draft)?
+        .or_else(|message| draft.check_later(Reason::ErrorInjectingBindResult, message))?;
     // No operation is recorded that cannot be sent.
     route::login(draft, &subject.route.broker)?;
 

@@ -9,7 +9,7 @@ use super::{
     subject::Subject,
 };
 use crate::{
-    api::{Operation, OrEmpty},
+    api::{Operation, OrEmpty, Reason},
     osb::Verdict,
     reconcile::pass::Flow,
 };
@@ -60,6 +60,12 @@ pub fn apply(draft: &mut Draft<'_>, question: Question, answer: &Answer<'_>) {
         Verdict::Done if !draft.is_instance() && !outcome.reply.has_credentials() => {
             give_no_result(draft, true)
         }
+        Verdict::Done if is_on_another_plan(draft, answer) => {
+            let message = "the provision failed: the broker has a service with this ID already, on a \
+                           plan that was not asked for";
+            draft.set_not_ready(Reason::ProvisionCallFailed, message);
+            draft.end_in_failure(Reason::ClusterServiceBrokerReturnedFailure, message);
+        }
         Verdict::Done => {
             adopt(draft);
             outcomes::done(draft, answer);
@@ -74,13 +80,22 @@ pub fn apply(draft: &mut Draft<'_>, question: Question, answer: &Answer<'_>) {
     }
 }
 
+/// Whether the broker names a plan that no request of this instance has asked for.
+fn is_on_another_plan(draft: &Draft<'_>, answer: &Answer<'_>) -> bool {
+    let Some(plan) = answer.outcome.reply.plan_id.as_deref().filter(|_| draft.is_instance()) else {
+        return false;
+    };
+    let asked_for =
+        draft.status.possible_plans().chain([draft.status.in_progress_properties.plan_id(), ""]);
+    !Vec::from_iter(asked_for).contains(&plan)
+}
+
 /// If it is unknown what the instance was ordered with, it counts as an earlier generation's. An
 /// update then brings it in line with the spec.
 fn adopt(draft: &mut Draft<'_>) {
     if !draft.status.plans_in_doubt.is_empty() {
         let recorded = &mut draft.status.in_progress_properties;
-        recorded.parameters.0 = None;
-        recorded.parameter_checksum = "".into();
+        recorded.doubt_parameters();
         recorded.maintenance_version = "".into();
         draft.status.observed_generation = OrEmpty(draft.generation() - 1);
     }

@@ -44,13 +44,13 @@ impl Credential<'_> {
 type Credentials<'c> = BTreeMap<Cow<'c, str>, Credential<'c>>;
 
 /// What can be checked of the transforms with no credentials in hand.
-pub fn check(draft: &Draft<'_>, spec: &BindingSpec<'_>) -> Flow<Result<(), String>> {
-    let sources = sources(draft, spec)?;
+pub fn check(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Flow<Result<(), String>> {
+    if let Err(message) = sources(draft, spec)? {
+        return Ok(Err(message));
+    }
     let transforms = &spec.secret_transforms;
     let check = |index: usize| {
-        let Some(add) = transforms[index].add_key.get() else {
-            return sources[index].clone().map(drop);
-        };
+        let Some(add) = transforms[index].add_key.get() else { return Ok(()) };
         if let Some(expression) = &add.json_path_expression {
             Template::parse(expression)
                 .map_err(|error| format!("its JSONPath is wrong: {error}"))?;
@@ -67,11 +67,14 @@ pub fn check(draft: &Draft<'_>, spec: &BindingSpec<'_>) -> Flow<Result<(), Strin
 
 /// The Secret's data.
 pub fn secret_data(
-    draft: &Draft<'_>,
+    draft: &mut Draft<'_>,
     spec: &BindingSpec<'_>,
     credentials: &RawValue,
 ) -> Flow<Result<BTreeMap<String, Vec<u8>>, String>> {
-    let sources = sources(draft, spec)?;
+    let sources = match sources(draft, spec)? {
+        Ok(sources) => sources,
+        Err(message) => return Ok(Err(message)),
+    };
     let tree = Tree::new(credentials);
     if tree.root().entries().count() > MAX_KEYS {
         return Ok(Err(too_many_keys()));
@@ -81,9 +84,7 @@ pub fn secret_data(
     let mut fuel = Fuel(FUEL);
     let transformed = spec.secret_transforms.iter().zip(sources).enumerate().try_for_each(
         |(index, (transform, source))| {
-            source
-                .and_then(|source| apply(transform, source, &mut credentials, &mut fuel))
-                .map_err(at(index))
+            apply(transform, source, &mut credentials, &mut fuel).map_err(at(index))
         },
     );
     Ok(transformed.and_then(|()| written(credentials)))
@@ -97,11 +98,13 @@ fn at(index: usize) -> impl Fn(String) -> String {
     move |message| format!("spec.secretTransforms[{index}]: {message}")
 }
 
-/// For each transform, the Secret that it copies, if it is one that does.
+/// For each transform, the Secret that it copies, if it is one that does. An error is about the first
+/// that cannot be read.
 fn sources<'a>(
-    draft: &Draft<'a>,
+    draft: &mut Draft<'a>,
     spec: &BindingSpec<'_>,
-) -> Flow<Vec<Result<Option<&'a Secret>, String>>> {
+) -> Flow<Result<Vec<Option<&'a Secret>>, String>> {
+    let facts = draft.facts;
     let source = |transform: &Transform<'_>| {
         if transform.add_key.is_set()
             || transform.rename_key.is_set()
@@ -111,13 +114,25 @@ fn sources<'a>(
         }
         let source = &transform.add_keys_from.secret_ref;
         let [name, namespace] = [&source.name, &source.namespace].map(|text| Quoted(text));
-        Ok(match draft.facts.secret(&source.namespace, &source.name)? {
+        Ok(match facts.secret(&source.namespace, &source.name)? {
             Err(why) => Err(format!("cannot read Secret {name} in namespace {namespace}: {why}")),
             Ok(None) => Err(format!("there is no Secret {name} in namespace {namespace}")),
             Ok(secret) => Ok(secret),
         })
     };
-    spec.secret_transforms.iter().map(|transform| source(transform)).collect()
+    let transforms = &spec.secret_transforms;
+    let mut sources = vec![None; transforms.len()];
+    let faulty = draft.memory.faulty_transform.filter(|index| *index < transforms.len());
+    for index in faulty.into_iter().chain(0..transforms.len()) {
+        match source(&transforms[index])? {
+            Ok(secret) => sources[index] = secret,
+            Err(message) => {
+                draft.memory.faulty_transform = Some(index);
+                return Ok(Err(at(index)(message)));
+            }
+        }
+    }
+    Ok(Ok(sources))
 }
 
 /// Of several fields in one transform, only the first acts.

@@ -96,6 +96,7 @@ pub fn confirm(draft: &mut Draft<'_>, operation: Operation) {
     }
     status.external_properties = sent;
     status.set_provisioned(true);
+    status.unusable = OrEmpty(false);
     draft.end_operation();
     // A provision for an earlier generation may have made something else than it records.
     if !operation.creates() || *draft.status.observed_generation == draft.generation() {
@@ -111,7 +112,7 @@ pub fn finish_generation(draft: &mut Draft<'_>) {
     if *draft.status.observed_generation == draft.generation() {
         let requests = draft.object.spec.get("updateRequests");
         draft.status.reconciled_update_requests = Some(requests.unwrap_or_default());
-        maintenance::report_unmet_wish(draft);
+        maintenance::finish_wish(draft);
     }
     draft.pace.reset();
 }
@@ -179,8 +180,8 @@ fn check_policies(draft: &mut Draft<'_>) -> Flow<()> {
 
 /// A denial is tried again, since no change of a policy or of a quota's count wakes the instance.
 fn wait_while_denied<T>(draft: &mut Draft<'_>, denial: &str, spec: &Fields) -> Flow<T> {
-    // Another project's policy may quote the parameters. It has seen none from a Secret.
-    let message = quoting::quote(draft, denial, &[], &quoting::values_in(spec.get("parameters")));
+    // Another project's policy may quote the parameters.
+    let message = quoting::denial(draft, denial, spec.get("parameters"));
     draft.check_later(Reason::DeniedByPolicy, message)
 }
 

@@ -1,6 +1,6 @@
 //! Upgrading an instance to its plan's maintenance version. That happens only on request.
 
-use super::{Draft, memory::Purpose, plans, route, subject::Subject};
+use super::{Draft, memory::Purpose, plans, route, subject::Subject, update};
 use crate::{
     api::{Operation, OrEmpty, Properties, Reason, Status, StoredObject, Text},
     osb::Update,
@@ -24,7 +24,17 @@ pub fn available<'a>(draft: &Draft<'a>, instance: &StoredObject) -> Option<&'a s
 
 pub fn is_due(draft: &Draft<'_>) -> bool {
     let wish = wish(draft);
-    !wish.is_empty() && available(draft, draft.object) == Some(&wish)
+    // A plan can come to have a version long after the spec has named it. That asks for nothing.
+    let is_open =
+        wish != draft.status.reconciled_maintenance_version || update::is_requested(draft);
+    !wish.is_empty() && is_open && available(draft, draft.object) == Some(&wish)
+}
+
+/// Forgets the version that the spec no longer names, so that naming it again is a new request.
+pub fn forget_old_wish(draft: &mut Draft<'_>) {
+    if wish(draft) != draft.status.reconciled_maintenance_version {
+        draft.status.reconciled_maintenance_version = Text::default();
+    }
 }
 
 /// Some brokers delete neither an instance nor its bindings until it is upgraded. The deletion is
@@ -70,13 +80,15 @@ pub fn confirm(draft: &mut Draft<'_>) {
     let message = format!("the upgrade to {} succeeded", Quoted(&version));
     draft.set_not_ready(Reason::InstanceUpgraded, message);
     draft.status.maintenance_version = version;
+    draft.status.unusable = OrEmpty(false);
     draft.pace.reset();
 }
 
-/// Warns if the spec names another version than the instance has.
-pub fn report_unmet_wish(draft: &mut Draft<'_>) {
+/// Notes that the spec's version has been dealt with, and warns if the instance does not have it.
+pub fn finish_wish(draft: &mut Draft<'_>) {
     let wish = wish(draft);
-    if !wish.is_empty() && wish != draft.status.maintenance_version {
+    let earlier = std::mem::replace(&mut draft.status.reconciled_maintenance_version, wish.clone());
+    if !wish.is_empty() && wish != earlier && wish != draft.status.maintenance_version {
         let message = format!(
             "spec.maintenanceVersion {} is not sent, since it was not the plan's version; once it \
              is, raise spec.updateRequests",

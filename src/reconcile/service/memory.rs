@@ -23,7 +23,13 @@ pub struct Memory {
     /// The broker's credentials, until they are in the Secret.
     pub credentials: Option<Arc<RawValue>>,
     /// What a deleted binding's Secret held, for hiding it in the broker's words.
-    pub secret_values: Option<Arc<[String]>>,
+    pub secret_values: Option<Arc<[Vec<u8>]>>,
+    /// The places in `parametersFrom` and in `secretTransforms` of the Secret that the last try failed
+    /// at. While that one fails, no other is read.
+    pub faulty_source: Option<usize>,
+    pub faulty_transform: Option<usize>,
+    /// The uptime at which it began to wait without saying so.
+    pub quiet_since: Option<Duration>,
     /// This process has looked at the object before.
     pub is_known: bool,
     /// The uptime until which a create that had no answer can still reach the broker.

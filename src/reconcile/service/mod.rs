@@ -16,6 +16,7 @@ mod parameters;
 mod pause;
 mod plans;
 mod polling;
+mod quiet;
 mod quoting;
 mod route;
 mod secret;
@@ -48,7 +49,9 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         return draft.save();
     }
     complete_old_status(draft);
+    maintenance::forget_old_wish(draft);
     draft.save_first()?;
+    quiet::wait_for_instance(draft)?;
     if needs_the_broker(draft) {
         check_pause(draft)?;
     }

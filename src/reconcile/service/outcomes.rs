@@ -168,10 +168,9 @@ pub fn accepted(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     let token = answer.outcome.reply.operation.clone().filter(|token| !token.is_empty());
     draft.status.async_op_in_progress = OrEmpty(true);
     draft.status.last_operation = token.map(Into::into);
-    draft.memory.polls.since = Some(draft.environment.uptime);
     record_dashboard(draft, answer);
     in_progress(draft, answer);
-    draft.pace.schedule_poll(draft.environment, answer.outcome.retry_after);
+    polling::schedule(draft, answer.outcome);
 }
 
 pub fn in_progress(draft: &mut Draft<'_>, answer: &Answer<'_>) {

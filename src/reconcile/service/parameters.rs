@@ -8,13 +8,16 @@ use sha2::{Digest, Sha256};
 
 use super::Draft;
 use crate::{
-    api::{List, Object, ParametersFrom, Properties, RawJson, Reason, Status, StoredObject},
+    api::{
+        List, Object, ParametersFrom, Properties, RawJson, Reason, SecretKeyRef, Status,
+        StoredObject,
+    },
     reconcile::pass::{Flow, MAX_SECRET_DATA},
     syntax::{
         Quoted,
         go_json::{self, Integers},
         hex,
-        json::{Node, Tree, Type},
+        json::{MAX_DEPTH, Node, Tree, Type},
         redact::REDACTED,
         without_bom,
     },
@@ -22,6 +25,9 @@ use crate::{
 
 /// etcd's limit on an object, less some room for all but the parameters.
 const MAX_STORED: usize = (1536 - 16) << 10;
+
+/// Each top-level parameter takes far more memory than its text, and stands in the status.
+const MAX_PARAMETERS: usize = 10_000;
 
 type Sources<'a> = List<Object<ParametersFrom<'a>>>;
 
@@ -48,7 +54,7 @@ impl Parameters {
 
     /// The object without the `fixed` parameters that are as they were `sent`. One checksum covers all
     /// the values from Secrets, so it cannot always tell which of them has changed. The fixed ones
-    /// are then left out too, and their names are returned.
+    /// are then left out too, and their names are returned. So are they if what was sent is in doubt.
     pub fn without_unchanged(
         &self,
         sent: &Properties<'_>,
@@ -67,6 +73,11 @@ impl Parameters {
         let mut unsure = Vec::new();
         for (key, value) in now {
             match then.get(&key).filter(|_| is_fixed(&key)) {
+                Some(&old)
+                    if sent.are_parameters_in_doubt() && (is_secret(old) || old.same(value)) =>
+                {
+                    unsure.push(key.into_owned())
+                }
                 Some(&old) if old.same(value) || (is_secret(old) && are_secrets_same) => {}
                 Some(&old) if is_secret(old) && has_other_secrets => unsure.push(key.into_owned()),
                 _ => drop(rest.insert(key, value.json())),
@@ -78,7 +89,9 @@ impl Parameters {
 
 /// It must be the one that the Go controller would store.
 fn checksum(parameters: &RawValue) -> String {
-    hex(&Sha256::digest(go_json::to_string(Tree::new(parameters).root(), Integers::Rounded)))
+    let mut hash = Sha256::new();
+    go_json::write(Tree::new(parameters).root(), Integers::Rounded, |piece| hash.update(piece));
+    hex(&hash.finalize())
 }
 
 /// The spec, if all of it can be read. A request made from a part of it would be wrong.
@@ -103,42 +116,58 @@ pub fn gather(
                        the large ones into a Secret, and name that in spec.parametersFrom";
         return draft.wait_for_change(Reason::ErrorWithParameters, message);
     }
-    let from_secrets = read(draft, sources)?.into_iter().collect::<Result<Vec<_>, _>>();
-    from_secrets
-        .and_then(|from_secrets| join(inline, &from_secrets))
-        .or_else(|message| draft.check_later(Reason::ErrorWithParameters, message))
+    let sources = refs(sources);
+    let faulty = draft.memory.faulty_source.and_then(|index| sources.get(index..=index));
+    let joined = match read(draft, faulty.unwrap_or_default())? {
+        Err((_, message)) => Err(message),
+        Ok(_) => read(draft, &sources)?
+            .map_err(|(index, message)| {
+                draft.memory.faulty_source = Some(index);
+                message
+            })
+            .and_then(|from_secrets| join(inline, &from_secrets)),
+    };
+    joined.or_else(|message| draft.check_later(Reason::ErrorWithParameters, message))
 }
 
-/// The JSON object of each source.
-fn read<'a>(draft: &Draft<'a>, sources: &Sources<'_>) -> Flow<Vec<Result<&'a RawValue, String>>> {
-    let refs = || sources.iter().filter_map(|source| source.secret_key_ref.get());
-    // Every Secret is read before any is parsed, since each read starts the decision again.
-    let secrets = refs().map(|source| draft.facts.secret(&draft.key.namespace, &source.name));
-    let mut size = 0;
-    let mut objects = Vec::new();
-    for (source, secret) in refs().zip(secrets.collect::<Flow<Vec<_>>>()?) {
+fn refs<'s>(sources: &'s Sources<'_>) -> Vec<&'s SecretKeyRef<'s>> {
+    sources.iter().filter_map(|source| source.secret_key_ref.get()).collect()
+}
+
+/// The JSON object of each source, or the place and the fault of the first that has none.
+fn read<'a>(
+    draft: &Draft<'a>,
+    sources: &[&SecretKeyRef<'_>],
+) -> Flow<Result<Vec<&'a RawValue>, (usize, String)>> {
+    let mut values = Vec::new();
+    for (index, source) in sources.iter().enumerate() {
         let [name, key] = [&source.name, &source.key].map(|text| Quoted(text));
-        objects.push(
-            match secret.map(|secret| secret.map(|secret| secret.data.get(&*source.key))) {
-                Err(why) => Err(format!("cannot read Secret {name}: {why}")),
-                Ok(None) => Err(format!("there is no Secret {name}")),
-                Ok(Some(None)) => Err(format!("Secret {name} has no key {key}")),
-                Ok(Some(Some(bytes))) => {
-                    size += bytes.len();
-                    match (size <= MAX_SECRET_DATA)
-                        .then(|| serde_json::from_slice::<&RawValue>(without_bom(bytes)))
-                    {
-                        Some(Ok(json)) if Type::of(json.get()) == Type::Object => Ok(json),
-                        Some(_) => {
-                            Err(format!("the key {key} of Secret {name} holds no JSON object"))
-                        }
-                        None => Err("the parameters from Secrets are larger than 4 MiB".into()),
-                    }
-                }
-            },
-        );
+        let secret = draft.facts.secret(&draft.key.namespace, &source.name)?;
+        let fault = match secret.map(|secret| secret.map(|secret| secret.data.get(&*source.key))) {
+            Err(why) => format!("cannot read Secret {name}: {why}"),
+            Ok(None) => format!("there is no Secret {name}"),
+            Ok(Some(None)) => format!("Secret {name} has no key {key}"),
+            Ok(Some(Some(bytes))) => {
+                values.push(without_bom(bytes));
+                continue;
+            }
+        };
+        return Ok(Err((index, fault)));
     }
-    Ok(objects)
+    // Every Secret is read before any is parsed, since each read starts the decision again.
+    let mut size = 0;
+    let parse = |(index, bytes): (usize, &'a [u8])| {
+        size += bytes.len();
+        if size > MAX_SECRET_DATA {
+            return Err((index, "the parameters from Secrets are larger than 4 MiB".into()));
+        }
+        let json = serde_json::from_slice::<&RawValue>(bytes).ok();
+        json.filter(|json| Type::of(json.get()) == Type::Object).ok_or_else(|| {
+            let [name, key] = [&sources[index].name, &sources[index].key].map(|text| Quoted(text));
+            (index, format!("the key {key} of Secret {name} holds no JSON object"))
+        })
+    };
+    Ok(values.into_iter().enumerate().map(parse).collect())
 }
 
 fn join(inline: &RawJson<'_>, from_secrets: &[&RawValue]) -> Result<Parameters, String> {
@@ -148,6 +177,14 @@ fn join(inline: &RawJson<'_>, from_secrets: &[&RawValue]) -> Result<Parameters, 
     let redacted_value = format!("\"{REDACTED}\"");
     let inline = inline.get().map(Tree::new);
     let from_secrets: Vec<_> = from_secrets.iter().map(|json| Tree::new(json)).collect();
+    if inline.iter().chain(&from_secrets).flat_map(|tree| tree.root().entries()).count()
+        > MAX_PARAMETERS
+    {
+        return Err(format!("there are more than {MAX_PARAMETERS} top-level parameters"));
+    }
+    if from_secrets.iter().any(|tree| tree.depth() > MAX_DEPTH) {
+        return Err(format!("the parameters from a Secret nest more than {MAX_DEPTH} deep"));
+    }
     let mut all = BTreeMap::new();
     if let Some(tree) = &inline {
         all.extend(
@@ -194,7 +231,7 @@ pub fn from_secrets<'a>(
     object: &StoredObject,
 ) -> Flow<Option<Vec<&'a RawValue>>> {
     let sources: Sources = object.spec.get("parametersFrom").unwrap_or_default();
-    let Ok(objects) = read(draft, &sources)?.into_iter().collect::<Result<Vec<_>, _>>() else {
+    let Ok(objects) = read(draft, &refs(&sources))? else {
         return Ok(None);
     };
     let inline: RawJson = object.spec.get("parameters").unwrap_or_default();

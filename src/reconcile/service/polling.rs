@@ -49,7 +49,7 @@ pub fn poll(draft: &mut Draft<'_>) -> Ending {
 /// Whether a poll's answer, with those before it, says that the operation has failed.
 pub fn reports_failure(draft: &mut Draft<'_>, outcome: &Outcome) -> bool {
     let is_own_error = outcome.code == Some(400)
-        && outcome.has_own_error
+        && outcome.reply.has_own_error
         && outcome.reply.error != Some(ErrorCode::ConcurrencyError);
     let count = &mut draft.memory.polls.own_errors;
     *count = if is_own_error { *count + 1 } else { 0 };
@@ -102,19 +102,29 @@ pub fn apply(draft: &mut Draft<'_>, answer: &Answer<'_>) {
             if operation.tears_down() {
                 go_on(draft, answer);
             } else {
-                draft.pace.schedule_poll(draft.environment, outcome.retry_after);
+                schedule(draft, outcome);
             }
         }
     }
 }
 
-fn go_on(draft: &mut Draft<'_>, answer: &Answer<'_>) {
+/// For how long this process has known that the broker works on the operation.
+fn polled_for(draft: &mut Draft<'_>) -> Duration {
     let uptime = draft.environment.uptime;
-    let polled_for = uptime - *draft.memory.polls.since.get_or_insert(uptime);
+    uptime - *draft.memory.polls.since.get_or_insert(uptime)
+}
+
+/// Pauses before the next poll.
+pub fn schedule(draft: &mut Draft<'_>, outcome: &Outcome) {
+    let so_far = polled_for(draft);
+    draft.pace.schedule_poll(draft.environment, so_far, outcome.retry_after);
+}
+
+fn go_on(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     let limit = match plans_limit(draft) {
-        Some(limit) if polled_for > limit => "the plan's maximum polling duration",
+        Some(limit) if polled_for(draft) > limit => "the plan's maximum polling duration",
         _ if draft.is_past_deadline() => RETRY_DURATION,
-        _ => return draft.pace.schedule_poll(draft.environment, answer.outcome.retry_after),
+        _ => return schedule(draft, answer.outcome),
     };
     let message = answer.timeout(limit);
     match answer.operation {

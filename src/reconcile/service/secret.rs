@@ -4,9 +4,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{
-    Draft, binding, bound_instance, credentials, parameters, pause, quoting, subject::Subject,
-};
+use super::{Draft, binding, bound_instance, credentials, parameters, pause, subject::Subject};
 use crate::{
     api::{BINDING_ID_ANNOTATION, BindingSpec, Kind, READY, Reason},
     reconcile::{
@@ -16,8 +14,9 @@ use crate::{
     syntax::{Quoted, json::Tree},
 };
 
-/// Larger credentials are not kept while their Secret cannot be written, but asked for again.
-const LARGE_CREDENTIALS: usize = 64 << 10;
+/// Larger credentials are not kept in memory between passes. If their Secret cannot be written they are
+/// asked for again, and once it is deleted the broker's words are withheld.
+const LARGE_CREDENTIALS: usize = 16 << 10;
 
 /// What the Secret of the binding's `secretName` is to the binding.
 #[derive(Clone, Copy, PartialEq)]
@@ -105,12 +104,10 @@ pub fn is_written(draft: &Draft<'_>) -> Flow<bool> {
     Ok(matches!(read(draft)?, Ok(Some((Standing::Own, _)))))
 }
 
-/// The texts in the binding's credentials, if its Secret is there to tell.
-pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<String>>> {
+/// The values of the binding's credentials, if its Secret is there to tell.
+pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<Vec<u8>>>> {
     let found = read(draft)?.ok().flatten().filter(|(standing, _)| *standing != Standing::Foreign);
-    Ok(found.map(|(_, secret)| {
-        secret.data.values().flat_map(|value| quoting::parts_of(value)).collect()
-    }))
+    Ok(found.map(|(_, secret)| secret.data.values().cloned().collect()))
 }
 
 /// Writes the credentials that are in hand. If that fails, only the write is tried again.
@@ -220,13 +217,16 @@ pub fn delete(draft: &mut Draft<'_>) -> Flow<()> {
     }
     let found = read(draft)?;
     if draft.memory.secret_values.is_none() {
-        let in_hand = draft.memory.credentials.take().map(|json| quoting::values_in([&*json]));
-        draft.memory.secret_values = in_hand.or(values(draft)?).map(Into::into);
+        let in_hand = draft.memory.credentials.take().map(|json| vec![json.get().into()]);
+        let is_small =
+            |values: &Vec<Vec<u8>>| values.iter().map(Vec::len).sum::<usize>() <= LARGE_CREDENTIALS;
+        draft.memory.secret_values = in_hand.or(values(draft)?).filter(is_small).map(Into::into);
     }
     let deleted = match (found, &draft.facts.secret_change) {
         (_, Some(deleted)) => deleted.clone(),
         (Ok(Some((Standing::Own, secret))), None) => {
-            let change = SecretChange::Delete { uid: secret.uid.clone() };
+            let change =
+                SecretChange::Delete { uid: secret.uid.clone(), version: secret.version.clone() };
             return end(Step::ChangeSecret(SecretName::of(draft.object), change));
         }
         (found, None) => found.map(drop),

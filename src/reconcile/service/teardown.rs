@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    Draft, bound_instance, instance, late_create, maintenance, memory::Purpose, plans, route,
-    secret, shared_id, subject::Subject,
+    Draft, bound_instance, instance, late_create, maintenance, memory::Purpose, plans, quiet,
+    route, secret, shared_id, subject::Subject,
 };
 use crate::{
     api::{FAILED, ON_DELETE_ANNOTATION, Object, Operation, Reason, Status, Teardown},
@@ -112,6 +112,7 @@ fn wait(draft: &mut Draft<'_>, hold: Hold<'_>) -> Ending {
             draft.wait_for_change(Reason::InvalidOnDelete, message)
         }
         Hold::Bindings(count) => {
+            quiet::wait_for_bindings(draft)?;
             instance::take_up_generation(draft);
             wait_for_bindings(draft, count)
         }

@@ -40,7 +40,7 @@ pub fn decide<'a>(
     let is_needed = has_new_parameters
         || confirmed.is_none_or(|old| old.plan_id() != wanted.plan_id())
         || draft.status.operation().is_some()
-        || draft.status.has_reason(Reason::InstanceUnusable)
+        || draft.status.is_unusable()
         || is_requested(draft);
     if !is_needed {
         if !draft.status.is_true(READY) {
@@ -67,7 +67,7 @@ pub fn decide<'a>(
 
 /// Whether `updateRequests` has been raised. The Go controller keeps no record of it, and then any
 /// change counts but that of the maintenance version.
-fn is_requested(draft: &Draft<'_>) -> bool {
+pub fn is_requested(draft: &Draft<'_>) -> bool {
     let requests: i64 = draft.object.spec.get("updateRequests").unwrap_or_default();
     match draft.status.reconciled_update_requests {
         Some(reconciled) => requests != reconciled,
@@ -86,7 +86,7 @@ fn updatable(draft: &mut Draft<'_>, plan: &Key, parameters: &Parameters) -> Flow
     let (rest, unsure) = parameters.without_unchanged(&draft.status.external_properties, is_fixed);
     if !unsure.is_empty() {
         let message = format!(
-            "the plan cannot update {}, so whatever the changed Secret has for that is not sent",
+            "the plan cannot update {}, so that is not sent, although it may have changed",
             listed(unsure.iter().map(String::as_str), 10)
         );
         draft.report(Reason::ParametersLeftOut, message);

@@ -68,6 +68,7 @@ impl k8s::Cache for KindCache {
         let all = Collection::any(kind, "").all();
         let version = cluster.client.list(all, |object| records.insert(kind, object)).await?;
         self.trust(records);
+        self.note_version(|| version.parse().unwrap_or_default());
         Ok(version)
     }
 
@@ -82,9 +83,11 @@ impl k8s::Cache for KindCache {
             }
         }
         self.cluster.publish(self.kind, &self.records);
+        self.note_version(|| event.version());
     }
 
     fn note_failure(&mut self, error: &Error) {
+        self.note_version(|| 0);
         let (cluster, kind) = (self.cluster.clone(), self.kind);
         cluster.metrics.cache(kind).current.set(0);
         if !error.is(StatusCode::GONE) {
@@ -100,6 +103,12 @@ impl k8s::Cache for KindCache {
 }
 
 impl KindCache {
+    fn note_version(&self, version: impl FnOnce() -> u64) {
+        if self.kind == Kind::INSTANCE.into() {
+            self.cluster.instances_version.send_replace(version());
+        }
+    }
+
     /// The controller counts these. They are logged here too, since it may be away, or be the Go one.
     fn log_if_abandoned(&self, last: &RawValue) {
         if let AnyKind::Catalog(kind) = self.kind

@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use kube::api::ListParams;
 use serde_json::value::RawValue;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tracing::{debug, info, warn};
 
-use super::{Cluster, fair_queue::FairQueue};
+use super::Cluster;
 use crate::{
     admission::{
         index::Index,
@@ -17,8 +17,9 @@ use crate::{
             facts::{Answer, Filter, Need, SchemaNeed},
         },
     },
-    api::{AnyKind, Kind, PROTECTION_LABEL, Scope, UserInfo, policy},
-    k8s::{Collection, Crds, Error, optional, retry},
+    api::{AnyKind, Kind, PROTECTION_LABEL, Permission, Scope, UserInfo, policy},
+    k8s::{Collection, Crds, Error, FairQueue, optional, retry},
+    syntax::digest,
 };
 
 /// The most lookups that one review has under way.
@@ -27,6 +28,11 @@ const PER_REVIEW: usize = 8;
 const RETRIES: usize = 3;
 /// The longest that a write waits for a schema that can only lead to warnings.
 const WAIT_FOR_WARNINGS: Duration = Duration::from_millis(1500);
+
+/// The longest wait for the cache to reach a version. After that the API server is asked.
+const CATCHING_UP: Duration = Duration::from_secs(1);
+/// For how long the permission to restore is taken for granted, once it has been reviewed.
+const MAY_RESTORE_FOR: Duration = Duration::from_secs(2);
 
 /// The limits on lookups under way. They bound the connections to the API server, and the memory:
 /// each read can hold an object of 1.5 MB, and each compiler a few MB more.
@@ -39,9 +45,9 @@ pub struct Queues {
 impl Default for Queues {
     fn default() -> Self {
         Self {
-            access_reviews: FairQueue::new(64),
-            reads: FairQueue::new(8),
-            schemas: FairQueue::new(2),
+            access_reviews: FairQueue::new(64, 32),
+            reads: FairQueue::new(8, 4),
+            schemas: FairQueue::new(2, 1),
         }
     }
 }
@@ -96,8 +102,12 @@ impl Cluster {
     async fn look_up(&self, need: &Need, requester: &Requester<'_>) -> Result<Answer, Error> {
         match need {
             Need::Access(permission) => {
-                let _permit = self.queues.access_reviews.acquire(&requester.namespace).await;
-                self.client.review_access(permission, &requester.user).await.map(Answer::Access)
+                self.review_access(permission, requester).await.map(Answer::Access)
+            }
+            Need::Objects { filter: Filter::AllAsOf(version), .. }
+                if self.catch_up(*version).await =>
+            {
+                Ok(Answer::Objects(Index::clone(&self.index())))
             }
             Need::Objects { kind, namespace, filter } => {
                 let _permit = self.queues.reads.acquire(&requester.namespace).await;
@@ -106,6 +116,39 @@ impl Cluster {
             Need::Protected(namespace) => self.count_protected(namespace).await.map(Answer::Count),
             Need::Schema(need) => self.compile(need, &requester.namespace).await,
         }
+    }
+
+    /// A restore needs its permission four times for each object. No other answer is kept.
+    async fn review_access(
+        &self,
+        permission: &Permission,
+        requester: &Requester<'_>,
+    ) -> Result<bool, Error> {
+        let restorer =
+            (*permission == Permission::of_catalog("restores")).then(|| digest(&requester.user));
+        let asked = Instant::now();
+        if self
+            .last_restorer
+            .lock()
+            .is_some_and(|(user, until)| restorer == Some(user) && asked < until)
+        {
+            return Ok(true);
+        }
+        let _permit = self.queues.access_reviews.acquire(&requester.namespace).await;
+        let is_allowed = self.client.review_access(permission, &requester.user).await?;
+        if let Some(user) = restorer.filter(|_| is_allowed) {
+            *self.last_restorer.lock() = Some((user, asked + MAY_RESTORE_FOR));
+        }
+        Ok(is_allowed)
+    }
+
+    /// Whether the cached instances reach this version in time.
+    async fn catch_up(&self, version: u64) -> bool {
+        let mut cached = self.instances_version.subscribe();
+        let waited =
+            timeout(CATCHING_UP, cached.wait_for(|cached| *cached >= version || *cached == 0))
+                .await;
+        matches!(waited, Ok(Ok(cached)) if *cached > 0)
     }
 
     async fn find(&self, kind: AnyKind, namespace: &str, filter: &Filter) -> Result<Index, Error> {
@@ -121,7 +164,7 @@ impl Cluster {
                 return Ok(found);
             }
             Filter::Label(selector) => ListParams::default().labels(selector),
-            Filter::All => ListParams::default(),
+            Filter::All | Filter::AllAsOf(_) => ListParams::default(),
         };
         let pages = Collection::any(kind, namespace).matching(selector);
         self.client.list(pages, |object| found.insert(kind, object)).await?;

@@ -2,13 +2,13 @@
 
 mod cache;
 mod crds;
-mod fair_queue;
 mod lookups;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 pub use self::lookups::Requester;
@@ -27,9 +27,13 @@ pub struct Cluster {
     /// Each change publishes a new index, so neither reviews nor watches wait for a lock.
     index: ArcSwap<Index>,
     caches: Mutex<BTreeMap<AnyKind, CacheState>>,
+    /// The resource version that the cached instances have reached. 0 while they are not watched.
+    instances_version: watch::Sender<u64>,
     /// The CRDs' state in the API server's last answer. `None` before the first.
     crds: Mutex<Option<Crds>>,
     queues: Queues,
+    /// A hash of the last user who was allowed to restore, and until when that holds.
+    last_restorer: Mutex<Option<(u64, Instant)>>,
     schemas: Arc<Cache>,
     /// Set by the first policy. Until then namespaces are not watched, which needs no access to them.
     has_policies: CancellationToken,
@@ -53,8 +57,10 @@ impl Cluster {
             metrics,
             index: ArcSwap::default(),
             caches: Mutex::new(watched().map(|kind| (kind, CacheState::default())).collect()),
+            instances_version: watch::Sender::default(),
             crds: Mutex::default(),
             queues: Queues::default(),
+            last_restorer: Mutex::default(),
             schemas: Arc::default(),
             has_policies: CancellationToken::new(),
         });

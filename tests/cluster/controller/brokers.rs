@@ -91,7 +91,7 @@ fn a_bad_reply_gets_a_clear_condition_and_loses_nothing() {
         (|| redirect(302, "/login"), "a redirect that cannot be followed"),
     ];
     for (index, (bad, words)) in replies.into_iter().enumerate() {
-        broker.script(move |_| Some(bad()));
+        broker.script(move |call| (call.method == "PATCH").then(bad));
         if index == 0 {
             team.patch("ServiceInstance", "a", json!({"spec": {"updateRequests": 1}}));
         }

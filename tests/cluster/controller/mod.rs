@@ -2,6 +2,7 @@
 
 mod abandoning;
 mod brokers;
+mod costs;
 mod deletions;
 mod health;
 mod past;

@@ -31,7 +31,7 @@ fn a_services_whole_life_at_an_openbrokerapi_broker() {
         "py",
         json!({"url": format!("https://localhost:{port}"), "authInfo": auth}),
     );
-    team.wait_for("ServiceBroker", "py", "invalid peer certificate");
+    team.wait_for("ServiceBroker", "py", "put this very certificate into caBundle");
     team.patch(
         "ServiceBroker",
         "py",

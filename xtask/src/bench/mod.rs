@@ -1,8 +1,10 @@
 //! Measurements of the release program as a whole. They read `/proc`, so they need Linux.
 
 mod controller;
+mod footprint;
 mod inspection;
 mod latency;
+mod loads;
 mod memory;
 mod migration;
 mod objects;
@@ -13,7 +15,6 @@ use std::{
     fs,
     path::PathBuf,
     process::Command,
-    sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::{Duration, Instant},
 };
@@ -22,7 +23,7 @@ use anyhow::{Context, ensure};
 
 use crate::{
     harness,
-    harness::{Process, Scratch},
+    harness::{Process, Scratch, load::each},
 };
 
 /// What to measure.
@@ -64,6 +65,10 @@ enum Part {
     Inspection,
     /// Time, CPU, memory and writes of the controller-manager
     Controller,
+    /// The controller's requests, how they grow, and what one tenant's load does to another
+    Loads,
+    /// The controller's peak memory with the largest inputs
+    Footprint,
 }
 
 /// Prints each measurement as a table.
@@ -77,6 +82,8 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Inspection => inspection::run(&binary, options.instances),
         Part::Soak => memory::soak(&binary, options.minutes),
         Part::Controller => controller::run(&binary, options.peer.as_deref(), options.instances),
+        Part::Loads => loads::run(&binary),
+        Part::Footprint => footprint::run(&binary),
         Part::Migration => migration::run(&binary, options.objects),
     })
 }
@@ -111,22 +118,6 @@ fn measure_command(name: &str, command: &mut Command, code: i32) -> anyhow::Resu
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
-}
-
-/// Runs a job for each number below `count`, a few at a time.
-fn each(count: usize, job: impl Fn(usize) -> anyhow::Result<()> + Sync) -> anyhow::Result<()> {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
-            .take_while(|&n| n < count)
-            .try_for_each(&job)
-    };
-    thread::scope(|scope| {
-        [(); 3]
-            .map(|()| scope.spawn(work))
-            .into_iter()
-            .try_for_each(|worker| worker.join().ok().context("a worker panicked")?)
-    })
 }
 
 /// User and system time of all threads. Linux counts it in hundredths of a second.

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use axum::{
     Router,
     body::Bytes,
-    extract::State,
+    extract::{DefaultBodyLimit, State},
     http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
@@ -36,7 +36,8 @@ struct Shared {
     held: Mutex<BTreeSet<String>>,
     calls: Mutex<Vec<Call>>,
     script: Mutex<Script>,
-    is_hanging: watch::Sender<bool>,
+    /// Says which calls are kept waiting.
+    hangs: watch::Sender<fn(&Call) -> bool>,
 }
 
 pub struct Broker {
@@ -94,9 +95,14 @@ impl Broker {
             held: Mutex::default(),
             calls: Mutex::default(),
             script: Mutex::new(Box::new(|_| None)),
-            is_hanging: watch::Sender::new(false),
+            hangs: watch::Sender::new(|_| false),
         });
-        let server = Loopback::serve(Router::new().fallback(answer).with_state(shared.clone()))?;
+        let server = Loopback::serve(
+            Router::new()
+                .fallback(answer)
+                .layer(DefaultBodyLimit::disable())
+                .with_state(shared.clone()),
+        )?;
         Ok(Self { url: server.url.clone(), shared, _server: server })
     }
 
@@ -111,11 +117,15 @@ impl Broker {
 
     /// Keeps every call waiting, until [`Self::resume`].
     pub fn hang(&self) {
-        self.shared.is_hanging.send_replace(true);
+        self.hang_if(|_| true);
+    }
+
+    pub fn hang_if(&self, hangs: fn(&Call) -> bool) {
+        self.shared.hangs.send_replace(hangs);
     }
 
     pub fn resume(&self) {
-        self.shared.is_hanging.send_replace(false);
+        self.hang_if(|_| false);
     }
 
     /// How many instances and bindings it holds.
@@ -126,6 +136,10 @@ impl Broker {
     /// The calls so far with this method.
     pub fn calls(&self, method: &str) -> Vec<Call> {
         self.shared.calls.lock().iter().filter(|call| call.method == method).cloned().collect()
+    }
+
+    pub fn forget_calls(&self) {
+        self.shared.calls.lock().clear();
     }
 
     /// Waits until there have been at least this many.
@@ -147,7 +161,7 @@ async fn answer(
     let call =
         Call { method, uri, headers, body: serde_json::from_slice(&body).unwrap_or_default() };
     shared.calls.lock().push(call.clone());
-    drop(shared.is_hanging.subscribe().wait_for(|is_hanging| !is_hanging).await);
+    drop(shared.hangs.subscribe().wait_for(|hangs| !hangs(&call)).await);
     if let Some(response) = shared.script.lock()(&call) {
         return response;
     }

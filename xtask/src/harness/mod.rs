@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod csb;
 pub mod http;
+pub mod load;
 mod loopback;
 mod manager;
 pub mod pki;

@@ -446,11 +446,23 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              reconciledMaintenanceVersion:
+                description: >-
+                  The last `spec.maintenanceVersion` that the controller finished with. It asks
+                  for no further upgrade, unless `spec.updateRequests` is raised.
+                nullable: true
+                type: string
               reconciledUpdateRequests:
                 description: The last `spec.updateRequests` that the controller finished with.
                 format: int64
                 nullable: true
                 type: integer
+              unusable:
+                description: >-
+                  The broker has said that the instance cannot be used, and no update has
+                  succeeded since.
+                nullable: true
+                type: boolean
               updateFailure:
                 description: "`UpdateFailed` or `InstanceUnusable`, if what has failed is a change to a provisioned instance. `kubectl get` shows it in place of `Failed`."
                 nullable: true

@@ -3,11 +3,7 @@ A service account's calls are queued in workload-low. There our access reviews w
 very writes that are waiting for them.
 */ -}}
 {{- if .Values.webhook.flowSchema.enabled }}
-{{- $version := "v1beta1" }}
-{{- range $since, $name := dict "1.23" "v1beta2" "1.26" "v1beta3" "1.29" "v1" }}
-{{- if semverCompare (printf ">=%s.0-0" $since) $.Capabilities.KubeVersion.Version }}{{ $version = $name }}{{ end }}
-{{- end }}
-apiVersion: flowcontrol.apiserver.k8s.io/{{ $version }}
+apiVersion: {{ include "catalog.flowControlVersion" . }}
 kind: FlowSchema
 metadata:
   name: {{ include "catalog.webhook" . }}

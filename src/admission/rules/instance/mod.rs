@@ -23,8 +23,7 @@ use super::{
 use crate::{
     admission::{Cause, Findings},
     api::{
-        ATTEMPT_MANAGER, Instance, InstanceSpec, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status,
-        Tier,
+        Instance, InstanceSpec, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status, Tier, field_manager,
     },
     syntax::Path,
 };
@@ -88,7 +87,7 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         out: &mut Findings,
     ) {
         abandon::check_write(request, new, old, out);
-        if request.field_manager == ATTEMPT_MANAGER
+        if field_manager::is_attempt(request.field_manager)
             && let Some(selection) = new.spec.selection()
         {
             policies::check(request, selection, new, old, out);

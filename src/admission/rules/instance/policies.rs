@@ -16,7 +16,7 @@ use crate::{
             require,
         },
     },
-    api::{ATTEMPT_MANAGER, Choice, FINALIZER, Instance, Scope, Selection, Style, Tier},
+    api::{Choice, FINALIZER, Instance, Scope, Selection, Style, Tier, field_manager},
     syntax::{Path, Quoted, listed},
 };
 
@@ -76,8 +76,11 @@ fn moment<'a>(
         Some(!confirmed.is_empty() && *confirmed != *plan.external_id)
     };
     let is_pending = !old.status.is_provisioned() || leaves_its_plan() == Some(true);
-    let moment =
-        if request.field_manager == ATTEMPT_MANAGER { Moment::Attempt } else { Moment::Change };
+    let moment = if field_manager::is_attempt(request.field_manager) {
+        Moment::Attempt
+    } else {
+        Moment::Change
+    };
     (is_pending && new.spec.is_resolved(Tier::Plan)).then_some(moment)
 }
 

@@ -12,7 +12,7 @@ use crate::{
             governing::{Found, find},
         },
     },
-    api::Choice,
+    api::{Choice, field_manager},
 };
 
 /// What the namespace has already.
@@ -50,8 +50,11 @@ impl<'r> Usage<'r> {
             }
         };
         let mut counts = HashMap::<_, usize>::new();
-        let instances =
-            request.facts.with_instances(source, request.namespace)?.instances(request.namespace);
+        let as_of = field_manager::as_of(request.field_manager);
+        let instances = request
+            .facts
+            .with_instances(source, request.namespace, as_of)?
+            .instances(request.namespace);
         for other in instances.filter(|other| *other.name != *name) {
             let chosen = other.choice().filter(|_| is_ahead(other));
             *counts.entry(Vec::from_iter(other.at_broker().chain(chosen))).or_default() += 1;

@@ -117,7 +117,10 @@ fn check_who_resolves<'a>(
     for (scope, tier) in changes::refs(&new.spec, &old.spec)
         .filter(|&(scope, tier)| new.spec.resolved(scope, tier).is_set())
     {
-        let allowed = access::may_resolve(request, &old.metadata.name);
+        let allowed = match old.metadata.is_restore().then(|| access::may_restore(request)) {
+            None | Some(Ok(false)) => access::may_resolve(request, &old.metadata.name),
+            Some(may_restore) => may_restore,
+        };
         if require(allowed, || ref_path(scope, tier), "check the permission to set refs", out)
             == Some(false)
         {

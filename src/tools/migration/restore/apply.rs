@@ -28,7 +28,7 @@ impl<'r> Restore<'r> {
         let check_stopped = async || {
             if stops_controller { options.controller.check_stopped(api).await } else { Ok(()) }
         };
-        let steps = Steps { api };
+        let steps = Steps::new(api);
         let mut created = Vec::new();
         let mut left_out = Vec::new();
         for kind in Kind::ALL {
@@ -77,7 +77,7 @@ impl<'r> Restore<'r> {
         }
 
         check_stopped().await?;
-        self.finish(&created, &uids).await;
+        self.finish(&steps, &created, &uids).await;
         self.report.check("some objects could not be restored")?;
         let live = survey::live_objects(api).await?;
         // A running controller removes a class or a plan that its broker has withdrawn.
@@ -92,8 +92,7 @@ impl<'r> Restore<'r> {
         }
     }
 
-    async fn finish(&mut self, items: &[&Item], uids: &Uids) {
-        let steps = Steps { api: self.api };
+    async fn finish(&mut self, steps: &Steps<'_>, items: &[&Item], uids: &Uids) {
         let finish = async |item| steps.finish(item, uids).await;
         for (item, not_restored) in phase("Verifying", items, self.report, finish).await {
             let column =

@@ -1,6 +1,9 @@
 //! The writes that bring one object back. Each can be repeated.
 
+use std::{cell::RefCell, collections::HashMap};
+
 use anyhow::{Context, ensure};
+use http::StatusCode;
 use kube::ResourceExt;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -16,7 +19,23 @@ use crate::{
 };
 
 pub struct Steps<'s> {
-    pub api: &'s RetryingClient,
+    api: &'s RetryingClient,
+    /// The objects that were as the backup has them after our last write, by their UID in the backup.
+    verified: RefCell<HashMap<String, Verified>>,
+}
+
+/// An unfinished object that does not differ from the backup.
+struct Verified {
+    uid: Option<String>,
+    /// If set, the last write holds only for this resource version.
+    version: Option<String>,
+    generation: Option<i64>,
+}
+
+impl Verified {
+    fn of(live: &StoredObject) -> Self {
+        Self { uid: live.uid(), version: None, generation: live.metadata.generation }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -27,10 +46,8 @@ fn is_too_large(error: &anyhow::Error) -> bool {
     error.downcast_ref::<k8s::Error>().is_some_and(k8s::Error::is_object_too_large)
 }
 
-fn is_invalid(error: &anyhow::Error) -> bool {
-    error
-        .downcast_ref::<k8s::Error>()
-        .is_some_and(|error| error.is(http::StatusCode::UNPROCESSABLE_ENTITY))
+fn is(error: &anyhow::Error, code: StatusCode) -> bool {
+    error.downcast_ref::<k8s::Error>().is_some_and(|error| error.is(code))
 }
 
 /// What has come of a create.
@@ -43,7 +60,11 @@ pub enum Created {
     TooLarge,
 }
 
-impl Steps<'_> {
+impl<'s> Steps<'s> {
+    pub fn new(api: &'s RetryingClient) -> Self {
+        Self { api, verified: RefCell::default() }
+    }
+
     /// Creates the object, if it fits.
     pub async fn create_if_it_fits(&self, item: &Item) -> anyhow::Result<Created> {
         let mut tries = 0;
@@ -91,8 +112,17 @@ impl Steps<'_> {
         }
         let uid = live.uid().unwrap_or_default();
         // A deletion raises the generation, so such a status has to wait for it.
-        if !item.deleting {
-            self.write_status(item, &saved, Some(live)).await?;
+        if item.deleting {
+            return Ok(uid);
+        }
+        if saved.has_status() {
+            live = self.write_status(item, &saved, Some(live)).await?;
+        }
+        if translate::differences(item.key.kind, &saved, &live).is_empty()
+            && live.has_finalizer() == saved.has_finalizer()
+        {
+            let verified = Verified { version: live.resource_version(), ..Verified::of(&live) };
+            self.verified.borrow_mut().insert(item.uid.clone(), verified);
         }
         Ok(uid)
     }
@@ -108,7 +138,10 @@ impl Steps<'_> {
         // Unless it names a policy, a deletion keeps the garbage collector's finalizers as they
         // are.
         self.api.send(Collection::of(&item.key).delete(&item.key.name, uid.as_deref())).await?;
-        let written = self.write_status(item, &saved, None).await;
+        if !saved.has_status() {
+            return Ok(());
+        }
+        let written = self.write_status(item, &saved, None).await.map(drop);
         self.unless_finally_deleted(item, &saved, written).await
     }
 
@@ -137,18 +170,40 @@ impl Steps<'_> {
         saved: &StoredObject,
         uids: &Uids,
     ) -> anyhow::Result<Option<&'static str>> {
+        let verified = self.verified.borrow_mut().remove(&item.uid);
+        if let Some(verified) = verified {
+            // If it has changed or gone since, it is read again.
+            match self.unmark(item, saved, uids, verified).await {
+                Err(error)
+                    if is(&error, StatusCode::CONFLICT) || is(&error, StatusCode::NOT_FOUND) => {}
+                done => return done,
+            }
+        }
         let live = self.unfinished(item).await?;
         let differences = translate::differences(item.key.kind, saved, &live);
         ensure!(differences.is_empty(), "it differs from the backup in {}", differences.join(", "));
         if live.has_finalizer() && !saved.has_finalizer() {
             object::remove_finalizer(self.api, &item.key, FINALIZER).await?;
         }
+        self.unmark(item, saved, uids, Verified::of(&live)).await
+    }
+
+    async fn unmark(
+        &self,
+        item: &Item,
+        saved: &StoredObject,
+        uids: &Uids,
+        live: Verified,
+    ) -> anyhow::Result<Option<&'static str>> {
         let mut owners = item.owners.clone();
         owners.retain_mut(|owner| {
             uids.get(&owner.uid).cloned().flatten().map(|uid| owner.uid = uid).is_some()
         });
         let unmark = async |mut metadata: Value| {
-            metadata["uid"] = live.uid().into();
+            metadata["uid"] = live.uid.clone().into();
+            if let Some(version) = &live.version {
+                metadata["resourceVersion"] = version.clone().into();
+            }
             if saved.is_protected() {
                 metadata["labels"][PROTECTION_LABEL] = "true".into();
             }
@@ -162,7 +217,7 @@ impl Steps<'_> {
                 .merge_patch(&item.key.name, &json!({"metadata": metadata}));
             let done: StoredObject = self.api.write(call).await?;
             ensure!(
-                done.metadata.generation == live.metadata.generation,
+                done.metadata.generation == live.generation,
                 "another webhook has changed its spec"
             );
             Ok(())
@@ -170,7 +225,10 @@ impl Steps<'_> {
         let annotations = translate::late_annotations(saved);
         match unmark(json!({"ownerReferences": owners, "annotations": annotations})).await {
             // The pause can take the annotations past their own limit.
-            Err(error) if is_too_large(&error) || (annotations.is_some() && is_invalid(&error)) => {
+            Err(error)
+                if is_too_large(&error)
+                    || (annotations.is_some() && is(&error, StatusCode::UNPROCESSABLE_ENTITY)) =>
+            {
                 unmark(json!({})).await.map(|()| Some("annotations and owners"))
             }
             done => done.map(|()| None),
@@ -183,10 +241,7 @@ impl Steps<'_> {
         item: &Item,
         saved: &StoredObject,
         mut known: Option<StoredObject>,
-    ) -> anyhow::Result<()> {
-        if !saved.has_status() {
-            return Ok(());
-        }
+    ) -> anyhow::Result<StoredObject> {
         let write = || {
             let known = known.take();
             async move {
@@ -197,7 +252,7 @@ impl Steps<'_> {
                 live.status =
                     translate::status(saved, live.metadata.generation.unwrap_or_default());
                 self.api
-                    .send(Collection::of(&item.key).replace_status(&item.key.name, &live))
+                    .write(Collection::of(&item.key).replace_status(&item.key.name, &live))
                     .await
                     .context("its status")
             }

@@ -59,10 +59,11 @@ impl BrokerClient {
         let options =
             osb::Options { timeout: TIMEOUT, api_version, crypto: crate::serve::provider() };
         let client = osb::Client::new(&broker.endpoint, &options);
-        let outcome = client.send(&Request::catalog(), login.as_ref(), Uuid::new_v4()).await;
+        let outcome =
+            client.send(&Request::catalog(), login.as_ref(), Uuid::new_v4(), async { None }).await;
         ensure!(outcome.verdict == Verdict::Done, outcome.summary);
         let services = shape::services(&outcome.catalog.text).map_err(anyhow::Error::msg)?;
-        let services = services.into_iter().filter_map(|service| {
+        let services = services.filter_map(|service| {
             let spec = service.fields.ok()?.spec;
             let (instances, bindings) = (*spec.instance_retrievable, *spec.binding_retrievable);
             Some((service.id?, Retrievable { instances, bindings }))
@@ -78,7 +79,10 @@ impl BrokerClient {
         } else if !retrievable.bindings {
             return Ok(Answer::NotAsked);
         }
-        let outcome = self.client.send(&target.fetch(), self.login.as_ref(), Uuid::new_v4()).await;
+        let outcome = self
+            .client
+            .send(&target.fetch(), self.login.as_ref(), Uuid::new_v4(), async { None })
+            .await;
         match outcome.code {
             Some(200) => Ok(Answer::Exists { plan_id: outcome.reply.plan_id }),
             // It is being updated.

@@ -1,0 +1,100 @@
+//! One budget for the memory that large objects, Secrets and catalogs take.
+//!
+//! A pass takes its part as the bytes arrive. If there is none to be had, it drops all that it has
+//! read and waits. So nobody waits while holding any, and a pass with small inputs never waits at all.
+
+use std::sync::Arc;
+
+use crate::{
+    k8s::{FairQueue, Permit},
+    osb::Room,
+};
+
+const TOTAL: usize = 64 << 20;
+/// The most that one namespace may hold.
+const SHARE: usize = 52 << 20;
+/// A pass may read this much without asking.
+const FREE: usize = 64 << 10;
+/// The bytes that a pass holds for each one that it has read: decoded, joined and in a request.
+const COPIES: usize = 5;
+/// The largest object or Secret, as the API server sends it.
+const LARGEST_READ: usize = 2 << 20;
+/// The largest catalog, and the entries that are being read or written.
+const CATALOG: usize = 44 << 20;
+
+#[derive(Clone)]
+pub struct Budget(Arc<FairQueue>);
+
+/// One pass's part of the budget.
+pub struct Claim<'n> {
+    budget: Budget,
+    namespace: &'n str,
+    permit: Option<Permit>,
+    /// The size of the pass's own object, and of all else that it has read.
+    object: usize,
+    facts: usize,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(FairQueue::new(TOTAL, SHARE).into())
+    }
+}
+
+impl Budget {
+    pub fn claim<'n>(&self, namespace: &'n str) -> Claim<'n> {
+        Claim { budget: self.clone(), namespace, permit: None, object: 0, facts: 0 }
+    }
+
+    pub async fn room_for_catalog(&self, namespace: &str) -> Room {
+        Some(Box::new(self.0.acquire_many(namespace, CATALOG as u32).await))
+    }
+}
+
+impl Claim<'_> {
+    fn cost(&self, more: usize) -> u32 {
+        let read = self.object + self.facts + more;
+        if read > FREE { (read * COPIES).min(SHARE) as u32 } else { 0 }
+    }
+
+    /// Takes room for so many further bytes, if it is to be had now.
+    pub fn fits(&mut self, more: usize) -> bool {
+        let lacking = self.cost(more).saturating_sub(self.permit.as_ref().map_or(0, Permit::count));
+        if lacking > 0 {
+            let Some(added) = self.budget.0.try_acquire_many(self.namespace, lacking) else {
+                return false;
+            };
+            match &mut self.permit {
+                Some(permit) => permit.merge(added),
+                None => self.permit = Some(added),
+            }
+        }
+        true
+    }
+
+    pub fn note_object(&mut self, bytes: usize) {
+        self.object = bytes;
+    }
+
+    pub fn note_fact(&mut self, bytes: usize) {
+        self.facts += bytes;
+    }
+
+    /// During a call, only the object and the request's body are held.
+    pub fn keep_for_call(&mut self, body: usize) {
+        self.facts = 0;
+        let kept = (2 * self.object + body) as u32;
+        self.permit.iter_mut().for_each(|permit| permit.shrink_to(kept));
+    }
+
+    pub fn release(&mut self) {
+        (self.permit, self.object, self.facts) = (None, 0, 0);
+    }
+
+    /// After a read that did not fit, waits for room for that and for as much again as came before.
+    pub async fn wait_for_more(&mut self) {
+        let wanted = self.cost(LARGEST_READ + self.facts);
+        self.release();
+        self.permit = Some(self.budget.0.acquire_many(self.namespace, wanted).await);
+    }
+}
