@@ -89,7 +89,7 @@ fn judge_as<'a, S: Rules<'a>>(
     scratch: &'a [Scratch; 2],
 ) -> Outcome {
     let concept = context.route.kind.concept;
-    let new: Option<rules::Object<S>> = decode::read(concept, write.new, &scratch[0]);
+    let mut new: Option<rules::Object<S>> = decode::read(concept, write.new, &scratch[0]);
     let old = write.old.and_then(|old| decode::read(concept, old, &scratch[1]));
     let operation = if write.old.is_some() { Operation::Update } else { Operation::Create };
     let namespace = namespace_of(new.as_ref());
@@ -106,7 +106,7 @@ fn judge_as<'a, S: Rules<'a>>(
         raw_specs: &|| [Some(write.new), write.old].map(|object| RawSpec::of(object?)),
         raw_old: &|| write.old,
     };
-    run_rules(&request, context.route.phase, operation, new, old)
+    run_rules(&request, context.route.phase, operation, new.as_mut(), old.as_ref())
 }
 
 fn review_as<'a, S: Rules<'a>>(
@@ -119,7 +119,9 @@ fn review_as<'a, S: Rules<'a>>(
         return Verdict::refusal(text.as_bytes(), Refusal::Malformed);
     };
     let header = Header::of(&review);
-    let [new, old] = review.request.take_objects().map(Object::into_inner);
+    let [mut new, old] = review.request.take_objects();
+    let new = new.as_deref_mut().map(|object| &mut **object);
+    let old = old.as_deref().map(|object| &**object);
     let sent = &review.request;
     if sent.kind.group != GROUP
         || sent.kind.version != VERSION
@@ -127,7 +129,7 @@ fn review_as<'a, S: Rules<'a>>(
     {
         return Verdict { header, outcome: Outcome::Refused(Refusal::WrongKind(route.kind)) };
     }
-    let own_namespace = namespace_of(new.as_ref());
+    let own_namespace = namespace_of(new.as_deref());
     let request = rules::Request {
         kind: route.kind,
         converted: route.kind == Kind::INSTANCE
@@ -154,12 +156,12 @@ fn run_rules<'a, S: Rules<'a>>(
     request: &rules::Request<'_, 'a>,
     phase: Phase,
     operation: Operation,
-    new: Option<rules::Object<'a, S>>,
-    old: Option<rules::Object<'a, S>>,
+    new: Option<&mut rules::Object<'a, S>>,
+    old: Option<&rules::Object<'a, S>>,
 ) -> Outcome {
     let mut findings = Findings::default();
     let mut patch = Patch::default();
-    let old = old.as_ref().filter(|_| operation != Operation::Create);
+    let old = old.filter(|_| operation != Operation::Create);
     match (operation, phase, new, old) {
         (Operation::Delete, Phase::Validate, _, old) => {
             rules::validate_deletion::<S>(request, old, &mut findings)
@@ -171,10 +173,8 @@ fn run_rules<'a, S: Rules<'a>>(
         (_, Phase::Mutate, Some(new), old) => {
             patch = rules::mutate(request, new, old, &mut findings)
         }
-        (_, Phase::Validate, Some(new), old) => rules::validate(request, &new, old, &mut findings),
-        (_, Phase::Status, Some(new), Some(old)) => {
-            rules::validate_status(&new, old, &mut findings)
-        }
+        (_, Phase::Validate, Some(new), old) => rules::validate(request, new, old, &mut findings),
+        (_, Phase::Status, Some(new), Some(old)) => rules::validate_status(new, old, &mut findings),
         (_, Phase::Status, _, None) => {}
     }
     if request.converted {
@@ -183,16 +183,19 @@ fn run_rules<'a, S: Rules<'a>>(
     Outcome::Judged { findings, patch }
 }
 
+/// An object of a review. It is large, and decoding would otherwise copy it at every level.
+type Boxed<'a, S> = Option<Box<Object<rules::Object<'a, S>>>>;
+
 /// One pass reads the envelope and both objects. Only if that fails are they read separately.
 fn parse<'a, S: Rules<'a>>(
     route: Route,
     text: &'a str,
     scratch: &'a [Scratch; 2],
-) -> Option<Review<'a, Object<rules::Object<'a, S>>>> {
+) -> Option<Review<'a, Boxed<'a, S>>> {
     serde_json::from_str(text).ok().or_else(|| {
         let read = |object: Option<&'a RawValue>, scratch| {
             let object = object.and_then(|raw| decode::read(route.kind.concept, raw, scratch));
-            object.map(Object::from).unwrap_or_default()
+            object.map(|object| Box::new(object.into()))
         };
         let review: Review<Option<&RawValue>> = serde_json::from_str(text).ok()?;
         let new = read(review.request.object, &scratch[0]);

@@ -25,7 +25,9 @@ use rustls::crypto::CryptoProvider;
 use tokio::{
     io::AsyncBufReadExt,
     net::{TcpListener, TcpSocket, TcpStream},
+    runtime,
     signal::unix::{Signal, SignalKind, signal},
+    task::{JoinHandle, spawn_blocking},
     time::sleep,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
@@ -74,6 +76,22 @@ impl Port {
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(MAX_BUFFER as u32);
         Arc::new(Self { router, tls, http, dropped })
+    }
+
+    /// As [`Self::serve`], on a thread of its own. Under load, threads that share the work spend a
+    /// sixth of their time on waking each other.
+    pub fn serve_on_one_thread(
+        self: Arc<Self>,
+        listener: TcpListener,
+        closing: CancellationToken,
+    ) -> io::Result<JoinHandle<io::Result<()>>> {
+        let listener = listener.into_std()?;
+        Ok(spawn_blocking(move || {
+            runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+                self.serve(TcpListener::from_std(listener)?, closing).await;
+                Ok(())
+            })
+        }))
     }
 
     /// Serves until `closing`, and then until every request is answered.

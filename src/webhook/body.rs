@@ -15,10 +15,13 @@ use crate::admission::Refusal;
 /// etcd stores 1.5 MiB by default, and the review of an update holds the object twice.
 const MAX_BODY: usize = 8 << 20;
 
+/// Nearly every review is smaller.
+pub const ORDINARY: usize = 32 << 10;
+
 /// For each class of body: the largest, and what all of them together may hold. Each class has a
 /// pool of its own, so large or stalled bodies never keep an ordinary review waiting.
 const CLASSES: [(usize, usize); 3] =
-    [(32 << 10, 16 << 20), (256 << 10, 4 << 20), (MAX_BODY, 12 << 20)];
+    [(ORDINARY, 16 << 20), (256 << 10, 4 << 20), (MAX_BODY, 12 << 20)];
 
 /// The longest wait for room in a pool.
 const QUEUE_TIME: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ pub mod tls;
 use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use rustls::SupportedProtocolVersion;
-use tokio::time::sleep;
+use tokio::{runtime::Handle, time::sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -55,6 +55,8 @@ struct App {
     tls: Arc<Tls>,
     metrics: Arc<Metrics>,
     budget: body::Budget,
+    /// The threads for all but the webhooks' port. Large reviews are judged there.
+    workers: Handle,
     /// Set by the first signal.
     shutting_down: CancellationToken,
 }
@@ -90,6 +92,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tls: tls.clone(),
         metrics: metrics.clone(),
         budget: body::Budget::new(),
+        workers: Handle::current(),
         shutting_down: CancellationToken::new(),
     });
 
@@ -103,14 +106,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         );
     }
     let closing = CancellationToken::new();
-    let webhooks = tokio::spawn(
-        Port::new(
-            reviews::router(&app),
-            Some(Box::new(move || tls.acceptor())),
-            metrics.dropped.clone(),
-        )
-        .serve(secure, closing.clone()),
-    );
+    let acceptors = Box::new(move || tls.acceptor());
+    let webhooks = Port::new(reviews::router(&app), Some(acceptors), metrics.dropped.clone())
+        .serve_on_one_thread(secure, closing.clone())?;
 
     signals.next().await;
     app.shutting_down.cancel();

@@ -9,13 +9,15 @@ use axum::{
     response::Response,
     routing::{any, post},
 };
+use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Method, StatusCode, Uri, Version, header, request::Parts};
 use prometheus::IntGauge;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info};
 
-use super::{App, cluster::Requester};
+use super::{App, body::ORDINARY, cluster::Requester};
 use crate::{
     admission,
     admission::{
@@ -105,15 +107,8 @@ impl Handler {
         let verdict = match body {
             Err((beginning, refusal)) => Verdict::refusal_at(self.endpoint, &beginning, refusal),
             Ok(body) if !is_json_post(&head) => Verdict::refusal(&body.bytes, Refusal::NotJson),
-            Ok(body) => {
-                contain_panic(
-                    self.judge(&body.bytes, deadline),
-                    self.endpoint,
-                    &body.bytes,
-                    &self.app.metrics,
-                )
-                .await
-            }
+            Ok(body) if body.bytes.len() <= ORDINARY => self.verdict(&body.bytes, deadline).await,
+            Ok(body) => self.clone().verdict_of_a_worker(body.bytes.clone(), deadline).await,
         };
         self.log(&verdict, head.extensions.get());
         // The API server shows a refusal only if it comes with 200 and the review's UID.
@@ -132,6 +127,18 @@ impl Handler {
         }
         self.metrics.latency.observe(started.elapsed().as_secs_f64());
         response
+    }
+
+    async fn verdict(&self, body: &[u8], deadline: Instant) -> Verdict {
+        contain_panic(self.judge(body, deadline), self.endpoint, body, &self.app.metrics).await
+    }
+
+    /// One thread serves the port, and a large review must not keep the others waiting.
+    async fn verdict_of_a_worker(self: Arc<Self>, body: Bytes, deadline: Instant) -> Verdict {
+        let (handler, bytes) = (self.clone(), body.clone());
+        let task = self.app.workers.spawn(async move { handler.verdict(&bytes, deadline).await });
+        let verdict = AbortOnDropHandle::new(task).await;
+        verdict.unwrap_or_else(|_| Verdict::refusal_at(self.endpoint, &body, Refusal::Incomplete))
     }
 
     async fn judge(&self, body: &[u8], deadline: Instant) -> Verdict {

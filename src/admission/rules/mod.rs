@@ -145,12 +145,12 @@ pub trait Rules<'a>: Deserialize<'a> + Default + PartialEq {
 /// The mutating phase of a create or an update.
 pub fn mutate<'a, S: Rules<'a>>(
     request: &Request<'_, 'a>,
-    mut new: Object<'a, S>,
+    new: &mut Object<'a, S>,
     old: Option<&Object<'a, S>>,
     out: &mut Findings,
 ) -> Patch {
     let is_new = |error: &&DecodeError| old.is_none_or(|old| !old.errors.contains(error));
-    if deny_errors(errors_to_deny(request.kind, &new, old).filter(is_new), out) {
+    if deny_errors(errors_to_deny(request.kind, new, old).filter(is_new), out) {
         return Patch::default();
     }
     let mut edits = Edits::default();
@@ -162,8 +162,8 @@ pub fn mutate<'a, S: Rules<'a>>(
     if old.is_none() && request.kind.is_instance_or_binding() {
         names::settle(request, &mut new.metadata, &mut edits);
     }
-    S::mutate(request, &mut new, old, &mut edits, out);
-    edits.into_patch(&new)
+    S::mutate(request, new, old, &mut edits, out);
+    edits.into_patch(new)
 }
 
 /// The validating phase of a create or an update.

@@ -34,7 +34,11 @@ pub fn run(binary: &Path, objects: usize) -> anyhow::Result<()> {
     drop(source);
     let target = Catalog::start(binary, json!({}))?;
     let restore = format!("migration --action=restore --source-is-gone {names}");
+    let requests = || target.plane.api.metric("apiserver_request_total", &[]);
+    let before = requests()?;
     measure("Restore", &target.plane, &restore, Some(&folder))?;
+    let each = (requests()? - before) / (2 * (OFFERS + services)) as f64;
+    println!("\nThe restore took {each:.1} requests for each object.");
     target.pod.wait_for_cache("ServiceBinding", services)
 }
 
