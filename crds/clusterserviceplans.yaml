@@ -59,6 +59,10 @@ spec:
                   class's.
                 nullable: true
                 type: boolean
+              bindingRotatable:
+                description: Whether the broker takes the ID of a binding's predecessor in a rotation.
+                nullable: true
+                type: boolean
               clusterServiceBrokerName:
                 description: >-
                   The ClusterServiceBroker that offers it. Required; an update keeps the stored

@@ -5,6 +5,7 @@ metadata:
   annotations:
     api-approved.kubernetes.io: unapproved
   labels:
+    servicebinding.io/provisioned-service: "true"
     svcat: "true"
   name: servicebindings.servicecatalog.k8s.io
 spec:
@@ -28,6 +29,18 @@ spec:
     - jsonPath: .status.lastConditionState
       name: Status
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Rotated")].reason
+      name: Rotation
+      priority: 1
+      type: string
+    - jsonPath: .status.credentials.rotatesAt
+      name: Next-Rotation
+      priority: 1
+      type: string
+    - jsonPath: .status.credentials.expiresAt
+      name: Expires
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -47,10 +60,12 @@ spec:
           metadata:
             type: object
           spec:
-            description: "The credentials to order. The spec cannot change: create another binding instead."
+            description: >-
+              The credentials to order. Only `rotation`, `rotateRequests`, `secretTemplate`
+              and `secretTransforms` can change.
             properties:
               externalID:
-                description: "The ID that the broker knows the binding by. It is unique. Leave it empty to have one generated: choosing one takes a permission."
+                description: "The ID that the broker knows the binding by. It is unique, and each rotation gives it a new one. Leave it empty to have one generated: choosing one takes a permission."
                 nullable: true
                 type: string
               instanceRef:
@@ -91,14 +106,62 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              rotateRequests:
+                description: >-
+                  Raise this counter to rotate now, or to try a failed binding again. A lower
+                  value is ignored.
+                format: int64
+                nullable: true
+                type: integer
+              rotation:
+                description: Has the credentials replaced on a schedule, and before they expire.
+                nullable: true
+                properties:
+                  every:
+                    description: >-
+                      The greatest age of the credentials, such as `2160h`. Without it they are
+                      replaced only before they expire, and on request.
+                    nullable: true
+                    type: string
+                  overlap:
+                    description: For how long the old credentials go on working. The default is `48h`.
+                    nullable: true
+                    type: string
+                type: object
               secretName:
                 description: >-
                   The Secret that receives the credentials, and is deleted with the binding.
                   Defaults to the binding's name.
                 nullable: true
                 type: string
+              secretTemplate:
+                description: >-
+                  The Secret's type, labels and annotations. Giving one takes the permission to
+                  create Secrets.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Secret. Those that others have set stay.
+                    nullable: true
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the Secret. Those that others have set stay.
+                    nullable: true
+                    type: object
+                  type:
+                    description: "`Opaque`, which is the default, `kubernetes.io/basic-auth`, `kubernetes.io/dockerconfigjson`, `kubernetes.io/ssh-auth`, `kubernetes.io/tls` or `servicebinding.io/TYPE`. It cannot change."
+                    nullable: true
+                    type: string
+                type: object
               secretTransforms:
-                description: Changes to make to the credentials, in order, before they are stored.
+                description: >-
+                  Changes to make to the credentials, in order, before they are stored. A
+                  correction applies at once if the broker hands the credentials over again, and otherwise
+                  with the next rotation.
                 items:
                   description: One change to the credentials. Give one field.
                   properties:
@@ -108,6 +171,10 @@ spec:
                         and `value`.
                       nullable: true
                       properties:
+                        escape:
+                          description: "`URL` or `JSON`: escapes each value that the template selects, and not its literal text."
+                          nullable: true
+                          type: string
                         jsonPathExpression:
                           description: A JSONPath template, such as `{.host}:{.port}`, to evaluate on the credentials.
                           nullable: true
@@ -173,7 +240,9 @@ spec:
                 nullable: true
                 type: array
               userInfo:
-                description: Who created the binding, as the broker is told. Set by the server.
+                description: >-
+                  Who created the binding or last asked for a rotation, as the broker is told.
+                  Set by the server.
                 nullable: true
                 properties:
                   extra:
@@ -209,6 +278,17 @@ spec:
                 description: The broker is working in the background, and the controller polls it.
                 nullable: true
                 type: boolean
+              binding:
+                description: >-
+                  The Secret, once it has been written. Controllers of servicebinding.io read
+                  this.
+                nullable: true
+                properties:
+                  name:
+                    description: The object's `metadata.name`.
+                    nullable: true
+                    type: string
+                type: object
               conditions:
                 description: Whether it is ready, has failed for good, or is being cleaned up.
                 items:
@@ -232,12 +312,61 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled`, `OrphanMitigation`, an instance's `ParametersChanged`, or a binding's `Rotated`, `Expiring` or `SecretUpToDate`."
                       nullable: true
                       type: string
                   type: object
                 nullable: true
                 type: array
+              credentials:
+                description: The credentials that are in the Secret.
+                nullable: true
+                properties:
+                  distinct:
+                    description: >-
+                      They are known to differ from those that they replaced. Otherwise nothing
+                      retires.
+                    nullable: true
+                    type: boolean
+                  expiresAt:
+                    description: When they stop working, if the broker has said so.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  externalID:
+                    description: Their ID. After a rotation, `spec.externalID` follows it.
+                    nullable: true
+                    type: string
+                  issuedAt:
+                    description: When they were first written to the Secret.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  lateBindUntil:
+                    description: Until when a bind that had no answer can still reach the broker.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  renewBefore:
+                    description: When the broker wants them to be renewed by.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  rotatesAt:
+                    description: When the next rotation is due.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  rotations:
+                    description: How many rotations have led to them.
+                    format: int64
+                    nullable: true
+                    type: integer
+                  transformsChecksum:
+                    description: The SHA-256 of the `secretTransforms` that the Secret was written with.
+                    nullable: true
+                    type: string
+                type: object
               currentOperation:
                 description: "While one is under way: an instance's `Provision`, `Update` or `Deprovision`, or a binding's `Bind` or `Unbind`."
                 nullable: true
@@ -353,6 +482,120 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              reconciledRotateRequests:
+                description: The last `spec.rotateRequests` that the controller has taken up.
+                format: int64
+                nullable: true
+                type: integer
+              retiring:
+                description: Earlier credentials that have yet to be unbound.
+                items:
+                  description: Credentials that the broker may hold, and that are not in the Secret.
+                  properties:
+                    asyncOpInProgress:
+                      description: The broker is working on them in the background, and the controller polls it.
+                      nullable: true
+                      type: boolean
+                    confirmed:
+                      description: They have been in the Secret, so the broker has certainly made them.
+                      nullable: true
+                      type: boolean
+                    externalID:
+                      description: Their ID.
+                      nullable: true
+                      type: string
+                    lastOperation:
+                      description: The broker's token for that operation.
+                      nullable: true
+                      type: string
+                    lateBindUntil:
+                      description: Until when a bind that had no answer can still reach the broker.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    retiresAt:
+                      description: >-
+                        When they are unbound. Without it they stay until a rotation succeeds, or the
+                        binding is deleted.
+                      format: date-time
+                      nullable: true
+                      type: string
+                  type: object
+                nullable: true
+                type: array
+              successor:
+                description: The credentials that a rotation is asking the broker for.
+                nullable: true
+                properties:
+                  asyncOpInProgress:
+                    description: The broker is working on them in the background, and the controller polls it.
+                    nullable: true
+                    type: boolean
+                  confirmed:
+                    description: They have been in the Secret, so the broker has certainly made them.
+                    nullable: true
+                    type: boolean
+                  externalID:
+                    description: Their ID.
+                    nullable: true
+                    type: string
+                  lastOperation:
+                    description: The broker's token for that operation.
+                    nullable: true
+                    type: string
+                  lateBindUntil:
+                    description: Until when a bind that had no answer can still reach the broker.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  retiresAt:
+                    description: >-
+                      When they are unbound. Without it they stay until a rotation succeeds, or the
+                      binding is deleted.
+                    format: date-time
+                    nullable: true
+                    type: string
+                type: object
+              successorProperties:
+                description: What it asks for.
+                nullable: true
+                properties:
+                  parameterChecksum:
+                    description: The SHA-256 of the parameters, as 64 hexadecimal digits.
+                    nullable: true
+                    type: string
+                  parameters:
+                    description: The parameters. Values that came from Secrets read `<redacted>`.
+                    nullable: true
+                    x-kubernetes-preserve-unknown-fields: true
+                  userInfo:
+                    description: The user on whose behalf the request was made.
+                    nullable: true
+                    properties:
+                      extra:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: Further attributes from the authenticator.
+                        nullable: true
+                        type: object
+                      groups:
+                        description: The groups that the user belongs to.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      uid:
+                        description: The user's unique ID, if the authenticator gives one.
+                        nullable: true
+                        type: string
+                      username:
+                        description: The user's name.
+                        nullable: true
+                        type: string
+                    type: object
+                type: object
               unbindStatus:
                 description: "Whether deleting the binding must reach the broker: `NotRequired`, `Required`, `Succeeded` or `Failed`."
                 nullable: true

@@ -100,6 +100,12 @@ spec:
                 description: "The ID that the broker knows the instance by. It is unique and cannot change. Leave it empty to have one generated: choosing one takes a permission."
                 nullable: true
                 type: string
+              followSecrets:
+                description: >-
+                  Sends the broker an update whenever a Secret in `parametersFrom` has changed.
+                  Setting it takes the permission to get those Secrets.
+                nullable: true
+                type: boolean
               maintenanceVersion:
                 description: >-
                   Set this to the plan's `maintenanceInfo.version` to have the broker upgrade the
@@ -179,8 +185,8 @@ spec:
                 type: object
               updateRequests:
                 description: >-
-                  Raise this counter to send the broker an update, as `svcat touch` does after a
-                  Secret in `parametersFrom` has changed. A lower value is ignored.
+                  Raise this counter to send the broker an update, or to try a failed provision
+                  again. A lower value is ignored.
                 format: int64
                 nullable: true
                 type: integer
@@ -244,7 +250,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled`, `OrphanMitigation`, an instance's `ParametersChanged`, or a binding's `Rotated`, `Expiring` or `SecretUpToDate`."
                       nullable: true
                       type: string
                   type: object
@@ -331,6 +337,22 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                type: object
+              followedSecrets:
+                description: >-
+                  The last change of the Secrets in `parametersFrom` that `followSecrets` has
+                  asked an update for.
+                nullable: true
+                properties:
+                  checksum:
+                    description: The SHA-256 of the parameters with the changed Secrets.
+                    nullable: true
+                    type: string
+                  updateRequests:
+                    description: The value that `spec.updateRequests` is raised to.
+                    format: int64
+                    nullable: true
+                    type: integer
                 type: object
               inProgressProperties:
                 description: What the current operation asks of the broker.

@@ -59,6 +59,10 @@ spec:
                   class's.
                 nullable: true
                 type: boolean
+              bindingRotatable:
+                description: Whether the broker takes the ID of a binding's predecessor in a rotation.
+                nullable: true
+                type: boolean
               defaultProvisionParameters:
                 description: >-
                   Parameters for new instances that do not give their own; a plan's override its

@@ -1,9 +1,14 @@
 //! When a broker may get a DELETE.
 //!
 //! A DELETE destroys a service, so its request cannot be built without a [`Proof`]. This file has the
-//! only two ways to get one.
+//! only three ways to get one.
 
-use crate::api::{GENERATED_ID_ANNOTATION, ON_DELETE_ANNOTATION, StoredObject};
+use std::collections::BTreeMap;
+
+use crate::api::{
+    GENERATED_ID_ANNOTATION, ON_DELETE_ANNOTATION, OtherCredentials, SecretRecord, StoredObject,
+    data_checksum,
+};
 
 /// The permission to send one object's DELETE.
 pub struct Proof(());
@@ -70,6 +75,30 @@ impl Proof {
         let is_that_object = object.metadata.uid.as_deref() == Some(&creation.uid);
         (is_that_object && !object.is_protected()).then_some(Self(()))
     }
+
+    /// These old credentials of a binding have been replaced, and their overlap is over. The Secret
+    /// still holds their successor exactly as it was written, and that is known to differ from them.
+    pub fn replaced(
+        binding: &StoredObject,
+        old: &OtherCredentials<'_>,
+        secret: &OwnSecret<'_>,
+        now: i64,
+    ) -> Option<Self> {
+        let successor = binding.external_id();
+        let is_over = old.retires_at.is_some_and(|time| time.seconds() < now);
+        let holds_successor = secret.binding_id == &*successor
+            && old.external_id != successor
+            && secret.record.distinct
+            && secret.record.data == data_checksum(secret.data);
+        (is_over && holds_successor).then_some(Self(()))
+    }
+}
+
+/// A binding's own Secret, as it has just been read from the API server.
+pub struct OwnSecret<'s> {
+    pub binding_id: &'s str,
+    pub record: &'s SecretRecord,
+    pub data: &'s BTreeMap<String, Vec<u8>>,
 }
 
 /// This process, as leader, has seen an object being created with an ID that never existed before.

@@ -32,6 +32,23 @@ rules:
     resources: [serviceinstances, servicebindings]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
+# A controller of servicebinding.io gathers its permissions by this label.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:provisioned-services
+  labels:
+    app: catalog-catalog-user-roles
+    release: "catalog"
+    app.kubernetes.io/name: service-catalog
+    app.kubernetes.io/instance: "catalog"
+    app.kubernetes.io/component: user-roles
+    servicebinding.io/controller: "true"
+rules:
+  - apiGroups: [servicecatalog.k8s.io]
+    resources: [servicebindings]
+    verbs: [get, list, watch]
+---
 # Bound to nobody. Whoever has it can take over any service whose ID they know.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

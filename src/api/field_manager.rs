@@ -3,7 +3,7 @@
 
 /// An update that changes nothing, and asks the webhook to apply `protect`.
 pub const PROTECTION: &str = "service-catalog-protection";
-/// A write that sets an instance's refs, or merges defaults into its parameters.
+/// A write of a spec: an instance's refs, defaults or `updateRequests`, or a binding's new ID.
 pub const RESOLUTION: &str = "service-catalog";
 /// A dry run that asks whether the policies let the broker be called.
 pub const ATTEMPT: &str = "service-catalog-attempt";
@@ -24,4 +24,8 @@ pub fn as_of(manager: &str) -> Option<u64> {
 
 pub fn is_attempt(manager: &str) -> bool {
     manager.split(AS_OF).next() == Some(ATTEMPT)
+}
+
+pub fn is_resolution(manager: &str) -> bool {
+    manager.split(AS_OF).next() == Some(RESOLUTION)
 }

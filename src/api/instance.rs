@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Int, List, Object, ParametersFrom, RawJson, Ref, Resource, Scope, Status, Style, Text, Tier,
-    UserInfo, is_absent,
+    Flag, Int, List, Object, ParametersFrom, RawJson, Ref, Resource, Scope, Status, Style, Text,
+    Tier, UserInfo, is_absent,
 };
 
 /// An instance.
@@ -66,12 +66,15 @@ pub struct InstanceSpec<'a> {
     pub external_id: Text<'a>,
     /// Who last changed the spec, as the broker is told. Set by the server.
     pub user_info: Object<UserInfo<'a>>,
-    /// Raise this counter to send the broker an update, as `svcat touch` does after a Secret in
-    /// `parametersFrom` has changed. A lower value is ignored.
+    /// Raise this counter to send the broker an update, or to try a failed provision again.
+    /// A lower value is ignored.
     pub update_requests: Int,
     /// Set this to the plan's `maintenanceInfo.version` to have the broker upgrade the instance. Any
     /// other value does nothing.
     pub maintenance_version: Text<'a>,
+    /// Sends the broker an update whenever a Secret in `parametersFrom` has changed. Setting it takes
+    /// the permission to get those Secrets.
+    pub follow_secrets: Flag,
 }
 
 /// An instance's choice of class and plan, in one style.

@@ -12,8 +12,10 @@
 //! become the descriptions in the CRDs.
 
 mod binding;
+pub mod binding_id;
 mod broker;
 pub mod conversion;
+mod credentials;
 pub mod decode;
 mod decode_error;
 pub mod field_manager;
@@ -38,6 +40,7 @@ mod wire;
 pub use self::{
     binding::*,
     broker::*,
+    credentials::*,
     decode_error::{DecodeError, DecodeErrorKind},
     instance::*,
     key::Key,
@@ -78,6 +81,8 @@ pub const CLASS_ANNOTATION: &str = "servicecatalog.k8s.io/class";
 pub const PROTECTED_BY_ANNOTATION: &str = "servicecatalog.k8s.io/protected-by";
 /// On a Secret: the ID of the binding whose credentials it holds.
 pub const BINDING_ID_ANNOTATION: &str = "servicecatalog.k8s.io/binding-id";
+/// On a Secret: a [`SecretRecord`] as JSON.
+pub const SECRET_RECORD_ANNOTATION: &str = "servicecatalog.k8s.io/written";
 /// With `true`, keeps an instance, a binding or a broker from being deleted.
 pub const PROTECTION_LABEL: &str = "servicecatalog.k8s.io/prevent-deletion";
 /// On the instances' CRD, stops the controller from doing anything. Its value says why. There it

@@ -56,6 +56,9 @@ pub struct OfferingSpec<'a> {
     /// Whether its instances may move to another plan of the class. A plan without a value takes its
     /// class's.
     pub plan_updatable: Option<bool>,
+    /// Whether the broker takes the ID of a binding's predecessor in a rotation.
+    #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
+    pub binding_rotatable: Flag,
     /// The seconds after which an operation that the broker still works on counts as failed.
     #[schemars(extend("x-only" = ["ClusterServicePlan", "ServicePlan"]))]
     pub maximum_polling_duration: Int,
@@ -134,6 +137,7 @@ impl<'a> OfferingSpec<'a> {
             binding_retrievable,
             instance_retrievable,
             allow_context_updates,
+            binding_rotatable,
             plan_updatable,
             maximum_polling_duration,
             maintenance_info,
@@ -160,7 +164,13 @@ impl<'a> OfferingSpec<'a> {
         let free_form = [metadata, create, update, bind].map(|json| json.get().map(respell));
         let absent = (concept == Concept::Class).then_some(false);
         let inherited = [bindable, plan_updatable].map(|flag| flag.or(absent));
-        let flags = [binding_retrievable, instance_retrievable, allow_context_updates, free];
+        let flags = [
+            binding_retrievable,
+            instance_retrievable,
+            allow_context_updates,
+            binding_rotatable,
+            free,
+        ];
         let texts = [external_id, external_name, description];
         digest((
             texts,

@@ -37,6 +37,7 @@ pub enum Reason {
     ErrorCallingUpdateInstance,
     InstanceUnusable,
     InstanceUpgraded,
+    SecretsChanged,
 
     DeprovisionRequestInFlight,
     Deprovisioning,
@@ -56,6 +57,18 @@ pub enum Reason {
     ErrorInjectingBindResult,
     InjectedBindResult,
     SecretMissing,
+    SecretUpdated,
+    AwaitingRotation,
+    CredentialsExpiring,
+    CredentialsExpired,
+
+    Rotating,
+    RotationQueued,
+    CredentialsRotated,
+    RotationFailed,
+    BrokerCannotRotate,
+    OldCredentialsKept,
+    RetirementFailed,
 
     UnbindingRequestInFlight,
     Unbinding,
@@ -79,6 +92,8 @@ pub enum Reason {
 
     // Only events have these.
     Abandoned,
+    CredentialsRetired,
+    FollowingSecrets,
     GoneAtBroker,
     NoCredentials,
     ParametersLeftOut,
@@ -113,6 +128,12 @@ impl Reason {
                 | ServiceBindingsDeletion
                 | Binding
                 | InjectedBindResult
+                | SecretUpdated
+                | Rotating
+                | RotationQueued
+                | CredentialsRotated
+                | CredentialsRetired
+                | FollowingSecrets
                 | ConfirmingDeletion
                 | Unbinding
                 | UnboundSuccessfully

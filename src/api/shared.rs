@@ -72,7 +72,8 @@ pub struct UserInfo<'a> {
 #[derive(Clone, Debug, Default, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Condition<'a> {
-    /// The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`.
+    /// The aspect: `Ready`, `Failed`, `Stalled`, `OrphanMitigation`, an instance's `ParametersChanged`, or
+    /// a binding's `Rotated`, `Expiring` or `SecretUpToDate`.
     #[serde(borrow)]
     pub r#type: Text<'a>,
     /// `True`, `False` or `Unknown`.

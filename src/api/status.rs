@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    Concept, Condition, Fields, Flag, Int, List, Object, Operation, OrEmpty, Properties, RawJson,
-    Reason, Selection, Text, Tier, Time, is_absent,
+    Concept, Condition, Credentials, Fields, Flag, Int, List, Object, Operation, OrEmpty,
+    OtherCredentials, Properties, RawJson, Reason, Ref, Selection, Text, Tier, Time, binding_id,
+    is_absent,
 };
 use crate::syntax::digest;
 
@@ -15,6 +16,13 @@ pub const FAILED: &str = "Failed";
 pub const ORPHAN_MITIGATION: &str = "OrphanMitigation";
 /// Helm and Flux know a failure by this condition.
 pub const STALLED: &str = "Stalled";
+/// How a binding's last rotation has gone.
+pub const ROTATED: &str = "Rotated";
+pub const EXPIRING: &str = "Expiring";
+/// Whether a bound binding's Secret has the transforms and the template of its spec.
+pub const SECRET_UP_TO_DATE: &str = "SecretUpToDate";
+/// An instance's Secrets hold other parameters than its broker has.
+pub const PARAMETERS_CHANGED: &str = "ParametersChanged";
 
 /// The values of `provisionStatus`.
 const PROVISIONED: &str = "Provisioned";
@@ -79,6 +87,27 @@ pub struct Status<'a> {
     /// upgrade, unless `spec.updateRequests` is raised.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub reconciled_maintenance_version: Text<'a>,
+    /// The last change of the Secrets in `parametersFrom` that `followSecrets` has asked an update for.
+    #[schemars(extend("x-only" = ["ServiceInstance"]))]
+    pub followed_secrets: Object<FollowedSecrets<'a>>,
+    /// The Secret, once it has been written. Controllers of servicebinding.io read this.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub binding: Object<Ref<'a>>,
+    /// The credentials that are in the Secret.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub credentials: Object<Credentials<'a>>,
+    /// The credentials that a rotation is asking the broker for.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub successor: Object<OtherCredentials<'a>>,
+    /// What it asks for.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub successor_properties: Object<Properties<'a>>,
+    /// Earlier credentials that have yet to be unbound.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub retiring: List<Object<OtherCredentials<'a>>>,
+    /// The last `spec.rotateRequests` that the controller has taken up.
+    #[schemars(extend("x-only" = ["ServiceBinding"]))]
+    pub reconciled_rotate_requests: Int,
     /// The broker has said that the instance cannot be used, and no update has succeeded since.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub unusable: Flag,
@@ -106,6 +135,18 @@ pub struct Status<'a> {
     /// The selected plan. `kubectl get` shows it until the broker has confirmed one.
     #[schemars(extend("x-only" = ["ServiceInstance"]))]
     pub user_specified_plan_name: Text<'a>,
+}
+
+/// An update that the controller has asked for by itself.
+#[serde_with::apply(_ => #[serde(skip_serializing_if = "is_absent")])]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FollowedSecrets<'a> {
+    /// The SHA-256 of the parameters with the changed Secrets.
+    #[serde(borrow)]
+    pub checksum: Text<'a>,
+    /// The value that `spec.updateRequests` is raised to.
+    pub update_requests: Int,
 }
 
 /// Whether deleting an instance or a binding must reach the broker.
@@ -141,7 +182,15 @@ impl<'a> Status<'a> {
 
     /// Whether `Ready` has this reason.
     pub fn has_reason(&self, reason: Reason) -> bool {
-        self.condition(READY).is_some_and(|ready| ready.reason == reason.name())
+        self.reason_of(READY) == Some(reason)
+    }
+
+    pub fn reason_of(&self, r#type: &str) -> Option<Reason> {
+        self.condition(r#type)?.reason.parse().ok()
+    }
+
+    pub fn is_false(&self, r#type: &str) -> bool {
+        self.condition(r#type).is_some_and(|condition| condition.status == "False")
     }
 
     pub fn remove_condition(&mut self, r#type: &str) {
@@ -227,12 +276,40 @@ impl<'a> Status<'a> {
         if self.is_polling() || self.is_mitigating() {
             false
         } else if concept == Concept::Binding {
-            is_reconciled || self.is_true(FAILED)
+            // The Go controller does not say which generation of a binding has failed.
+            is_reconciled
+                || (self.is_true(FAILED) && (*self.observed_generation).max(1) >= generation)
         } else {
             // Admission lets no operation start on a generation that is reconciled.
             *self.observed_generation >= generation
                 && (is_reconciled || self.is_true(READY) || self.is_true(FAILED))
         }
+    }
+
+    /// Whether a binding's first bind is over, and has put credentials into its Secret.
+    pub fn is_bound(&self) -> bool {
+        let lapses = [Reason::SecretMissing, Reason::CredentialsExpired];
+        self.current_operation.is_empty()
+            && !self.is_mitigating()
+            && !self.is_true(FAILED)
+            && (self.is_true(READY) || lapses.into_iter().any(|lapse| self.has_reason(lapse)))
+    }
+
+    /// The ID that the broker is called with. For a moment after a rotation, the spec's is behind.
+    pub fn current_id<'s>(&'s self, in_spec: &'s str) -> &'s str {
+        let recorded = &*self.credentials.external_id;
+        if binding_id::follows(recorded, in_spec) { recorded } else { in_spec }
+    }
+
+    /// A binding's credentials that are not in its Secret: the successor, and then those that retire.
+    pub fn other_credentials(&self) -> impl Iterator<Item = &OtherCredentials<'a>> {
+        self.successor.get().into_iter().chain(self.retiring.iter().map(|one| &**one))
+    }
+
+    /// Every ID that the broker may hold something under, but for the spec's.
+    pub fn further_ids<'s>(&'s self, in_spec: &'s str) -> impl Iterator<Item = &'s str> {
+        let others = self.other_credentials().map(|other| &*other.external_id);
+        others.chain([self.current_id(in_spec)]).filter(move |id| *id != in_spec)
     }
 
     /// Whether the broker works on it in the background, as far as the last poll could tell.
@@ -274,7 +351,8 @@ impl<'a> Status<'a> {
 
     /// A hash of where the operation stands.
     pub fn progress(&self) -> u64 {
-        digest((&self.current_operation, self.is_polling(), self.is_mitigating()))
+        let rotation = (&self.credentials.external_id, &self.successor, &self.retiring);
+        digest((&self.current_operation, self.is_polling(), self.is_mitigating(), rotation))
     }
 
     /// Whether this generation has failed for good.
@@ -315,7 +393,8 @@ impl<'a> Status<'a> {
         let has_failed = self.is_true(FAILED);
         let has_failed_instance =
             self.is_true(STALLED) && self.has_reason(Reason::ErrorInstanceNotReady);
-        self.set_stalled(has_failed.then_some(FAILED).or(has_failed_instance.then_some(READY)));
+        let is_stalled = has_failed_instance || self.has_reason(Reason::CredentialsExpired);
+        self.set_stalled(has_failed.then_some(FAILED).or(is_stalled.then_some(READY)));
         self.derive_columns(selection);
     }
 

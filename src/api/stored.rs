@@ -181,6 +181,12 @@ impl StoredObject {
         self.spec.get("externalID").unwrap_or_default()
     }
 
+    /// Every ID that the broker may hold something under. A binding that rotates has several.
+    pub fn external_ids(&self) -> Vec<String> {
+        let (in_spec, status) = (self.external_id(), self.status.view::<Status>());
+        [&*in_spec].into_iter().chain(status.further_ids(&in_spec)).map(String::from).collect()
+    }
+
     /// Whether an instance or a binding that has gone in this state may still be at its broker. A restore
     /// removes objects only to create them again.
     pub fn leaves_service_behind(&self) -> bool {

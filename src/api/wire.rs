@@ -337,6 +337,13 @@ impl<T: Syntax> Serialize for Parsed<T> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Nanos(pub i64);
 
+impl Nanos {
+    /// `None` if it is negative.
+    pub fn unsigned(self) -> Option<std::time::Duration> {
+        self.0.try_into().ok().map(std::time::Duration::from_nanos)
+    }
+}
+
 impl Syntax for Nanos {
     const FORMAT: &'static str = "go-duration";
     const EXPECTED: &'static str = "a duration such as 15m or 1h30m";
@@ -381,6 +388,19 @@ impl Syntax for OffsetDateTime {
 pub type Bytes = Parsed<Vec<u8>>;
 /// An instant, written as RFC 3339.
 pub type Time = Parsed<OffsetDateTime>;
+
+impl Time {
+    /// The instant at a Unix time, or the nearest that can be written.
+    pub fn at(seconds: i64) -> Self {
+        const END_OF_9999: i64 = 253_402_300_799;
+        Self(OffsetDateTime::UNIX_EPOCH + time::Duration::seconds(seconds.clamp(0, END_OF_9999)))
+    }
+
+    /// The Unix time.
+    pub fn seconds(self) -> i64 {
+        self.0.unix_timestamp()
+    }
+}
 
 /// Whether a field is left out when its struct is written. Reading it back gives the same value.
 pub fn is_absent<T: Default + PartialEq>(field: &T) -> bool {

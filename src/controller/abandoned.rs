@@ -8,7 +8,7 @@ use super::Controller;
 use crate::{
     api::{Key, Reason, StoredObject},
     reconcile::Event,
-    syntax::Quoted,
+    syntax::listed,
 };
 
 impl Controller {
@@ -18,17 +18,22 @@ impl Controller {
             && self.leading_since.get().is_some()
             && let Some(object) =
                 StoredObject::salvage(last).filter(StoredObject::leaves_service_behind)
-            && self.cache.index().holders(key.kind, &object.external_id()).next().is_none()
+            && let Some(ids) = self.left_behind(key, &object)
         {
             self.metrics.abandoned.with_label_values(&[key.kind.name()]).inc();
-            let id = object.external_id();
-            let message =
-                format!("the broker was not told of the deletion, and keeps {}", Quoted(&id));
+            let message = format!("the broker was not told of the deletion, and keeps {ids}");
             self.events.record(
                 key,
                 object.uid().unwrap_or_default(),
                 Event { reason: Reason::Abandoned, message },
             );
         }
+    }
+
+    /// The object's IDs that no other object has, for a message.
+    fn left_behind(&self, key: &Key, object: &StoredObject) -> Option<String> {
+        let (index, mut ids) = (self.cache.index(), object.external_ids());
+        ids.retain(|id| index.holders(key.kind, id).next().is_none());
+        (!ids.is_empty()).then(|| listed(ids.iter().map(String::as_str), ids.len()))
     }
 }

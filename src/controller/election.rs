@@ -163,3 +163,60 @@ impl Election {
 fn may_pass(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Error>().is_some_and(|error| !error.is(StatusCode::FORBIDDEN))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{future, sync::Arc};
+
+    use http::{Method, Response};
+    use kube::client::Body;
+
+    use super::*;
+
+    #[derive(Clone, Copy)]
+    enum Reply {
+        Ok,
+        Hangs,
+        Busy,
+    }
+
+    /// For how many seconds, up to a minute, the Lease is kept if its writes get these replies in turn.
+    /// Also returns the second of each write.
+    async fn keep(replies: &'static [Reply]) -> (u64, Vec<u64>) {
+        let (started, writes) = (Instant::now(), Arc::new(Mutex::new(Vec::new())));
+        let log = writes.clone();
+        let client = Client::answered_by(move |request| {
+            let mut reply = Reply::Ok;
+            if request.method() == Method::PUT {
+                reply = replies[log.lock().len().min(replies.len() - 1)];
+                log.lock().push(started.elapsed().as_secs());
+            }
+            async move {
+                let response = match reply {
+                    Reply::Ok => Response::builder(),
+                    Reply::Hangs => future::pending().await,
+                    Reply::Busy => Response::builder().status(429).header("retry-after", "3"),
+                };
+                response.body(Body::from(
+                    br#"{"apiVersion":"coordination.k8s.io/v1","kind":"Lease"}"#.to_vec(),
+                ))
+            }
+        });
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        let timing = Timing { lease_duration, renew_deadline, retry_period };
+        let election = Election::new(&client.obeying_retry_after(), "catalog", timing);
+        election.win().await;
+        drop(timeout(Duration::from_secs(60), election.keep()).await);
+        (started.elapsed().as_secs(), writes.lock().clone())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_hung_or_refused_renewal_does_not_cost_the_lease() {
+        use Reply::*;
+        let (kept, writes) = keep(&[Ok, Hangs, Ok]).await;
+        assert_eq!((kept, &writes[..3]), (60, &[0, 2, 6][..]));
+        let (kept, writes) = keep(&[Ok, Busy, Ok]).await;
+        assert_eq!((kept, &writes[..3]), (60, &[0, 2, 5][..]));
+        assert_eq!(keep(&[Ok, Hangs]).await.0, 10);
+    }
+}

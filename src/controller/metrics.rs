@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
 use prometheus::{HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, core::Collector};
+use strum::VariantArray;
 
 use crate::{
     api::{Concept, Kind, Scope},
@@ -11,7 +12,7 @@ use crate::{
     osb::Method,
     reconcile::cache::{
         Index, Record,
-        health::{Lag, State},
+        health::{Concern, Lag, State},
     },
 };
 
@@ -28,6 +29,8 @@ metrics! {
         broker_ready: IntGaugeVec = "service_catalog_broker_ready" ["broker", "namespace"],
         /// Instances that lack their plan's maintenance version: `Behind`, or of `Unknown` version.
         lagging: IntGaugeVec = "service_catalog_instances_behind" ["lag"],
+        /// Objects by their worst concern: `Expired`, `RotationFailing`, `Expiring`, `SecretOutdated` or `ParametersChanged`.
+        concerns: IntGaugeVec = "service_catalog_objects_of_concern" ["concern"],
         /// Classes that a broker offers.
         classes: IntGaugeVec = "servicecatalog_broker_service_class_count" ["broker", "namespace"],
         /// Plans that a broker offers.
@@ -95,6 +98,7 @@ impl Metrics {
         self.count_states(index, now);
         self.count_offerings(index);
         self.count_lagging(index);
+        self.count_concerns(index);
         self.registry.render()
     }
 
@@ -133,6 +137,16 @@ impl Metrics {
         for lag in [Lag::Behind, Lag::Unknown] {
             let count = lags.iter().filter(|one| **one == lag).count();
             self.lagging.with_label_values(&[<&str>::from(lag)]).set(count as i64);
+        }
+    }
+
+    fn count_concerns(&self, index: &Index) {
+        let all = index.of_kind(Kind::INSTANCE).chain(index.of_kind(Kind::BINDING));
+        let found: Vec<_> =
+            all.filter_map(|(_, record)| record.instance_or_binding()?.concern).collect();
+        for concern in Concern::VARIANTS {
+            let count = found.iter().filter(|one| *one == concern).count();
+            self.concerns.with_label_values(&[<&str>::from(concern)]).set(count as i64);
         }
     }
 

@@ -18,6 +18,7 @@ mod protection;
 mod queue;
 mod reads;
 pub mod recent;
+mod secret_round;
 mod secrets;
 mod shared_read;
 mod withdrawn;
@@ -199,7 +200,7 @@ impl Controller {
                     () = self.work_through_queue() => {}
                     () = self.cluster_id.follow(&self.client) => {}
                     () = self.halt.follow(&self.client) => {}
-                    () = self.look_for_lost_secrets() => {}
+                    () = self.go_round_secrets() => {}
                     () = self.policies.follow(&self.client) => {}
                     () = self.follow_protection() => {}
                     () = self.report_withdrawn_plans() => {}

@@ -26,6 +26,9 @@ use crate::{
 /// relist of a thousand plans then wakes each a few times, and not a thousand.
 const WAKING: Duration = Duration::from_millis(250);
 
+/// Timers are set by the API server's clock, and run on ours, which stops while a node is suspended.
+const LONGEST_TIMER: Duration = Duration::from_secs(6 * 3600);
+
 /// Why a pass is asked for. Most changes are our own writes, which need no further pass.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Trigger {
@@ -165,13 +168,14 @@ impl Dispatcher<'_> {
         // The random part spreads the objects that would otherwise come up together.
         let resync = self.controller.resync_interval.mul_f64(rand::random_range(0.5..1.0));
         let is_asked_again = running.asked_again > Trigger::Version(state.version);
-        if wait != Wait::Rest {
+        if !matches!(wait, Wait::Rest | Wait::Timer(_)) {
             queue.states.lock().insert(key.clone(), state);
         }
         match wait {
             _ if is_asked_again => queue.add(key, Duration::ZERO),
             Wait::Rest => {}
             Wait::For(pause) => queue.add(key, pause.min(resync)),
+            Wait::Timer(pause) => queue.add(key, pause.min(LONGEST_TIMER)),
             Wait::Change => {
                 if !matches!(key.kind.concept, Concept::Class | Concept::Plan) {
                     self.waiting.insert(key.clone(), running.catalog_changes);

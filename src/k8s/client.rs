@@ -53,6 +53,20 @@ impl Client {
         }
     }
 
+    /// A client whose API server is this function.
+    #[cfg(test)]
+    pub fn answered_by<F>(answer: impl FnMut(http::Request<Body>) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<Response<Body>, http::Error>> + Send + 'static,
+    {
+        Self::new(
+            kube::Client::new(tower::service_fn(answer), "default"),
+            String::new(),
+            None,
+            None,
+        )
+    }
+
     /// The same client, which repeats a call that is answered with 429 after the pause that the API
     /// server asks for. That is for callers with no retries of their own.
     #[must_use]

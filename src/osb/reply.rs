@@ -1,6 +1,7 @@
 //! The body of a broker's answer.
 
 use serde_json::value::RawValue;
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 
 use super::Method;
 use crate::syntax::{
@@ -40,6 +41,9 @@ pub struct Reply {
     pub operation: Option<String>,
     pub dashboard_url: Option<String>,
     pub credentials: Option<Box<RawValue>>,
+    /// When a binding's credentials stop working, and when they are to be renewed by, as Unix times.
+    pub expires_at: Option<i64>,
+    pub renew_before: Option<i64>,
     pub instance_usable: Option<bool>,
     pub plan_id: Option<String>,
     pub error: Option<ErrorCode>,
@@ -95,8 +99,10 @@ impl Reply {
         if code < 300 && matches!(method, Method::Bind | Method::GetBinding) {
             credentials.of_type(Type::Object)?;
         }
-        let [plan_id, error, instance_usable, update_repeatable] =
-            fields(json, ["plan_id", "error", "instance_usable", "update_repeatable"])?;
+        let [plan_id, error, instance_usable, update_repeatable, metadata] =
+            fields(json, ["plan_id", "error", "instance_usable", "update_repeatable", "metadata"])?;
+        let times = metadata.fields(["expires_at", "renew_before"]);
+        let [expires_at, renew_before] = times.map_or([None; 2], |times| times.map(unix_time));
         let text = |field: Field<'_>| field.text().ok().flatten();
         let mut words = Vec::new();
         if code >= 300 {
@@ -112,6 +118,8 @@ impl Reply {
             operation: text(operation),
             dashboard_url: text(dashboard_url),
             credentials: credentials.json().map(ToOwned::to_owned),
+            expires_at,
+            renew_before,
             instance_usable: instance_usable.flag().ok().flatten(),
             plan_id: text(plan_id),
             error: text(error).and_then(|error| error.parse().ok()),
@@ -135,6 +143,12 @@ impl Reply {
             ..Self::default()
         }
     }
+}
+
+/// Brokers in Go write the year 1 for a time that they do not have.
+fn unix_time(field: Field<'_>) -> Option<i64> {
+    let time = OffsetDateTime::parse(&field.text().ok()??, &Rfc3339).ok()?;
+    Some(time.unix_timestamp()).filter(|seconds| *seconds > 0)
 }
 
 fn add_words(field: Field<'_>, depth: usize, words: &mut Vec<String>) {

@@ -50,6 +50,7 @@ pub struct Request {
 }
 
 /// The instance or binding that a request is about.
+#[derive(Clone)]
 pub struct Target {
     pub instance_id: String,
     pub binding_id: Option<String>,
@@ -87,6 +88,7 @@ struct Body<'b> {
     organization_guid: Option<&'b str>,
     space_guid: Option<&'b str>,
     bind_resource: Option<serde_json::Value>,
+    predecessor_binding_id: Option<&'b str>,
     maintenance_info: Option<serde_json::Value>,
     previous_values: Option<serde_json::Value>,
     context: serde_json::Value,
@@ -117,22 +119,37 @@ impl Target {
         !matches!(id, "" | "." | "..")
     }
 
-    /// Provisions the instance, or creates the binding. The maintenance version may be empty.
-    pub fn create(
+    /// Provisions the instance. The maintenance version may be empty.
+    pub fn provision(
         &self,
         context: &Context<'_>,
         parameters: Option<&RawValue>,
         version: &str,
     ) -> Request {
-        let maintenance_info = maintenance_info(version);
-        let mut body = Body { parameters, maintenance_info, ..self.body(context) };
-        if self.binding_id.is_some() {
-            body.bind_resource = Some(serde_json::json!({"app_guid": context.namespace_uid}));
-        } else {
-            body.organization_guid = Some(context.cluster_id);
-            body.space_guid = Some(context.namespace_uid);
-        }
-        self.change(self.pick(Method::ProvisionInstance, Method::Bind), &[], Some(&body))
+        let body = Body {
+            parameters,
+            maintenance_info: maintenance_info(version),
+            organization_guid: Some(context.cluster_id),
+            space_guid: Some(context.namespace_uid),
+            ..self.body(context)
+        };
+        self.change(Method::ProvisionInstance, &[], Some(&body))
+    }
+
+    /// Creates the binding, perhaps as the successor of another.
+    pub fn bind(
+        &self,
+        context: &Context<'_>,
+        parameters: Option<&RawValue>,
+        predecessor: Option<&str>,
+    ) -> Request {
+        let body = Body {
+            parameters,
+            bind_resource: Some(serde_json::json!({"app_guid": context.namespace_uid})),
+            predecessor_binding_id: predecessor,
+            ..self.body(context)
+        };
+        self.change(Method::Bind, &[], Some(&body))
     }
 
     /// Updates the instance. The target's plan is its present one.

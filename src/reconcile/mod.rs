@@ -26,7 +26,7 @@ pub use self::{
     broker::{objects, shape},
     pass::{
         Action, Change, ClassOfPlan, Done, Entry, Environment, Event, Fact, Need, SecretChange,
-        Settings, Step, Wait,
+        SecretContent, Settings, Step, Wait,
     },
     service::subject::NO_ID,
 };
@@ -101,10 +101,11 @@ impl<'m> Pass<'m> {
             Own::Service(own) => self.decide_with(environment, own, service::decide, Own::Service),
         };
         // What is remembered of an object is dropped when it comes to rest.
-        if let (Step::Wait(Wait::Rest), Own::Service(own)) = (&decision.step, &decision.memory.own)
+        if let (Step::Wait(wait @ (Wait::Rest | Wait::Timer(_))), Own::Service(own)) =
+            (&decision.step, &decision.memory.own)
             && let Some(left) = service::late_create::time_left(own, environment.uptime)
         {
-            decision.step = Step::Wait(Wait::For(left));
+            decision.step = Step::Wait(wait.sooner(Wait::For(left)));
         }
         decision
     }
@@ -134,12 +135,16 @@ impl<'m> Pass<'m> {
             return Vec::new();
         }
         *self.memory = decision.memory;
+        self.facts.is_secret_written = false;
         match done {
             Done::Nothing | Done::Read(_) | Done::Deleted => {}
             Done::HandedOver => self.facts.forget_objects(self.key.kind),
             Done::Allowed => self.facts.is_allowed = true,
             Done::Stored(object) => {
-                self.facts.is_allowed |= matches!(decision.step, Step::WriteSpec(_));
+                // The policies judge every write of a spec, but for one that only asks for an update.
+                let requests = |object: &StoredObject| object.spec.get::<i64>("updateRequests");
+                self.facts.is_allowed |= matches!(decision.step, Step::WriteSpec(_))
+                    && requests(&object) == requests(&self.object);
                 self.object = *object;
                 // Another object with the same ID may have started at the same moment.
                 self.facts.forget_objects(self.key.kind);
@@ -152,17 +157,13 @@ impl<'m> Pass<'m> {
                 self.memory.answer.outcome = Some(Arc::from(outcome));
             }
             Done::Denied(message) => self.facts.denial = Some(message),
-            Done::SecretChanged(Ok(()))
-                if let Step::ChangeSecret(name, SecretChange::TakeBack { .. }) = &decision.step =>
-            {
-                self.facts.forget_secret(name)
+            Done::SecretChanged(Ok(secret)) => {
+                if let Step::ChangeSecret(name, change) = &decision.step {
+                    self.facts.replace_secret(name, secret.map(|secret| *secret));
+                    self.facts.is_secret_written = change.writes_data();
+                }
             }
-            Done::SecretChanged(Ok(()))
-                if let Step::ChangeSecret(name, SecretChange::Delete { .. }) = &decision.step =>
-            {
-                self.facts.add(Fact::Secret(name.clone(), Ok(None)))
-            }
-            Done::SecretChanged(result) => self.facts.secret_change = Some(result),
+            Done::SecretChanged(Err(message)) => self.facts.secret_failure = Some(message),
             Done::OfferingsChanged(problems) => self.facts.offering_problems = Some(problems),
         }
         decision.events

@@ -28,6 +28,8 @@ pub enum Doubt {
         id: String,
         name: String,
     },
+    /// The broker has the binding under this later ID, and no longer under its own.
+    Rotated(String),
 }
 
 impl Doubt {
@@ -37,6 +39,8 @@ impl Doubt {
         let generation = object.metadata.generation.unwrap_or_default();
         match kind.concept {
             Concept::Broker | Concept::Class | Concept::Plan => None,
+            // A rotation goes by the Secret, and not by what the status remembers.
+            Concept::Binding if !object.is_deleting() && status.is_bound() => None,
             _ if !object.is_deleting() => {
                 (!status.is_settled(kind.concept, generation)).then_some(Self::Busy)
             }
@@ -51,6 +55,7 @@ impl Doubt {
             Self::Deleted => "it was deleted, and its broker had not been told".into(),
             Self::DeletedAtBroker => "its broker may have been told to delete it".into(),
             Self::Busy => "work on it was pending".into(),
+            Self::Rotated(_) => "it has credentials that have been rotated since".into(),
             Self::OtherPlan { name, .. } => {
                 format!("it has another plan than its broker names, which is {}", Quoted(name))
             }
@@ -62,6 +67,12 @@ impl Doubt {
         let mut object = undelete::before_deletion(concept, object);
         let why = format!("restored from a backup in which {}", self.explain());
         object.annotations_mut().entry(PAUSED_ANNOTATION.into()).or_insert(why.clone());
+        if let Self::Rotated(id) = self {
+            object.spec.set("externalID", id);
+            object.status = object.status.edited(|status: &mut Status| {
+                (status.credentials, status.successor) = Default::default();
+            });
+        }
         let generation = object.metadata.generation.unwrap_or_default();
         let mut status: Status = object.status.view();
         if *self == Self::Deleted && status.is_settled(concept, generation) {

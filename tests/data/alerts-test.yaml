@@ -144,6 +144,45 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogObjectsNeedAttention"})
         eval_time: 120m
         exp_samples: [{labels: "{}", value: 1}]
+  - name: ServiceCatalogRotationFailing
+    interval: 1m
+    input_series:
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="RotationFailing"}
+        values: 0x60 1x60
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="ParametersChanged"}
+        values: 1x120
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogRotationFailing"})
+        eval_time: 60m
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogRotationFailing"})
+        eval_time: 120m
+        exp_samples: [{labels: "{}", value: 1}]
+  - name: ServiceCatalogCredentialsExpiring
+    interval: 1m
+    input_series:
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="Expiring"}
+        values: 0x60 1x60
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="ParametersChanged"}
+        values: 1x120
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogCredentialsExpiring"})
+        eval_time: 60m
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogCredentialsExpiring"})
+        eval_time: 120m
+        exp_samples: [{labels: "{}", value: 1}]
+  - name: ServiceCatalogCredentialsExpired
+    interval: 1m
+    input_series:
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="Expired"}
+        values: 0x60 1x60
+      - series: service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="ParametersChanged"}
+        values: 1x120
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogCredentialsExpired"})
+        eval_time: 60m
+      - expr: count(ALERTS{alertstate="firing", alertname="ServiceCatalogCredentialsExpired"})
+        eval_time: 120m
+        exp_samples: [{labels: "{}", value: 1}]
   - name: ServiceCatalogBrokerNotReady
     interval: 1m
     input_series:

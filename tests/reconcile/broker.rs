@@ -52,11 +52,18 @@ pub struct Broker {
     pub with_data: BTreeSet<String>,
     /// Whether it answers 409 to any PUT of what it holds already.
     pub refuses_repeats: bool,
+    /// Whether each binding gets a password of its own.
+    pub has_own_passwords: bool,
+    /// The password of each that exists.
+    pub passwords: BTreeMap<String, String>,
+    /// What it says about the credentials of a bind.
+    pub metadata: Value,
     /// The creates that are still on their way, and when each arrives.
     late: Vec<(Duration, Request)>,
     /// Those of which it has said that their creation failed, or left that open.
     pub in_doubt: BTreeSet<String>,
     jobs: BTreeMap<String, Job>,
+    jobs_started: usize,
     /// For the next calls other than for the catalog. The last one stays.
     pub script: VecDeque<Behaviour>,
     pub calls: Vec<(Duration, Request)>,
@@ -86,9 +93,13 @@ impl Broker {
             held: BTreeSet::new(),
             with_data: BTreeSet::new(),
             refuses_repeats: false,
+            has_own_passwords: false,
+            passwords: BTreeMap::new(),
+            metadata: Value::Null,
             late: Vec::new(),
             in_doubt: BTreeSet::new(),
             jobs: BTreeMap::new(),
+            jobs_started: 0,
             script: [Behaviour::AtOnce].into(),
             calls: Vec::new(),
             checks: Vec::new(),
@@ -151,7 +162,13 @@ impl Broker {
 
     fn work(&mut self, request: &Request, job: Option<Job>) -> Response {
         let path = request.path.trim_end_matches("/last_operation");
-        let made = json!({"credentials": {"password": "hush", "port": 5432}, "operation": "job"});
+        let fresh = if self.has_own_passwords {
+            format!("hush-{}", self.jobs_started)
+        } else {
+            "hush".into()
+        };
+        let password = self.passwords.get(path).cloned().unwrap_or(fresh);
+        let made = json!({"credentials": {"password": password, "port": 5432}, "operation": "job", "metadata": self.metadata});
         let running = self.jobs.get(path).filter(|job| job.polls > 0).map(|job| job.method);
         match request.method {
             Method::PollLastOperation | Method::PollBindingLastOperation => self.poll(path),
@@ -170,7 +187,9 @@ impl Broker {
             method => {
                 if creates(method) {
                     self.held.insert(path.into());
+                    self.passwords.insert(path.into(), password);
                 }
+                self.jobs_started += 1;
                 let code = if job.is_some() { 202 } else { 200 };
                 let job = job.unwrap_or(Job { method, polls: 0, state: "succeeded" });
                 self.jobs.insert(path.into(), job);
@@ -196,6 +215,7 @@ impl Broker {
                 method: Method::DeprovisionInstance | Method::Unbind,
             } => {
                 self.held.remove(path);
+                self.passwords.remove(path);
                 self.with_data.remove(path);
             }
             Job { polls: 0, state: "failed", method: Method::ProvisionInstance | Method::Bind } => {

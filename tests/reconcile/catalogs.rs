@@ -178,7 +178,7 @@ fn a_full_catalog_fills_every_field() {
             );
             let plan = json!({
                 "bindable": true, "metadata": {"c": 1}, "schemas": schemas, "plan_updateable": true,
-                "maximum_polling_duration": 60, "maintenance_info": {"version": "1.0.0"},
+                "maximum_polling_duration": 60, "binding_rotatable": true, "maintenance_info": {"version": "1.0.0"},
             });
             json_patch::merge(&mut service["plans"][0], &plan);
         });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use serde_json::{Value, value::to_raw_value};
+use serde_json::{Value, json, value::to_raw_value};
 use service_catalog::{
     api::{Key, StoredObject, field_manager},
     controller::worker::{self, Effects, State, Stop, Write},
@@ -205,13 +205,22 @@ impl Model {
         let object = match write {
             Write::Status(changed) => self.cluster.write_status(key, to_value(&changed.status)),
             Write::Finalizers(changed) => self.cluster.write(to_value(changed)).unwrap(),
-            Write::Spec(changed) => match self.cluster.write(to_value(changed)) {
-                Ok(object) => object,
-                Err(denial) => {
-                    assert!(denial.contains("CatalogPolicy"), "{denial}");
-                    return Ok(Done::Denied(denial));
+            Write::Spec(changed) => {
+                let user = std::mem::replace(
+                    &mut self.cluster.rules.user,
+                    json!({"username": "controller"}),
+                );
+                self.cluster.rules.field_manager = field_manager::RESOLUTION;
+                let written = self.cluster.write(to_value(changed));
+                (self.cluster.rules.user, self.cluster.rules.field_manager) = (user, "");
+                match written {
+                    Ok(object) => object,
+                    Err(denial) => {
+                        assert!(denial.contains("CatalogPolicy"), "{denial}");
+                        return Ok(Done::Denied(denial));
+                    }
                 }
-            },
+            }
             Write::Attempt(object) => {
                 let rules =
                     World { field_manager: field_manager::ATTEMPT, ..self.cluster.rules.clone() };
@@ -243,9 +252,23 @@ impl Model {
         }
     }
 
-    /// Holds in every test: a DELETE that no user has asked for hits nothing that was ever Ready.
+    /// Holds in every test: a DELETE that no user has asked for hits nothing that was ever Ready, but
+    /// for old credentials that differ from those in the Secret.
     fn check_deletion(&mut self, object: &StoredObject, path: &str) {
         let uid = object.metadata.uid.as_ref().unwrap();
+        let is_other = !path.ends_with(&format!("/{}", &*object.external_id()));
+        if is_other && !object.is_deleting() && to_value(&object.status)["retiring"].is_array() {
+            let secret = self.cluster.secrets.get(&SecretName::of(object));
+            let password =
+                secret.and_then(|secret| secret.data.get("password")).map(|bytes| &bytes[..]);
+            let revoked = self.broker.passwords.get(path).map(String::as_bytes);
+            assert!(
+                revoked.is_none() || revoked != password,
+                "a DELETE of the Secret's credentials, {path}"
+            );
+            self.deleted.insert(path.into());
+            return;
+        }
         assert!(!object.is_protected(), "a DELETE of the protected {path}");
         if object.is_deleting() && !self.cluster.deleted_with_crd.contains(uid) {
             self.deleted.insert(path.into());

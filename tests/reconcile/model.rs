@@ -195,6 +195,10 @@ impl Model {
                 return true;
             }
             Some(Wait::Rest) => return true,
+            Some(Wait::Timer(pause)) => {
+                self.due.entry(key).or_insert(self.uptime + pause);
+                return true;
+            }
             Some(Wait::For(pause)) => Some(pause.min(MINUTE * 24 * 60)),
             Some(Wait::Change) => None,
         };

@@ -1,7 +1,7 @@
 //! A binding is Ready only beside its own credentials, and no message shows them.
 
 use serde_json::json;
-use service_catalog::reconcile::cache::Secret;
+use service_catalog::{api::BINDING_ID_ANNOTATION, reconcile::cache::Secret};
 
 use crate::{
     broker::Behaviour::*,
@@ -14,7 +14,9 @@ const MISSING: &str = "Ready=False/SecretMissing";
 
 /// Creates a Secret with no owner, as a restore does.
 fn restore<'m>(m: &'m mut Model, mark: Option<&str>) -> &'m mut Model {
-    secret(m.secret("login", "password", "restored")).binding_id = mark.map(Into::into);
+    secret(m.secret("login", "password", "restored"))
+        .annotations
+        .extend(mark.map(|id| (BINDING_ID_ANNOTATION.into(), id.into())));
     m.look_at("binding").settle()
 }
 

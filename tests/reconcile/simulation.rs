@@ -2,19 +2,20 @@
 //!
 //! The model itself checks, at each step, that nothing which was ever Ready gets an unasked DELETE,
 //! that no foreign Secret changes, and that every write passes the webhook. This checks that
-//! everything settles, that no data is lost, and that nothing is left behind.
+//! the credentials in a Secret always work, that everything settles, that no data is lost, and that
+//! nothing is left behind.
 
 use std::{collections::BTreeSet, env, panic, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use serde_json::{Value, json};
-use service_catalog::api::Scope;
+use service_catalog::api::{Scope, binding_id};
 
 use crate::{
     broker::{Behaviour, Failure},
-    cluster::{Snapshot, is_deleting},
+    cluster::{Snapshot, is_deleting, stored},
     model::{Fate, MINUTE, Model, TIMEOUT},
-    user::{on_delete, paused, secret_name},
+    user::{GENERATED, on_delete, paused, secret_name},
 };
 
 const INSTANCES: [&str; 2] = ["instance/a", "instance/b"];
@@ -33,10 +34,18 @@ struct Chaos {
     /// Earlier states of the cluster. Empty if time only goes forward in this run.
     snapshots: Vec<Snapshot>,
     created: usize,
+    /// Whether deletions and pauses are rare in this run.
+    keeps_objects: bool,
 }
 
-fn id_of(object: &Value) -> Option<String> {
-    object["spec"]["externalID"].as_str().map(String::from)
+/// The IDs that an object has, and those that its next rotations would take.
+fn ids_of(object: &Value) -> Vec<String> {
+    let mut ids = stored(object).external_ids();
+    if object["kind"] == "ServiceBinding" {
+        ids.extend(binding_id::successors(&ids[0]).take(30));
+    }
+    ids.retain(|id| !id.is_empty());
+    ids
 }
 
 impl Chaos {
@@ -68,13 +77,21 @@ impl Chaos {
         let either = self.pick(&[instance, binding]);
         self.created += 1;
         let id = format!("externalID: {}", self.pick(&["''", &format!("id-{}-", self.created)]));
-        match self.random.random_range(0..19) {
+        match self.random.random_range(0..26) {
             0..4 if model.get(instance).is_null() => {
                 model.create(instance, &format!("spec: {{{id}}}"));
             }
             4..8 if model.get(binding).is_null() => {
                 let name = instance.trim_start_matches("instance/");
-                model.create(binding, &format!("spec: {{{id}, instanceRef: {{name: {name}}}}}"));
+                let rotation = self.pick(&[
+                    "",
+                    "rotation: {overlap: 0s}",
+                    "rotation: {overlap: 5s, every: 1m}",
+                ]);
+                model.create(
+                    binding,
+                    &format!("spec: {{{id}, instanceRef: {{name: {name}}}, {rotation}}}"),
+                );
             }
             8 | 9 => drop(
                 model
@@ -100,6 +117,22 @@ impl Chaos {
                     ),
                 );
             }
+            19..23 => drop(
+                model.try_patch(binding, &format!("spec: {{rotateRequests: {}}}", self.created)),
+            ),
+            23 | 24 => {
+                let rotation =
+                    self.pick(&["{overlap: 0s}", "{overlap: 20s}", "{overlap: 20s, every: 3m}"]);
+                drop(model.try_patch(binding, &format!("spec: {{rotation: {rotation}}}")));
+            }
+            25 => {
+                let n = self.created;
+                let shape = format!(
+                    "spec: {{secretTransforms: [{{addKey: {{key: edit, stringValue: v{n}}}}}], secretTemplate: {{labels: {{edit: v{n}}}}}}}"
+                );
+                drop(model.try_patch(binding, &shape));
+            }
+            11 | 12 | 16 if self.keeps_objects && self.random.random_ratio(3, 4) => {}
             11 | 12 => _ = model.delete(either),
             13 => {
                 let label = self.pick(&["n: a", "n: b", PROTECT, UNPROTECT]);
@@ -107,7 +140,7 @@ impl Chaos {
             }
             14 if self.random.random_ratio(1, 3) => {
                 let abandoned = model.try_patch(either, &on_delete("abandon")).ok();
-                self.abandoned.extend(abandoned.as_ref().and_then(id_of));
+                self.abandoned.extend(abandoned.iter().flat_map(ids_of));
             }
             15 => drop(model.cluster.secrets.remove(&secret_name(self.pick(&["x", "y"])))),
             16 => {
@@ -125,7 +158,7 @@ impl Chaos {
             0..3 => self.snapshots.push(model.cluster.snapshot()),
             3 => {
                 let objects = model.cluster.objects.values().chain(past.objects.values());
-                self.forgetful.extend(objects.filter_map(id_of));
+                self.forgetful.extend(objects.flat_map(ids_of));
                 model.roll_back(past);
                 if self.random.random() {
                     model.restart();
@@ -135,7 +168,7 @@ impl Chaos {
                 let what = self.pick(&[&INSTANCES[..], &BINDINGS].concat());
                 let export = past.objects.get(&model.cluster.key(what));
                 let lost = (!model.get(what).is_null()).then(|| model.lose(what));
-                self.forgetful.extend(lost.iter().chain(export).filter_map(id_of));
+                self.forgetful.extend(lost.iter().chain(export).flat_map(ids_of));
                 if let Some(export) = export.or(lost.as_ref()) {
                     model.import(export, self.random.random());
                 }
@@ -157,8 +190,29 @@ impl Chaos {
         self.forgetful.iter().any(|id| path.contains(id))
     }
 
+    /// Whatever is in a bound binding's Secret works at the broker.
+    fn check_credentials(&self, model: &Model) {
+        for name in ["x", "y"] {
+            let binding = model.get(&format!("binding/{name}"));
+            if let Some(secret) = model.cluster.secrets.get(&secret_name(name))
+                && secret
+                    .controller
+                    .as_ref()
+                    .is_some_and(|owner| binding["metadata"]["uid"] == owner.uid)
+                && let Some(id) = secret.binding_id().filter(|id| !self.is_forgotten(id))
+            {
+                let mut passwords = model.broker.passwords.iter();
+                let is_valid = passwords.any(|(path, password)| {
+                    path.ends_with(id) && password.as_bytes() == secret.data["password"]
+                });
+                assert!(is_valid, "the Secret's credentials do not work: {binding}");
+            }
+        }
+    }
+
     /// Anything can happen before a step, and to it.
     fn fate(&mut self, model: &mut Model) -> Fate {
+        self.check_credentials(model);
         if self.random.random_ratio(1, 8) {
             self.act(model);
         }
@@ -180,6 +234,9 @@ fn calm_down(model: &mut Model) {
     }
     for what in INSTANCES.into_iter().chain(BINDINGS).chain(["broker"]) {
         drop(model.try_patch(what, &paused("null")));
+    }
+    for binding in BINDINGS {
+        drop(model.try_patch(binding, "spec: {rotation: {overlap: 1s, every: null}}"));
     }
     model.script([Behaviour::AtOnce]);
     for _ in 0..4 {
@@ -210,7 +267,9 @@ fn check_has_settled(model: &Model, chaos: &Chaos) {
         let instance = model.get(&instance);
         let is_instance_usable =
             instance["status"]["provisionStatus"] == "Provisioned" && !is_deleting(instance);
-        let is_explained = match state.split(['/', ' ']).nth(1).unwrap_or("gone") {
+        let ready =
+            state.split(' ').find(|condition| condition.starts_with("Ready=")).unwrap_or(&state);
+        let is_explained = match ready.split(['/', ' ']).nth(1).unwrap_or("gone") {
             "gone" => true,
             "DeprovisionBlockedByExistingCredentials" => BINDINGS
                 .iter()
@@ -232,7 +291,17 @@ fn check_has_settled(model: &Model, chaos: &Chaos) {
                         .iter()
                         .any(|path| path.ends_with(object["spec"]["externalID"].as_str().unwrap()))
             }
-            "InjectedBindResult" => model.cluster.secrets.contains_key(&secret_name(name)),
+            "InjectedBindResult" => {
+                let status = &object["status"];
+                let is_rotated =
+                    status["successor"].is_null() && status["retiring"][0]["retiresAt"].is_null();
+                let secret = model.cluster.secrets.get(&secret_name(name));
+                let is_marked = secret.is_some_and(|secret| {
+                    secret.binding_id() == object["spec"]["externalID"].as_str()
+                });
+                // The instance may have been abandoned, and another may have taken its name.
+                is_marked && (is_rotated || !chaos.abandoned.is_empty())
+            }
             "ErrorInjectingBindResult" => name == "foreign",
             "ReferencesNonexistentInstance"
             | "ErrorInstanceNotReady"
@@ -243,7 +312,8 @@ fn check_has_settled(model: &Model, chaos: &Chaos) {
                     "{}/service_bindings/{}",
                     instance["spec"]["externalID"], object["spec"]["externalID"]
                 );
-                !model.broker.held.iter().any(|held| held.ends_with(&path.replace('"', "")))
+                model.broker.catalog["services"][0]["bindings_retrievable"] == false
+                    || !model.broker.held.iter().any(|held| held.ends_with(&path.replace('"', "")))
             }
             _ => false,
         };
@@ -259,13 +329,34 @@ fn simulate(seed: u64) -> BTreeSet<String> {
         forgetful: BTreeSet::new(),
         snapshots: Vec::new(),
         created: 0,
+        keeps_objects: false,
     };
     let mut model = Model::new(chaos.pick(&Scope::BOTH));
     model.settings.async_bindings = chaos.random.random();
     model.settings.cascading_deletion = chaos.random.random_ratio(1, 4);
     model.settings.deadline = chaos.pick(&[MINUTE * 60, MINUTE * 60, Duration::from_secs(20)]);
     model.secret("foreign", "mine", "hush");
+    model.broker.has_own_passwords = chaos.random.random_ratio(5, 6);
+    if chaos.random.random_ratio(1, 3) {
+        model.broker.catalog["services"][0]["bindings_retrievable"] = false.into();
+        model.patch("broker", "spec: {relistRequests: 1}").settle();
+    }
     model.broker.refuses_repeats = chaos.random.random_ratio(1, 4);
+    // Few bindings would otherwise live long enough to rotate.
+    if chaos.random.random() {
+        chaos.keeps_objects = true;
+        model.create("instance/a", GENERATED).settle();
+        for binding in ["binding/x", "binding/y"] {
+            let rotation = chaos.pick(&["{overlap: 0s}", "{overlap: 5s, every: 1m}"]);
+            model.create(
+                binding,
+                &format!(
+                    "spec: {{externalID: '', instanceRef: {{name: a}}, rotation: {rotation}}}"
+                ),
+            );
+        }
+        model.run(Duration::from_secs(1));
+    }
     chaos.snapshots.extend(chaos.random.random_bool(0.5).then(|| model.cluster.snapshot()));
     for _ in 0..120 {
         if !chaos.snapshots.is_empty() && chaos.random.random_ratio(1, 8) {
@@ -320,6 +411,10 @@ fn nothing_is_lost_and_nothing_is_left_behind() {
         "ServiceBindingNeedsOrphanMitigation",
         "ErrorReconciliationRetryTimeout",
         "FetchingBindingFailed",
+        "CredentialsRetired",
+        "RotationFailed",
+        "BrokerCannotRotate",
+        "SecretUpdated",
     ] {
         assert!(reasons.contains(reached), "no run reached {reached}");
     }

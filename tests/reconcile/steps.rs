@@ -3,10 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::json;
 use service_catalog::{
-    api::{Key, Kind, StoredObject, field_manager},
+    api::{Key, Kind, StoredObject, binding_id, field_manager},
     proof::CrdHistory,
     reconcile::{
-        Action, Change, Fact, Need, SecretChange,
+        Action, Change, Fact, Need, SecretChange, SecretContent,
         cache::{self, Binding, Refs, Secret, SecretName},
         objects,
     },
@@ -62,8 +62,7 @@ impl Cluster {
         binding: &StoredObject,
         name: &SecretName,
         change: &SecretChange,
-    ) -> Result<(), String> {
-        let id = Some(binding.external_id().to_string());
+    ) -> Result<Option<Box<Secret>>, String> {
         let owner = OwnerReference {
             kind: Kind::BINDING.name().into(),
             name: binding.metadata.name.clone().unwrap(),
@@ -71,16 +70,21 @@ impl Cluster {
             ..OwnerReference::default()
         };
         let is_own = |secret: &Secret| secret.controller.as_ref() == Some(&owner);
+        let filled = |mut secret: Secret, content: &SecretContent| {
+            secret.data = content.data.clone().unwrap_or(secret.data);
+            content.change_keys(&mut secret.labels, &mut secret.annotations);
+            secret
+        };
         let secret = match (change, self.secrets.get(name).cloned()) {
-            (SecretChange::Create(data), None) => {
-                Secret { data: data.clone(), ..self.new_secret() }
-            }
-            (SecretChange::Replace { uid, data }, Some(old)) if *uid == old.uid => {
+            (SecretChange::Create { content, .. }, None) => filled(self.new_secret(), content),
+            (SecretChange::Update { uid, content }, Some(old)) if *uid == old.uid => {
                 assert!(is_own(&old), "a foreign Secret is changed");
-                Secret { data: data.clone(), ..old }
+                filled(old, content)
             }
             (SecretChange::TakeBack { version }, Some(old)) if *version == old.version => {
-                assert_eq!(old.binding_id, id, "a foreign Secret is taken");
+                let is_marked =
+                    binding_id::are_related(old.binding_id().unwrap(), &binding.external_id());
+                assert!(is_marked, "a foreign Secret is taken");
                 old
             }
             (SecretChange::Delete { uid, .. }, old) => {
@@ -88,16 +92,14 @@ impl Cluster {
                     assert!(is_own(&old), "a foreign Secret is deleted");
                     self.secrets.remove(name);
                 }
-                return Ok(());
+                return Ok(None);
             }
             _ => return Err("the Secret has changed meanwhile".into()),
         };
         let version = format!("{}+", secret.version);
-        self.secrets.insert(
-            name.clone(),
-            Secret { controller: Some(owner), binding_id: id, version, ..secret },
-        );
-        Ok(())
+        let secret = Secret { controller: Some(owner), version, ..secret };
+        self.secrets.insert(name.clone(), secret.clone());
+        Ok(Some(secret.into()))
     }
 
     /// An empty Secret that is created now.

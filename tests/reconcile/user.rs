@@ -2,6 +2,8 @@
 //!
 //! [`Cluster::key`]: crate::cluster::Cluster::key
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use service_catalog::{
     osb::Method,
@@ -125,6 +127,20 @@ impl Model {
 
     pub fn bound(&mut self) -> &mut Self {
         self.provisioned().create("binding", "").settle().expect("Bind")
+    }
+
+    /// A bound binding, at a broker that gives each its own password.
+    pub fn bound_with(&mut self, spec: &str) -> &mut Self {
+        self.broker.has_own_passwords = true;
+        self.provisioned()
+            .create("binding", &format!("spec: {{{spec}}}"))
+            .run(Duration::ZERO)
+            .expect("Bind")
+    }
+
+    pub fn ask_for_rotation(&mut self) -> &mut Self {
+        let requests = self.get("binding")["spec"]["rotateRequests"].as_i64().unwrap_or(0) + 1;
+        self.patch("binding", &format!("spec: {{rotateRequests: {requests}}}"))
     }
 
     /// The object, or null.

@@ -66,7 +66,7 @@ fn no_binding_to_an_instance_that_is_being_deleted() {
 }
 
 #[test]
-fn the_spec_cannot_change() {
+fn what_was_ordered_cannot_change() {
     both(|w| {
         let old =
             w.stored("binding", "spec: {secretTransforms: [{addKey: {key: a, stringValue: b}}]}");
@@ -75,7 +75,6 @@ fn the_spec_cannot_change() {
             ("parameters", "{}"),
             ("parametersFrom", "[{secretKeyRef: {name: a, key: b}}]"),
             ("secretName", "other"),
-            ("secretTransforms", "[{addKey: {key: a, stringValue: b, jsonPathExpression: ''}}]"),
             ("externalID", "other"),
         ] {
             w.patch(&old, &format!("spec: {{{field}: {value}}}"))
@@ -85,5 +84,111 @@ fn the_spec_cannot_change() {
             parametersFrom: [],
             secretTransforms: [{addKey: {key: a, stringValue: b, value: null, jsonPathExpression: null}}]}";
         assert_eq!(w.patch(&old, respelled).admitted(), old);
+    });
+}
+
+#[test]
+fn rotation_templates_and_escapes_are_checked() {
+    both(|mut w| {
+        w.create("binding", "spec: {secretTemplate: {labels: {a: b}}}")
+            .expect("spec.secretTemplate=Forbidden");
+        w.grants = vec!["create secrets/ team/"];
+        for (spec, denials) in [
+            ("rotation: {every: 2160h, overlap: 0s}, rotateRequests: 2", ""),
+            ("rotation: {every: 90d}", "spec.rotation.every=TypeInvalid"),
+            ("rotation: {every: 0s}", "spec.rotation.every=Invalid"),
+            ("rotation: {overlap: -1h}", "spec.rotation.overlap=Invalid"),
+            ("rotateRequests: -1", "spec.rotateRequests=Invalid"),
+            ("secretTemplate: {type: servicebinding.io/postgresql, annotations: {a/b: 'c d'}}", ""),
+            (
+                "secretTemplate: {type: kubernetes.io/service-account-token}",
+                "spec.secretTemplate.type=NotSupported",
+            ),
+            ("secretTemplate: {labels: {a: 'c d'}}", "spec.secretTemplate.labels.a=Invalid"),
+            (
+                "secretTransforms: [{addKey: {key: a, jsonPathExpression: x, escape: url}}]",
+                "spec.secretTransforms[0].addKey.escape=NotSupported",
+            ),
+            (
+                "secretTransforms: [{addKey: {key: a, stringValue: x, escape: URL}}]",
+                "spec.secretTransforms[0].addKey.escape=Forbidden",
+            ),
+        ] {
+            w.create("binding", &format!("spec: {{{spec}}}")).expect(denials);
+        }
+        let reserved =
+            "spec: {secretTemplate: {annotations: {servicecatalog.k8s.io/binding-id: x}}}";
+        assert!(w.create("binding", reserved).message().contains("reserved"));
+        w.patch(&w.stored("binding", ""), "spec: {secretTemplate: {type: kubernetes.io/tls}}")
+            .expect("spec.secretTemplate.type=Forbidden");
+    });
+}
+
+#[test]
+fn whatever_reads_the_secrets_again_takes_access_to_them() {
+    both(|mut w| {
+        let from = "parametersFrom: [{secretKeyRef: {name: keys, key: k}}]";
+        let binding = w.stored("binding", &format!("spec: {{{from}, rotation: {{every: 99h}}}}"));
+        let instance = w.resolved(&format!("spec: {{{from}}}"));
+        let edits = [
+            (&binding, "rotateRequests: 1"),
+            (&binding, "rotation: {every: 50h}"),
+            (&binding, "secretTransforms: [{removeKey: {key: a}}]"),
+            (&instance, "followSecrets: true"),
+        ];
+        for (grants, denials) in [
+            (vec![], "spec.parametersFrom[0].secretKeyRef=Forbidden"),
+            (vec!["get secrets/ team/keys"], ""),
+        ] {
+            w.grants = grants;
+            for (object, edit) in edits {
+                w.patch(object, &format!("spec: {{{edit}}}")).expect(denials);
+            }
+        }
+    });
+}
+
+#[test]
+fn only_the_status_names_the_next_id() {
+    both(|w| {
+        let next = service_catalog::api::binding_id::next("first");
+        let edit = format!("spec: {{externalID: {next}}}");
+        let old = w.stored("binding", "spec: {externalID: first}");
+        w.patch(&old, &edit).expect("spec.externalID=Forbidden");
+        let rotated = w
+            .patch(
+                &w.with(&old, &format!("status: {{credentials: {{externalID: {next}}}}}")),
+                &edit,
+            )
+            .admitted();
+        assert_eq!(w.patch(&rotated, "spec: {externalID: first}").admitted(), rotated);
+    });
+}
+
+#[test]
+fn beside_the_go_controller_no_field_is_lost_and_nothing_is_bound_twice() {
+    both(|mut w| {
+        let transform = "key: a, jsonPathExpression: x";
+        let old = w.stored(
+            "binding",
+            &format!(
+                "spec: {{rotation: {{}}, rotateRequests: 2, secretTemplate: {{labels: {{a: b}}}}, \
+             secretTransforms: [{{addKey: {{{transform}, escape: URL}}}}]}}"
+            ),
+        );
+        let dropped = format!(
+            "spec: {{rotation: null, rotateRequests: null, secretTemplate: null, secretTransforms: [{{addKey: {{{transform}}}}}]}}"
+        );
+        assert_eq!(w.patch(&old, &dropped).admitted(), old);
+
+        w.field_manager = "kubectl-patch";
+        let bound = w.stored(
+            "binding",
+            "metadata: {managedFields: [{manager: service-catalog, fieldsV1: {'f:status': {}}}]}, \
+            status: {reconciledGeneration: 1, conditions: [{type: Ready, status: 'True'}]}",
+        );
+        w.patch(&bound, "spec: {rotateRequests: 1}").expect("spec=Forbidden");
+        w.patch(&w.with(&bound, "status: {observedGeneration: 1}"), "spec: {rotateRequests: 1}")
+            .expect("");
     });
 }

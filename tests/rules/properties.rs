@@ -130,7 +130,7 @@ fn respell(value: &mut Value, schema: &Value, flip: &mut impl FnMut() -> bool) {
     for (key, field) in fields {
         let zero = match (field["type"].as_str(), key.as_str()) {
             (_, "stringValue" | "jsonPathExpression" | "value") => Value::Null,
-            (Some("string"), _) => json!(""),
+            (Some("string"), _) if field["format"] != "go-duration" => json!(""),
             (Some("integer"), _) => json!(0),
             (Some("array"), _) => json!([]),
             _ => Value::Null,

@@ -43,6 +43,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     pod.wait_for_cache("ClusterServiceClass", 2)?;
     pod.wait_for_cache("ClusterServicePlan", 3)?;
     order(plane)?;
+    rotate(plane, &broker)?;
     try_mistakes(plane)?;
     govern(plane, pod)?;
     heading("Delete: the broker removes the credentials, and then the services");
@@ -117,6 +118,20 @@ fn order(plane: &ControlPlane) -> anyhow::Result<()> {
     let confirmed = "{.status.externalProperties.clusterServicePlanExternalName}";
     show(plane, &format!("wait --for=jsonpath={confirmed}=large serviceinstance/orders-db"))?;
     show(plane, "get serviceinstance orders-db")
+}
+
+fn rotate(plane: &ControlPlane, broker: &Broker) -> anyhow::Result<()> {
+    heading("Rotate: the Secret gets new credentials, and the old ones go after the overlap");
+    let columns = "ID:.spec.externalID,STATUS:.status.lastConditionState,RETIRING:.status.retiring[*].externalID";
+    let get = format!("get servicebinding orders-cache -o custom-columns={columns}");
+    show(plane, &get)?;
+    show(
+        plane,
+        r#"patch servicebinding orders-cache --type merge -p {"spec":{"rotateRequests":1,"rotation":{"overlap":"2s"}}}"#,
+    )?;
+    show(plane, "wait --for=condition=Rotated servicebinding/orders-cache")?;
+    show(plane, &get)?;
+    broker.wait_for_calls("DELETE", 1)
 }
 
 fn try_mistakes(plane: &ControlPlane) -> anyhow::Result<()> {

@@ -225,14 +225,15 @@ fn instance(Instance { metadata, spec, status, .. }: &Instance<'_>) -> Row {
     instance_or_binding(metadata, plan, classes.chain(keys))
 }
 
-fn binding(Binding { metadata, spec, .. }: &Binding<'_>) -> Row {
+fn binding(Binding { metadata, spec, status, .. }: &Binding<'_>) -> Row {
     let namespace = &*metadata.namespace;
     let keys = [
         Key::ExternalId(&spec.external_id),
         Key::Instance { namespace, instance: &spec.instance_ref.name },
         Key::Secret { namespace, secret: &spec.secret_name },
     ];
-    instance_or_binding(metadata, None, keys)
+    let further_ids = status.further_ids(&spec.external_id).map(Key::ExternalId);
+    instance_or_binding(metadata, None, further_ids.chain(keys))
 }
 
 fn instance_or_binding<'k>(

@@ -128,10 +128,11 @@ fn service(json: Field<'_>) -> Result<Service<'_>, Unreadable> {
 }
 
 fn plan(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
-    let [free, schemas, updatable, polling, maintenance] = json.fields([
+    let [free, schemas, updatable, rotatable, polling, maintenance] = json.fields([
         "free",
         "schemas",
         "plan_updateable",
+        "binding_rotatable",
         "maximum_polling_duration",
         "maintenance_info",
     ])?;
@@ -147,6 +148,7 @@ fn plan(json: Field<'_>) -> Result<OfferingSpec<'_>, Unreadable> {
         instance_update_parameter_schema: schema(update)?,
         service_binding_create_parameter_schema: schema(bind)?,
         plan_updatable: if_readable(updatable.flag()),
+        binding_rotatable: OrEmpty(if_readable(rotatable.flag()) == Some(true)),
         maximum_polling_duration: OrEmpty((seconds.ceil() as u32).into()),
         maintenance_info: maintenance_info(maintenance).map(Into::into).unwrap_or_default(),
         ..offering(json)?

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::api::{
-    Concept, Condition, FAILED, ORPHAN_MITIGATION, READY, Reason, Status, StoredObject, Teardown,
-    Time,
+    Concept, Condition, EXPIRING, FAILED, ORPHAN_MITIGATION, PARAMETERS_CHANGED, READY, ROTATED,
+    Reason, SECRET_UP_TO_DATE, Status, StoredObject, Teardown, Time,
 };
 
 /// Where an object stands.
@@ -50,6 +50,8 @@ impl Health {
             (State::InProgress, seconds(status.operation_start_time))
         } else if is_settled && status.is_true(FAILED) {
             (State::Failed, changed(FAILED))
+        } else if status.has_reason(Reason::CredentialsExpired) {
+            (State::Failed, changed(READY))
         } else if is_settled && status.is_true(READY) {
             return Self { state: State::Ready, since: None };
         } else if status.condition(READY).is_none()
@@ -66,6 +68,35 @@ impl Health {
     /// For how many seconds it has been in this state.
     pub fn age(self, now: i64) -> Option<i64> {
         self.since.map(|since| (now - since).max(0))
+    }
+}
+
+/// What is amiss with an instance or a binding that may well be ready. The worst comes first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::VariantArray,
+)]
+pub enum Concern {
+    Expired,
+    RotationFailing,
+    Expiring,
+    SecretOutdated,
+    ParametersChanged,
+}
+
+impl Concern {
+    /// The worst concern, and the type of the condition that explains it.
+    pub fn of(object: &StoredObject, status: &Status<'_>) -> Option<(Self, &'static str)> {
+        let is_failing =
+            status.is_false(ROTATED) && status.reason_of(ROTATED).is_none_or(Reason::is_warning);
+        let all = [
+            (Self::Expired, READY, status.has_reason(Reason::CredentialsExpired)),
+            (Self::RotationFailing, ROTATED, is_failing),
+            (Self::Expiring, EXPIRING, status.is_true(EXPIRING)),
+            (Self::SecretOutdated, SECRET_UP_TO_DATE, status.is_false(SECRET_UP_TO_DATE)),
+            (Self::ParametersChanged, PARAMETERS_CHANGED, status.is_true(PARAMETERS_CHANGED)),
+        ];
+        let (concern, r#type, _) = all.into_iter().find(|(.., holds)| *holds)?;
+        (!object.is_deleting()).then_some((concern, r#type))
     }
 }
 

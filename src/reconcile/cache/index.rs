@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet};
 
-use super::{Broker, Instance, Offering, Record, Refs};
+use super::{Broker, Instance, InstanceOrBinding, Offering, Record, Refs};
 use crate::{
     api::{Concept, Key, Kind, Style, selected},
     proof::Creation,
@@ -120,14 +120,12 @@ impl Index {
                 drop(self.bindings.insert((binding.instance.clone(), key.clone())))
             }
         }
-        if let Some(service) =
-            record.instance_or_binding().filter(|service| !service.external_id.is_empty())
-        {
+        for id in record.instance_or_binding().into_iter().flat_map(InstanceOrBinding::ids) {
             // This object may come to use the service that another was created for.
-            for other in Vec::from_iter(self.holders(key.kind, &service.external_id).cloned()) {
+            for other in Vec::from_iter(self.holders(key.kind, id).cloned()) {
                 self.forget_creation(&other);
             }
-            self.holders.insert((service.external_id.clone(), key.clone()));
+            self.holders.insert((id.clone(), key.clone()));
         }
     }
 
@@ -145,8 +143,8 @@ impl Index {
                 drop(self.bindings.remove(&(binding.instance.clone(), key.clone())))
             }
         }
-        if let Some(service) = record.instance_or_binding() {
-            self.holders.remove(&(service.external_id.clone(), key.clone()));
+        for id in record.instance_or_binding().into_iter().flat_map(InstanceOrBinding::ids) {
+            self.holders.remove(&(id.clone(), key.clone()));
         }
     }
 
@@ -172,8 +170,8 @@ impl Index {
             }
             Record::Binding(_) => {}
         }
-        if let Some(service) = record.instance_or_binding() {
-            affected.extend(self.holders(key.kind, &service.external_id).cloned());
+        for id in record.instance_or_binding().into_iter().flat_map(InstanceOrBinding::ids) {
+            affected.extend(self.holders(key.kind, id).cloned());
         }
     }
 

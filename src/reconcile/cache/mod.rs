@@ -3,6 +3,7 @@
 pub mod health;
 mod index;
 mod records;
+pub mod schedule;
 mod secret;
 
 pub use self::{

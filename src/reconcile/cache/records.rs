@@ -4,13 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
+use serde::de::IgnoredAny;
 
-use super::{Secret, SecretName, health::Health};
+use super::{
+    Secret, SecretName,
+    health::{Concern, Health},
+    schedule,
+};
 use crate::{
     api::{
         BROKER_ANNOTATION, BrokerSpec, CLASS_ANNOTATION, Concept, InstanceSpec, Key, Kind,
-        OfferingSpec, OfferingStatus, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, READY, Reason,
-        Scope, Status, StoredObject, Tier,
+        OfferingSpec, OfferingStatus, PROTECTED_BY_ANNOTATION, PROTECTION_LABEL, Reason, Scope,
+        Status, StoredObject, Tier,
     },
     osb::{Endpoint, Login, Trust},
     syntax::Quoted,
@@ -159,6 +164,7 @@ pub struct Offering {
     pub is_bindable: Option<bool>,
     pub is_binding_retrievable: bool,
     pub is_instance_retrievable: bool,
+    pub is_binding_rotatable: bool,
     /// A plan's maintenance version, or empty.
     pub version: Box<str>,
     /// For how long a plan's operations may be polled.
@@ -187,6 +193,7 @@ impl Offering {
             is_bindable: spec.bindable,
             is_binding_retrievable: *spec.binding_retrievable,
             is_instance_retrievable: *spec.instance_retrievable,
+            is_binding_rotatable: *spec.binding_rotatable,
             version: (*spec.maintenance_info.version).into(),
             max_polling: (*spec.maximum_polling_duration > 0)
                 .then(|| Duration::from_secs(spec.maximum_polling_duration.unsigned_abs())),
@@ -205,6 +212,8 @@ pub fn controller_of(object: &impl ResourceExt) -> Option<&OwnerReference> {
 pub struct InstanceOrBinding {
     pub uid: Box<str>,
     pub external_id: Arc<str>,
+    /// The other IDs of a binding that rotates.
+    further_ids: Box<[Arc<str>]>,
     pub is_deleting: bool,
     /// Whether the broker may hold it.
     pub may_exist: bool,
@@ -217,11 +226,17 @@ pub struct InstanceOrBinding {
     pub is_open_to_protection: bool,
     pub is_at_rest: bool,
     pub health: Health,
+    pub concern: Option<Concern>,
 }
 
 impl InstanceOrBinding {
     pub fn of(kind: Kind, object: &StoredObject) -> Self {
         Self::with_status(kind, object, &object.status.view())
+    }
+
+    /// Every ID that the broker may hold something under.
+    pub fn ids(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.further_ids.iter().chain([&self.external_id]).filter(|id| !id.is_empty())
     }
 
     /// Whether the broker has confirmed it, or is working on it.
@@ -236,10 +251,12 @@ impl InstanceOrBinding {
             status.is_settled(kind.concept, object.metadata.generation.unwrap_or_default())
                 && !status.has_reason(Reason::SecretMissing)
                 && !status.lacks_stalled()
+                && (kind == Kind::INSTANCE || !schedule::has_work(object, status))
         };
         Self {
             uid: object.uid().unwrap_or_default().into(),
             external_id: (*object.external_id()).into(),
+            further_ids: status.further_ids(&object.external_id()).map(Into::into).collect(),
             is_deleting: object.is_deleting(),
             may_exist: status.teardown().may_exist(),
             is_confirmed: status.is_confirmed(),
@@ -252,6 +269,7 @@ impl InstanceOrBinding {
                 && !object.is_being_restored(),
             is_at_rest,
             health: Health::with_status(kind.concept, object, status),
+            concern: Concern::of(object, status).map(|(concern, _)| concern),
         }
     }
 }
@@ -294,6 +312,8 @@ pub struct Instance {
     pub version: Box<str>,
     /// Its provision is due or has been sent, and nothing has held that up.
     pub is_starting: bool,
+    /// It is provisioned, and takes parameters from Secrets.
+    pub has_secrets: bool,
     /// Bindings wait for these four, so a change of any wakes them.
     has_failed: bool,
     is_usable: bool,
@@ -312,6 +332,11 @@ impl Instance {
             version: (*status.maintenance_version).into(),
             is_starting: status.conditions.is_empty()
                 || status.has_reason(Reason::ProvisionRequestInFlight),
+            has_secrets: status.is_provisioned()
+                && object
+                    .spec
+                    .get::<Vec<IgnoredAny>>("parametersFrom")
+                    .is_some_and(|all| !all.is_empty()),
             has_failed: status.has_failed(object.metadata.generation.unwrap_or_default()),
             is_usable: status.is_usable(),
             is_broker_busy: status.is_broker_busy(),
@@ -324,18 +349,18 @@ impl Instance {
 pub struct Binding {
     pub common: InstanceOrBinding,
     pub instance: Key,
-    /// The Secret's name, while the binding is ready.
+    /// The Secret's name, once the binding is bound.
     pub secret: Option<Box<str>>,
 }
 
 impl Binding {
     pub fn of(object: &StoredObject) -> Self {
         let status: Status = object.status.view();
-        let is_ready = status.is_true(READY) && !object.is_deleting();
+        let is_bound = status.is_bound() && !object.is_deleting();
         Self {
             common: InstanceOrBinding::with_status(Kind::BINDING, object, &status),
             instance: Key::instance_of(object),
-            secret: is_ready.then(|| SecretName::of(object).name.into()),
+            secret: is_bound.then(|| SecretName::of(object).name.into()),
         }
     }
 }

@@ -6,7 +6,7 @@ use k8s_openapi::{api::core::v1 as core, apimachinery::pkg::apis::meta::v1::Owne
 use kube::ResourceExt;
 
 use super::controller_of;
-use crate::api::{BINDING_ID_ANNOTATION, StoredObject};
+use crate::api::{BINDING_ID_ANNOTATION, SECRET_RECORD_ANNOTATION, SecretRecord, StoredObject};
 
 /// A Secret's namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,9 +31,22 @@ pub struct Secret {
     /// A Unix time.
     pub created: Option<i64>,
     pub controller: Option<OwnerReference>,
-    /// The ID of the binding that it is marked for.
-    pub binding_id: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     pub data: BTreeMap<String, Vec<u8>>,
+}
+
+impl Secret {
+    /// The ID of the credentials that it is marked as holding.
+    pub fn binding_id(&self) -> Option<&str> {
+        self.annotations.get(BINDING_ID_ANNOTATION).map(String::as_str)
+    }
+
+    /// Empty if another controller has written it.
+    pub fn record(&self) -> SecretRecord {
+        let json = self.annotations.get(SECRET_RECORD_ANNOTATION);
+        json.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
 }
 
 impl From<core::Secret> for Secret {
@@ -43,7 +56,8 @@ impl From<core::Secret> for Secret {
             version: secret.resource_version().unwrap_or_default(),
             created: secret.creation_timestamp().map(|time| time.0.as_second()),
             controller: controller_of(&secret).cloned(),
-            binding_id: secret.annotations().get(BINDING_ID_ANNOTATION).cloned(),
+            labels: secret.metadata.labels.unwrap_or_default(),
+            annotations: secret.metadata.annotations.unwrap_or_default(),
             data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),
         }
     }

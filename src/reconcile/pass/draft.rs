@@ -35,6 +35,9 @@ pub struct Draft<'a, M> {
     pub pace: Pace,
     pub answer: Answer,
     pub memory: M,
+    /// The type of the condition that says what holds the work up. Work beside a bound binding's
+    /// credentials must not touch `Ready`.
+    pub reports_to: &'static str,
     stored: Status<'a>,
     pub events: Vec<Event>,
     /// Others' words as the status shows them, each with what an event shows in their place.
@@ -61,6 +64,7 @@ impl<'a, M> Draft<'a, M> {
             pace,
             answer,
             memory,
+            reports_to: READY,
             stored,
             events: Vec::new(),
             quotes: Vec::new(),
@@ -94,6 +98,12 @@ impl<'a, M> Draft<'a, M> {
         Parsed(self.environment.now.truncate_to_second())
     }
 
+    /// A wait that ends once the clock has passed a Unix time.
+    pub fn timer(&self, time: i64) -> Wait {
+        let left = Time::at(time).0 - self.environment.now;
+        Wait::Timer(Duration::try_from(left).unwrap_or_default() + Duration::from_millis(100))
+    }
+
     pub fn is_past_deadline(&self) -> bool {
         let is_past =
             |start: Time| self.environment.now - start.0 > self.environment.settings.deadline;
@@ -109,7 +119,7 @@ impl<'a, M> Draft<'a, M> {
     }
 
     pub fn set_not_ready(&mut self, reason: Reason, message: impl Into<String>) {
-        self.set_condition(READY, "False", reason, message);
+        self.set_condition(self.reports_to, "False", reason, message);
     }
 
     /// `Ready` must be set first, since `svcat` and `kubectl get` show the last condition.
@@ -124,8 +134,13 @@ impl<'a, M> Draft<'a, M> {
         reason: Reason,
         message: impl Into<String>,
     ) {
-        // An instance takes a generation up when an operation may start, which can be later.
-        if !self.is_instance() {
+        // An instance takes a generation up when an operation may start, and a bound binding once its
+        // Secret is in shape. Both can be later.
+        if !self.is_instance()
+            && (self.key.kind.concept == Concept::Broker
+                || self.is_deleting()
+                || !self.status.is_bound())
+        {
             self.status.observed_generation = OrEmpty(self.generation());
         }
         let message = message.into();
@@ -143,14 +158,14 @@ impl<'a, M> Draft<'a, M> {
         if is_news && reason.has_event() {
             self.report(reason, message);
         }
+        // `svcat` and `kubectl get` show the last condition.
+        let is_shown = [READY, FAILED].contains(&r#type)
+            || (r#type == ORPHAN_MITIGATION && self.is_instance());
         let conditions = &mut self.status.conditions.0;
         match conditions.iter_mut().find(|old| old.r#type == r#type) {
             Some(old) => *old = condition.into(),
-            // `svcat` shows the last condition, which for a binding is never this one.
-            None if r#type == ORPHAN_MITIGATION && self.key.kind.concept == Concept::Binding => {
-                conditions.insert(0, condition.into())
-            }
-            None => conditions.push(condition.into()),
+            None if is_shown => conditions.push(condition.into()),
+            None => conditions.insert(0, condition.into()),
         }
     }
 

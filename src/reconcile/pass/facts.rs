@@ -54,8 +54,10 @@ pub struct Facts {
     pub is_allowed: bool,
     /// Why admission has denied a write of the spec, or a call.
     pub denial: Option<String>,
-    /// What came of writing or deleting the binding's Secret.
-    pub secret_change: Option<Result<(), String>>,
+    /// The last step has written credentials to the binding's Secret.
+    pub is_secret_written: bool,
+    /// Why the binding's Secret could not be changed.
+    pub secret_failure: Option<String>,
     /// The changes to classes and plans that could not be made.
     pub offering_problems: Option<Vec<String>>,
 }
@@ -95,8 +97,9 @@ impl Facts {
         self.objects.retain(|key, _| key.kind != kind);
     }
 
-    pub fn forget_secret(&mut self, name: &SecretName) {
-        self.secrets.remove(name);
+    /// Notes what a write has left.
+    pub fn replace_secret(&mut self, name: &SecretName, secret: Option<Secret>) {
+        self.secrets.insert(name.clone(), Ok(secret));
     }
 
     pub fn object(&self, key: &Key) -> Flow<Option<&StoredObject>> {

@@ -15,8 +15,8 @@ pub use self::{
     facts::{Fact, Facts, MAX_SECRET_DATA, Need},
     pace::{LONGEST_CHECK, Pace},
     step::{
-        Action, Change, ClassOfPlan, Done, Ending, Entry, Event, Flow, SecretChange, Step, Wait,
-        end,
+        Action, Change, ClassOfPlan, Done, Ending, Entry, Event, Flow, KeyChanges, SecretChange,
+        SecretContent, Step, Wait, break_off, end,
     },
 };
 use super::cache::Index;

@@ -6,7 +6,7 @@ use super::{Fact, Need};
 use crate::{
     api::{Fields, Key, Reason, StoredObject},
     osb::{Login, Outcome, Request},
-    reconcile::cache::{Broker, SecretName},
+    reconcile::cache::{Broker, Secret, SecretName},
 };
 
 /// One thing to do. Every write of the object carries its `resourceVersion`.
@@ -57,16 +57,52 @@ impl Step {
     }
 }
 
-/// A write to a binding's Secret. One that leaves a Secret also marks it with the binding's ID.
+/// A write to a binding's Secret.
 pub enum SecretChange {
     /// Create it, with the binding as its owner.
-    Create(BTreeMap<String, Vec<u8>>),
-    /// Replace its data, if it still has this UID.
-    Replace { uid: String, data: BTreeMap<String, Vec<u8>> },
+    Create { r#type: String, content: Box<SecretContent> },
+    /// Change it, if it still has this UID and is the binding's.
+    Update { uid: String, content: Box<SecretContent> },
     /// Make the binding its owner, if it still has this resource version.
     TakeBack { version: String },
     /// Delete it, if it still has this UID and this resource version.
     Delete { uid: String, version: String },
+}
+
+impl SecretChange {
+    pub fn writes_data(&self) -> bool {
+        matches!(self, Self::Create { content, .. } | Self::Update { content, .. } if content.data.is_some())
+    }
+}
+
+/// Labels or annotations to set or, with `None`, to remove. All others stay.
+pub type KeyChanges = BTreeMap<String, Option<String>>;
+
+/// What to put into a Secret.
+#[derive(Clone, Default)]
+pub struct SecretContent {
+    /// `None` leaves the data alone.
+    pub data: Option<BTreeMap<String, Vec<u8>>>,
+    pub labels: KeyChanges,
+    pub annotations: KeyChanges,
+}
+
+impl SecretContent {
+    /// Makes the changes to a Secret's labels and annotations.
+    pub fn change_keys(
+        &self,
+        labels: &mut BTreeMap<String, String>,
+        annotations: &mut BTreeMap<String, String>,
+    ) {
+        for (changes, keys) in [(&self.labels, labels), (&self.annotations, annotations)] {
+            for (key, value) in changes {
+                match value {
+                    Some(value) => keys.insert(key.clone(), value.clone()),
+                    None => keys.remove(key),
+                };
+            }
+        }
+    }
 }
 
 /// One change to a class or plan.
@@ -127,6 +163,25 @@ pub enum Wait {
     /// When another catalog object changes.
     Change,
     For(Duration),
+    /// Nothing is wrong, and nothing is due before then.
+    Timer(Duration),
+}
+
+impl Wait {
+    /// The wait that ends in time for both.
+    pub fn sooner(self, other: Self) -> Self {
+        /// A wait for a change ends with the next resync, long before such a timer.
+        const FAR: Duration = Duration::from_secs(3600);
+        use Wait::*;
+        match (self, other) {
+            (Rest, wait) | (wait, Rest) => wait,
+            (Change, Change) => Change,
+            (Change, Timer(pause)) | (Timer(pause), Change) if pause > FAR => Change,
+            (Change, For(pause) | Timer(pause)) | (For(pause) | Timer(pause), Change) => For(pause),
+            (Timer(one), Timer(other)) => Timer(one.min(other)),
+            (For(one) | Timer(one), For(other) | Timer(other)) => For(one.min(other)),
+        }
+    }
 }
 
 /// The result of a step.
@@ -142,8 +197,8 @@ pub enum Done {
     /// Admission has denied a write of the spec, or a call, in these words.
     Denied(String),
     Answered(Box<Outcome>),
-    /// The error is a message.
-    SecretChanged(Result<(), String>),
+    /// The Secret as it now is. The error is a message.
+    SecretChanged(Result<Option<Box<Secret>>, String>),
     /// A message for each change that could not be made.
     OfferingsChanged(Vec<String>),
 }
@@ -163,5 +218,10 @@ pub type Ending = Flow<Infallible>;
 
 /// Ends the decision with this step.
 pub fn end<T>(step: Step) -> Flow<T> {
+    Err(step)
+}
+
+/// Ends the decision from code that could also have gone on.
+pub fn break_off<T>(Err(step): Ending) -> Flow<T> {
     Err(step)
 }

@@ -1,27 +1,30 @@
 //! Asking the broker for a binding and its credentials.
 
 use super::{
-    Draft, bound_instance, conflict, credentials,
+    Draft, bound_instance, conflict, credentials, injection, late_create,
     memory::Purpose,
-    parameters, plans, route, secret, shared_id,
+    parameters, plans, rotation, route, secret, shared_id,
     subject::{self, Subject},
 };
 use crate::{
-    api::{BindingSpec, Concept, Key, Operation, Properties, READY, Reason, Status},
+    api::{
+        BindingSpec, Concept, Credentials, FAILED, Key, Operation, OrEmpty, Properties, READY,
+        Reason, Status, binding_id,
+    },
     reconcile::{
         cache::{Offering, Refs},
-        pass::{Ending, Flow},
+        pass::{Ending, Flow, Step, Wait, end},
     },
     syntax::Quoted,
 };
 
-/// The next step for a binding that is not deleted, polled or mitigated.
+/// The next step for a binding that is not bound, deleted, polled or mitigated.
 pub fn decide(draft: &mut Draft<'_>) -> Ending {
     if draft.status.is_settled(Concept::Binding, draft.generation()) {
-        return secret::keep(draft);
+        return end(Step::Wait(Wait::Rest));
     }
     if let Some(credentials) = draft.memory.credentials.clone() {
-        return secret::inject(draft, &credentials);
+        return injection::inject(draft, &credentials);
     }
     subject::check_id(draft, draft.object)?;
     let spec: BindingSpec = parameters::readable_spec(draft)?;
@@ -34,21 +37,54 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     is_writable.or_else(|message| draft.check_later(Reason::ErrorInjectingBindResult, message))?;
     let own_secret = secret::writable(draft)?
         .or_else(|message| draft.check_later(Reason::ErrorInjectingBindResult, message))?;
+    // A Secret that has outlived an earlier object may hold newer credentials.
+    rotation::catch_up(draft)?;
     // No operation is recorded that cannot be sent.
     route::login(draft, &subject.route.broker)?;
 
     let target = subject.target(draft);
     let was_bound = draft.status.operation().is_some() && draft.status.external_properties.is_set();
     if was_bound && subject.route.is_binding_retrievable {
-        return fetch(draft, &subject);
+        return fetch(draft, Purpose::Fetch, &subject);
     }
     let properties = Properties { user_info: spec.user_info.clone(), ..Properties::default() };
     draft.start(Operation::Bind, parameters.recorded_in(properties).into());
     // With credentials in the Secret, this call is not the first that the broker has had.
     draft.memory.has_raised_teardown &= own_secret.is_none();
     conflict::ask_first(draft, &subject)?;
-    let request = target.create(&context, parameters.if_any(), "");
+    let request = target.bind(&context, parameters.if_any(), None);
     draft.call(Purpose::Operation, &subject, request)
+}
+
+/// Breaks off for a new generation of a binding that has failed. Only `rotateRequests` tries it again.
+pub fn take_up_after_failure(draft: &mut Draft<'_>) -> Flow<()> {
+    let status = &draft.status;
+    let Some(failure) = status.condition(FAILED).filter(|_| status.is_true(FAILED)) else {
+        return Ok(());
+    };
+    if status.operation().is_some() || status.is_mitigating() {
+        return Ok(());
+    }
+    if !rotation::is_requested(draft) {
+        if !status.is_settled(Concept::Binding, draft.generation()) {
+            draft.status.observed_generation = OrEmpty(draft.generation());
+            draft.reconcile_binding();
+        }
+        return draft.save_first();
+    }
+    // Under that ID the broker would go on withholding the credentials.
+    if failure.message.contains(conflict::WITHHOLDS_CREDENTIALS) {
+        let id = draft.current_id();
+        let external_id = binding_id::next(&id).into();
+        draft.status.retiring.0.push(late_create::unconfirmed(draft, id).into());
+        draft.status.credentials = Credentials { external_id, ..Credentials::default() }.into();
+    }
+    draft.status.remove_condition(FAILED);
+    draft.status.reconciled_generation =
+        OrEmpty((*draft.status.reconciled_generation).min(draft.generation() - 1));
+    draft
+        .set_not_ready(Reason::BindingRequestInFlight, "it is tried again, as rotateRequests asks");
+    draft.save()
 }
 
 fn bindable_instance<'a>(draft: &mut Draft<'a>) -> Flow<Subject<'a>> {
@@ -97,14 +133,14 @@ fn check_is_bindable(draft: &mut Draft<'_>, class: &Offering, plan: &Offering) -
 /// the Secret is written, so that a restart comes back here.
 pub fn finish_polled_bind(draft: &mut Draft<'_>) -> Ending {
     if let Some(credentials) = draft.memory.credentials.clone().filter(|_| !draft.is_deleting()) {
-        return secret::inject(draft, &credentials);
+        return injection::inject(draft, &credentials);
     }
     match bound_instance::at_broker(draft)? {
         Some(instance) if !draft.is_deleting() => {
             let subject = Subject::of_binding(draft, instance)?;
             // This takes back a Secret that was restored, in case the fetch brings no credentials.
             drop(secret::writable(draft)?);
-            fetch(draft, &subject)
+            fetch(draft, Purpose::Fetch, &subject)
         }
         _ => {
             draft.stop_polling();
@@ -113,6 +149,6 @@ pub fn finish_polled_bind(draft: &mut Draft<'_>) -> Ending {
     }
 }
 
-pub fn fetch(draft: &mut Draft<'_>, subject: &Subject<'_>) -> Ending {
-    draft.call(Purpose::Fetch, subject, subject.target(draft).fetch())
+pub fn fetch(draft: &mut Draft<'_>, purpose: Purpose, subject: &Subject<'_>) -> Ending {
+    draft.call(purpose, subject, subject.target(draft).fetch())
 }

@@ -11,11 +11,15 @@ use super::{
 use crate::{
     api::{Operation, OrEmpty, Reason},
     osb::Verdict,
-    reconcile::pass::Flow,
+    reconcile::pass::{Flow, break_off},
 };
 
 /// After this many, a binding whose credentials cannot be fetched has failed.
 const MAX_BIND_CONFLICTS: u32 = 3;
+
+/// The end of that failure's message.
+pub const WITHHOLDS_CREDENTIALS: &str =
+    "it does not hand the credentials over; raise spec.rotateRequests to ask for others";
 
 pub fn is_own(attempt: Attempt, answer: &Answer<'_>) -> bool {
     answer.operation.creates()
@@ -50,7 +54,7 @@ pub fn ask_first(draft: &mut Draft<'_>, subject: &Subject<'_>) -> Flow<()> {
             return draft.save();
         }
     };
-    draft.call(Purpose::Inquiry(question), subject, request).map(|never| match never {})
+    break_off(draft.call(Purpose::Inquiry(question), subject, request))
 }
 
 pub fn apply(draft: &mut Draft<'_>, question: Question, answer: &Answer<'_>) {
@@ -107,10 +111,7 @@ fn give_no_result(draft: &mut Draft<'_>, is_final: bool) {
     let message = format!(
         "the {} failed: the broker answered 409, so it holds what an earlier request made, but {}",
         operation.word(),
-        draft.pick(
-            "it does not say whether that is ready",
-            "it does not hand the credentials over; delete this binding, and create it again",
-        )
+        draft.pick("it does not say whether that is ready", WITHHOLDS_CREDENTIALS,)
     );
     draft.memory.conflicts.question = None;
     draft.set_not_ready(operation.reasons().failed, &message);

@@ -13,7 +13,7 @@ use crate::{
     syntax::{
         Quoted, go_json,
         json::{Node, Tree},
-        jsonpath::{Fuel, Template, Value},
+        jsonpath::{Escape, Fuel, Template, Value},
     },
 };
 
@@ -54,6 +54,7 @@ pub fn check(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Flow<Result<(), S
         if let Some(expression) = &add.json_path_expression {
             Template::parse(expression)
                 .map_err(|error| format!("its JSONPath is wrong: {error}"))?;
+            escape(add)?;
         }
         let mut later = transforms[index + 1..].iter();
         let is_temporary = later.any(|later| {
@@ -169,12 +170,17 @@ fn added<'c>(
         let text = add.string_value.as_ref().map(|text| text.as_bytes());
         return Ok(text.or(add.value.as_ref().map(|bytes| &*bytes.0)).unwrap_or_default().into());
     };
+    let escape = escape(add)?;
     let mut render = || {
         fuel.burn(credentials.len() * KEY_COST)?;
         let members = credentials.iter().map(|(key, value)| (&**key, value.value())).collect();
-        Template::parse(expression)?.render(Value::Map(&members), fuel)
+        Template::parse(expression)?.render(Value::Map(&members), escape, fuel)
     };
     render().map(Cow::Owned).map_err(|error| format!("its JSONPath fails: {error}"))
+}
+
+fn escape(add: &AddKey<'_>) -> Result<Escape, String> {
+    add.escape().ok_or_else(|| "its escape is neither URL nor JSON".into())
 }
 
 fn written(credentials: Credentials<'_>) -> Result<BTreeMap<String, Vec<u8>>, String> {

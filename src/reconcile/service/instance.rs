@@ -1,7 +1,7 @@
 //! Provisioning and updating an instance.
 
 use super::{
-    Draft, conflict, maintenance,
+    Draft, conflict, following, maintenance,
     memory::Purpose,
     parameters, plans, quoting,
     route::{self, Route},
@@ -11,8 +11,8 @@ use super::{
 };
 use crate::{
     api::{
-        Concept, FAILED, Fields, InstanceSpec, Key, Operation, OrEmpty, Properties, RawJson,
-        Reason, Ref, Tier,
+        Concept, FAILED, Fields, InstanceSpec, Key, Object, Operation, OrEmpty, PARAMETERS_CHANGED,
+        Properties, RawJson, Reason, Ref, Tier,
     },
     reconcile::{
         cache::{Offering, Refs},
@@ -24,7 +24,7 @@ use crate::{
 /// The next step for an instance that is not deleted, polled or mitigated.
 pub fn decide(draft: &mut Draft<'_>) -> Ending {
     if draft.status.is_settled(Concept::Instance, draft.generation()) {
-        return end(Step::Wait(Wait::Rest));
+        return following::decide(draft);
     }
     if may_be_undeleted(draft) {
         return end(Step::Wait(Wait::Change));
@@ -64,7 +64,7 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     draft.start(Operation::Provision, properties.into());
     subject.plan_id = plan.external_id.to_string();
     conflict::ask_first(draft, &subject)?;
-    let request = subject.target(draft).create(&context, parameters.if_any(), &plan.version);
+    let request = subject.target(draft).provision(&context, parameters.if_any(), &plan.version);
     draft.call(Purpose::Operation, &subject, request)
 }
 
@@ -97,6 +97,8 @@ pub fn confirm(draft: &mut Draft<'_>, operation: Operation) {
     status.external_properties = sent;
     status.set_provisioned(true);
     status.unusable = OrEmpty(false);
+    status.followed_secrets = Object::default();
+    status.remove_condition(PARAMETERS_CHANGED);
     draft.end_operation();
     // A provision for an earlier generation may have made something else than it records.
     if !operation.creates() || *draft.status.observed_generation == draft.generation() {
@@ -160,7 +162,7 @@ pub fn resolve(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<(Key, Key
     write_spec(draft, resolved)
 }
 
-fn write_spec<T>(draft: &mut Draft<'_>, spec: Fields) -> Flow<T> {
+pub fn write_spec<T>(draft: &mut Draft<'_>, spec: Fields) -> Flow<T> {
     let Some(denial) = &draft.facts.denial else { return end(Step::WriteSpec(spec)) };
     wait_while_denied(draft, denial, &spec)
 }

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::value::RawValue;
 
-use crate::osb::{Outcome, Verdict};
+use crate::{
+    osb::{Outcome, Verdict},
+    reconcile::pass::Pace,
+};
 
 /// Losing this, as a restart does, can repeat a call. It never loses a service or leaves one behind.
 #[derive(Clone, Default)]
@@ -21,7 +24,10 @@ pub struct Memory {
     /// A poll has said that the bind succeeded.
     pub is_bound: bool,
     /// The broker's credentials, until they are in the Secret.
-    pub credentials: Option<Arc<RawValue>>,
+    pub credentials: Option<Arc<InHand>>,
+    pub rotation: Rotation,
+    /// We have written what the status of a bound binding lacked. An outdated CRD drops that again.
+    pub has_completed_status: bool,
     /// What a deleted binding's Secret held, for hiding it in the broker's words.
     pub secret_values: Option<Arc<[Vec<u8>]>>,
     /// The places in `parametersFrom` and in `secretTransforms` of the Secret that the last try failed
@@ -36,6 +42,38 @@ pub struct Memory {
     pub late_create: Option<Duration>,
     /// The uptime before which a teardown that was given up is not reported again.
     pub next_report: Duration,
+}
+
+/// Credentials as the broker has handed them over.
+pub struct InHand {
+    pub id: String,
+    pub json: Box<RawValue>,
+    /// Unix times.
+    pub expires_at: Option<i64>,
+    pub renew_before: Option<i64>,
+}
+
+impl InHand {
+    pub fn of(id: &str, outcome: &Outcome) -> Arc<Self> {
+        let reply = &outcome.reply;
+        Arc::new(Self {
+            id: id.into(),
+            json: reply.credentials.as_deref().unwrap_or(RawValue::NULL).to_owned(),
+            expires_at: reply.expires_at,
+            renew_before: reply.renew_before,
+        })
+    }
+}
+
+/// The work on a binding's successor, and on its credentials that retire.
+#[derive(Clone, Copy, Default)]
+pub struct Rotation {
+    /// Its pauses do not hold up the care for the Secret.
+    pub pace: Pace,
+    /// We have chosen the successor's ID, and every call for it has certainly had no effect.
+    pub has_had_no_effect: bool,
+    /// The broker has said that it holds the successor, without handing its credentials over.
+    pub is_fetch_due: bool,
 }
 
 /// The polls of the current operation.
@@ -95,6 +133,21 @@ pub enum Purpose {
     EarlyDeletion,
     /// For a binding's credentials.
     Fetch,
+    /// For the same, to apply corrected transforms.
+    Refetch,
     /// After a 409.
     Inquiry(Question),
+    /// About a binding's successor.
+    Successor(Call),
+    /// About the first of a binding's other credentials, which are to go.
+    Retirement(Call),
+}
+
+/// A call about credentials that are not in the Secret.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Call {
+    /// A bind or an unbind.
+    Change,
+    Poll,
+    Fetch,
 }

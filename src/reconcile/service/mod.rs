@@ -2,9 +2,13 @@
 
 mod answer;
 mod binding;
+mod bound;
 mod bound_instance;
 mod conflict;
 mod credentials;
+mod expiry;
+mod following;
+mod injection;
 mod instance;
 pub mod late_create;
 mod maintenance;
@@ -18,11 +22,15 @@ mod plans;
 mod polling;
 mod quiet;
 mod quoting;
+mod retirement;
+mod rotation;
 mod route;
 mod secret;
 mod shared_id;
 pub mod subject;
+mod successor;
 mod teardown;
+mod template;
 mod update;
 
 pub use self::memory::Memory;
@@ -51,6 +59,12 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
     complete_old_status(draft);
     maintenance::forget_old_wish(draft);
     draft.save_first()?;
+    if !draft.is_instance() && !draft.is_deleting() {
+        if draft.status.is_bound() {
+            return bound::decide(draft);
+        }
+        binding::take_up_after_failure(draft)?;
+    }
     quiet::wait_for_instance(draft)?;
     if needs_the_broker(draft) {
         check_pause(draft)?;

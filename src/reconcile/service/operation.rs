@@ -25,6 +25,11 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// The ID of the instance, or of the credentials in the binding's Secret.
+    pub fn current_id(&self) -> String {
+        self.status.current_id(&self.object.external_id()).into()
+    }
+
     /// Records an operation, unless it is recorded already with the same properties.
     pub fn start(&mut self, operation: Operation, properties: Object<Properties<'a>>) {
         if self.status.operation() != Some(operation)
@@ -92,11 +97,13 @@ impl<'a> Draft<'a> {
         self.reconcile_binding();
     }
 
-    /// Marks a binding's generation as finished. A deleted one's stays open, since admission lets
+    /// Marks a binding's generation as finished, with its requests. A deleted one's stays open, since admission lets
     /// no unbind start on a finished generation.
     pub fn reconcile_binding(&mut self) {
         if !self.is_instance() && !self.is_deleting() {
             self.status.reconciled_generation = OrEmpty(self.generation());
+            self.status.reconciled_rotate_requests =
+                self.object.spec.get("rotateRequests").unwrap_or_default();
         }
     }
 }

@@ -1,15 +1,11 @@
 //! What a broker's answer does to an instance or a binding.
 
-use std::sync::Arc;
-
-use serde_json::value::RawValue;
-
 use super::{
     Draft,
     answer::Answer,
-    conflict, instance, late_create, maintenance,
-    memory::{Attempt, Purpose},
-    mitigation, polling, secret, teardown,
+    bound, conflict, injection, instance, late_create, maintenance,
+    memory::{Attempt, InHand, Purpose},
+    mitigation, polling, retirement, rotation, secret, successor, teardown,
 };
 use crate::{
     api::{FAILED, Operation, OrEmpty, READY, Reason, Teardown},
@@ -24,7 +20,8 @@ pub const RETRY_DURATION: &str = "the retry duration";
 pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow<()> {
     let operation = match attempt.purpose {
         Purpose::EarlyDeletion => Operation::Deprovision,
-        Purpose::Fetch => Operation::Bind,
+        Purpose::Fetch | Purpose::Refetch | Purpose::Successor(_) => Operation::Bind,
+        Purpose::Retirement(_) => Operation::Unbind,
         Purpose::Operation | Purpose::Poll | Purpose::Inquiry(_) => {
             let Some(operation) = draft.operation_at_broker() else { return Ok(()) };
             operation
@@ -34,9 +31,10 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
     match attempt.purpose {
         _ if !draft.is_deleting()
             && only_confirms_binding(attempt, answer)
-            && secret::is_written(draft)? =>
+            && let Some(secret) = secret::own(draft)?
+            && !secret::is_behind(draft, secret) =>
         {
-            secret::finish_bind(draft)
+            injection::finish(draft, secret)
         }
         Purpose::Operation => {
             if operation.creates() && outcome.is_unanswered {
@@ -59,8 +57,16 @@ pub fn apply(draft: &mut Draft<'_>, attempt: Attempt, outcome: &Outcome) -> Flow
         Purpose::Inquiry(question) => conflict::apply(draft, question, answer),
         Purpose::EarlyDeletion => to_early_deletion(draft, answer),
         Purpose::Fetch => to_fetch(draft, answer),
+        Purpose::Refetch => bound::apply_refetch(draft, answer),
+        Purpose::Successor(call) => beside(draft, |draft| successor::apply(draft, call, answer)),
+        Purpose::Retirement(call) => beside(draft, |draft| retirement::apply(draft, call, answer)),
     }
     Ok(())
+}
+
+/// Records an answer about credentials that are not in the Secret. In a deletion, they are all the work.
+fn beside<'a>(draft: &mut Draft<'a>, record: impl FnOnce(&mut Draft<'a>)) {
+    if draft.is_deleting() { record(draft) } else { rotation::apart(draft, record) }
 }
 
 fn to_call(draft: &mut Draft<'_>, answer: &Answer<'_>) {
@@ -107,7 +113,7 @@ fn to_fetch(draft: &mut Draft<'_>, answer: &Answer<'_>) {
         return keep_credentials(draft, answer.outcome);
     } else {
         let message = "the broker knows the binding, but does not hand its credentials over; restore \
-                       the Secret, or create another binding";
+                       the Secret, or raise spec.rotateRequests for new ones";
         draft.set_not_ready(Reason::SecretMissing, message);
     }
     draft.pace.back_off(draft.environment, answer.outcome.retry_after);
@@ -129,8 +135,7 @@ fn only_confirms_binding(attempt: Attempt, answer: &Answer<'_>) -> bool {
 }
 
 fn keep_credentials(draft: &mut Draft<'_>, outcome: &Outcome) {
-    let credentials = outcome.reply.credentials.as_deref().unwrap_or(RawValue::NULL);
-    draft.memory.credentials = Some(Arc::from(credentials.to_owned()));
+    draft.memory.credentials = Some(InHand::of(&draft.current_id(), outcome));
     draft.pace.reset();
 }
 

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::Draft;
 use crate::{
     api::{
-        List, Object, ParametersFrom, Properties, RawJson, Reason, SecretKeyRef, Status,
-        StoredObject,
+        InstanceSpec, List, Object, ParametersFrom, Properties, RawJson, Reason, SecretKeyRef,
+        Status, StoredObject,
     },
     reconcile::pass::{Flow, MAX_SECRET_DATA},
     syntax::{
@@ -88,7 +88,7 @@ impl Parameters {
 }
 
 /// It must be the one that the Go controller would store.
-fn checksum(parameters: &RawValue) -> String {
+pub fn checksum(parameters: &RawValue) -> String {
     let mut hash = Sha256::new();
     go_json::write(Tree::new(parameters).root(), Integers::Rounded, |piece| hash.update(piece));
     hex(&hash.finalize())
@@ -220,6 +220,7 @@ pub fn as_sent(object: &StoredObject) -> Properties<'_> {
         .in_progress_properties
         .get()
         .filter(|sent| !*sent.upgrade)
+        .or(status.successor_properties.get())
         .unwrap_or(&status.external_properties)
         .clone()
 }
@@ -241,6 +242,30 @@ pub fn from_secrets<'a>(
     };
     let had_secrets = sent.parameters.get().is_some_and(|json| json.get().contains("redacted"));
     Ok((!had_secrets || join(&inline, &objects).is_ok_and(is_as_sent)).then_some(objects))
+}
+
+/// The checksum of the parameters that the broker has confirmed, with what the Secrets hold now in place
+/// of what they held. `None` if it is unknown what the broker has. An error is a message.
+pub fn checksum_with_present_secrets(
+    draft: &Draft<'_>,
+    spec: &InstanceSpec<'_>,
+) -> Flow<Result<Option<String>, String>> {
+    let Some(sent) =
+        draft.status.external_properties.get().filter(|sent| !sent.are_parameters_in_doubt())
+    else {
+        return Ok(Ok(None));
+    };
+    let from_secrets = match read(draft, &refs(&spec.parameters_from))? {
+        Ok(objects) => objects,
+        Err((_, message)) => return Ok(Err(message)),
+    };
+    let tree = Tree::new(sent.parameters.get().unwrap_or(RawValue::NULL));
+    let inline = go_json::members(tree.root())
+        .into_iter()
+        .filter(|(_, value)| value.text().as_deref() != Some(REDACTED))
+        .map(|(key, value)| (key, value.json()));
+    let inline = RawJson(Some(Cow::Owned(object(&inline.collect()))));
+    Ok(join(&inline, &from_secrets).map(|all| Some(all.if_any().map(checksum).unwrap_or_default())))
 }
 
 /// `upper` laid over `lower`. Objects merge at every depth, and any other value replaces.

@@ -109,7 +109,7 @@ pub fn apply(draft: &mut Draft<'_>, answer: &Answer<'_>) {
 }
 
 /// For how long this process has known that the broker works on the operation.
-fn polled_for(draft: &mut Draft<'_>) -> Duration {
+pub fn polled_for(draft: &mut Draft<'_>) -> Duration {
     let uptime = draft.environment.uptime;
     uptime - *draft.memory.polls.since.get_or_insert(uptime)
 }

@@ -5,7 +5,7 @@
 
 use serde_json::value::RawValue;
 
-use super::{Draft, parameters, route, secret};
+use super::{Draft, memory::Purpose, parameters, route, secret};
 use crate::{
     api::{Key, StoredObject},
     osb::{Login, Outcome},
@@ -57,6 +57,11 @@ pub fn brokers_words(draft: &mut Draft<'_>, outcome: &Outcome) -> Flow<String> {
 
 /// Hides what the broker knows about the object and must not show. `None` if we cannot learn all of it.
 fn without_secrets<'w>(draft: &Draft<'_>, words: &'w str) -> Flow<Option<Quote<'w>>> {
+    // We no longer have the credentials that retire.
+    if draft.memory.attempt.is_some_and(|attempt| matches!(attempt.purpose, Purpose::Retirement(_)))
+    {
+        return Ok(None);
+    }
     let mut quote = Quote::new(words);
     if let Some(broker) = route::broker_of(draft) {
         let Ok(login) = draft.facts.login(&broker)? else { return Ok(None) };

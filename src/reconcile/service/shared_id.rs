@@ -11,7 +11,7 @@ use crate::{
 
 const DUPLICATE: Reason = Reason::DuplicateExternalID;
 
-/// Another object of the kind that has this one's ID.
+/// Another object of the kind that has one of this one's IDs.
 struct Holder<'a> {
     key: &'a Key,
     object: &'a StoredObject,
@@ -19,15 +19,13 @@ struct Holder<'a> {
 }
 
 /// Leaves out those that are deleted and need nothing more of the broker.
-fn other_holders<'a>(draft: &Draft<'a>) -> Flow<Vec<Holder<'a>>> {
-    let id = draft.object.external_id();
+fn other_holders<'a>(draft: &Draft<'a>, id: &str) -> Flow<Vec<Holder<'a>>> {
     let mut holders = Vec::new();
-    for key in draft.environment.index.holders(draft.key.kind, &id).filter(|key| *key != draft.key)
-    {
+    for key in draft.environment.index.holders(draft.key.kind, id).filter(|key| *key != draft.key) {
         let Some(object) = draft.facts.object(key)? else { continue };
         let service = InstanceOrBinding::of(key.kind, object);
         let is_done = service.is_deleting && !(object.has_finalizer() && service.may_exist);
-        if *service.external_id == *id && !is_done {
+        if service.ids().any(|held| **held == *id) && !is_done {
             holders.push(Holder { key, object, common: service });
         }
     }
@@ -35,8 +33,16 @@ fn other_holders<'a>(draft: &Draft<'a>) -> Flow<Vec<Holder<'a>>> {
 }
 
 /// Whether a DELETE would destroy what another object stands for.
-pub fn is_shared(draft: &Draft<'_>) -> Flow<bool> {
-    Ok(!other_holders(draft)?.is_empty())
+pub fn is_shared(draft: &Draft<'_>, id: &str) -> Flow<bool> {
+    Ok(!other_holders(draft, id)?.is_empty())
+}
+
+/// Breaks off before a rotation's call, which would change what another binding stands for.
+pub fn wait_while_shared(draft: &mut Draft<'_>, id: &str) -> Flow<()> {
+    if is_shared(draft, id)? {
+        return draft.wait_for_change(DUPLICATE, "another ServiceBinding has one of its IDs");
+    }
+    Ok(())
 }
 
 /// Breaks off before a provision or bind while another object has begun to use the ID.
@@ -49,7 +55,9 @@ pub fn check_is_free(draft: &mut Draft<'_>) -> Flow<()> {
             && !other.is_acknowledged()
             && (own.is_acknowledged() || own.uid < other.uid)
     };
-    if other_holders(draft)?.iter().all(|other| !other.common.may_exist || gives_way(&other.common))
+    if other_holders(draft, &draft.current_id())?
+        .iter()
+        .all(|other| !other.common.may_exist || gives_way(&other.common))
     {
         return Ok(());
     }
@@ -62,7 +70,7 @@ pub fn check_is_free(draft: &mut Draft<'_>) -> Flow<()> {
 /// Breaks off until another object will see to this deleted one's service.
 pub fn hand_over(draft: &mut Draft<'_>) -> Flow<()> {
     let kind = draft.key.kind;
-    let holders = other_holders(draft)?;
+    let holders = other_holders(draft, &draft.current_id())?;
     let staying = holders.iter().filter(|other| !other.common.is_deleting);
     match staying.max_by_key(|other| other.common.may_exist) {
         Some(heir) if heir.common.may_exist => {}

@@ -84,7 +84,7 @@ impl<'a> Subject<'a> {
         let owned = |id: Text<'_>| id.0.into_owned();
         Target {
             instance_id: owned(self.instance.external_id()),
-            binding_id: draft.pick(None, Some(owned(draft.object.external_id()))),
+            binding_id: draft.pick(None, Some(draft.current_id())),
             service_id: self.route.service_id.to_string(),
             plan_id: self.plan_id.clone(),
             accepts_incomplete: draft.is_instance()
@@ -95,6 +95,11 @@ impl<'a> Subject<'a> {
                     .to_string()
             }),
         }
+    }
+
+    /// The target for other credentials of the binding than those in its Secret.
+    pub fn target_for(&self, draft: &Draft<'_>, id: &str) -> Target {
+        Target { binding_id: Some(id.into()), ..self.target(draft) }
     }
 
     pub fn context(&self, draft: &mut Draft<'a>) -> Flow<Context<'a>> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Draft, bound_instance, instance, late_create, maintenance, memory::Purpose, plans, quiet,
-    route, secret, shared_id, subject::Subject,
+    retirement, rotation, route, secret, shared_id, subject::Subject,
 };
 use crate::{
     api::{FAILED, ON_DELETE_ANNOTATION, Object, Operation, Reason, Status, Teardown},
@@ -20,28 +20,39 @@ const LARGE_PARAMETERS: usize = 64 << 10;
 /// How often to repeat an event that asks for a decision. Kubernetes keeps events for an hour.
 const REMINDER: Duration = Duration::from_secs(30 * 60);
 
-impl Evidence for Draft<'_> {
+/// What is known about the deletion of what the broker holds under one ID.
+struct Case<'c, 'a> {
+    draft: &'c Draft<'a>,
+    id: &'c str,
+}
+
+impl Evidence for Case<'_, '_> {
     type Unknown = Step;
 
     fn is_given_up(&self) -> bool {
-        self.status.teardown() == Teardown::Failed
+        self.draft.status.teardown() == Teardown::Failed
     }
 
     fn crd_history(&self) -> Flow<CrdHistory> {
-        self.facts.crd_history()
+        self.draft.facts.crd_history()
     }
 
     fn count_bindings(&self) -> Flow<usize> {
+        let draft = self.draft;
         // The cache may say that there are some, but only a live list that there are none.
-        match self.environment.index.bindings_of(self.key).count() {
-            0 if self.is_instance() => Ok(self.facts.bindings()?.len()),
+        match draft.environment.index.bindings_of(draft.key).count() {
+            0 if draft.is_instance() => Ok(draft.facts.bindings()?.len()),
             cached => Ok(cached),
         }
     }
 
     fn is_id_shared(&self) -> Flow<bool> {
-        shared_id::is_shared(self)
+        shared_id::is_shared(self.draft, self.id)
     }
+}
+
+pub fn proof_for<'a>(draft: &Draft<'a>, id: &str) -> Flow<Result<Proof, Hold<'a>>> {
+    Proof::asked_for(draft.object, &Case { draft, id })
 }
 
 /// Lets a deleted object go with no call, if its annotation asks for that.
@@ -54,7 +65,8 @@ pub fn abandon_if_asked(draft: &mut Draft<'_>) -> Flow<()> {
 
 /// Whether the broker has certainly made nothing, or has confirmed the deletion.
 pub fn needs_no_call(draft: &Draft<'_>) -> bool {
-    draft.memory.has_raised_teardown || !draft.status.teardown().may_exist()
+    (draft.memory.has_raised_teardown || !draft.status.teardown().may_exist())
+        && draft.status.other_credentials().next().is_none()
 }
 
 /// The next step for an object that is deleted, and is not being polled.
@@ -68,7 +80,8 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         }
         return finish_without_call(draft);
     }
-    if draft.is_given_up() && OnDelete::of(draft.object) == OnDelete::Retry {
+    if draft.status.teardown() == Teardown::Failed && OnDelete::of(draft.object) == OnDelete::Retry
+    {
         draft.set_teardown(Teardown::Required);
         draft.end_operation();
         draft.status.remove_condition(FAILED);
@@ -78,7 +91,11 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
         instance::take_up_generation(draft);
         return maintenance::upgrade(draft);
     }
-    let proof = match Proof::asked_for(draft.object, draft)? {
+    if !draft.is_instance() {
+        rotation::catch_up(draft)?;
+        retirement::before_deletion(draft)?;
+    }
+    let proof = match proof_for(draft, &draft.current_id())? {
         Ok(proof) => proof,
         Err(Hold::SharedId) => {
             shared_id::hand_over(draft)?;
@@ -97,7 +114,7 @@ pub fn decide(draft: &mut Draft<'_>) -> Ending {
 }
 
 /// Says why a deletion waits.
-fn wait(draft: &mut Draft<'_>, hold: Hold<'_>) -> Ending {
+pub fn wait(draft: &mut Draft<'_>, hold: Hold<'_>) -> Ending {
     match hold {
         Hold::NotAsked | Hold::SharedId => end(Step::Wait(Wait::Change)),
         Hold::Protected => holds::wait_while_protected(draft),
@@ -178,7 +195,7 @@ pub fn early_deletion(draft: &Draft<'_>) -> Flow<Option<Proof>> {
     {
         return Ok(None);
     }
-    Ok(Proof::asked_for(draft.object, draft)?.ok())
+    Ok(proof_for(draft, &draft.current_id())?.ok())
 }
 
 /// Sends a DELETE.
@@ -188,10 +205,8 @@ pub fn send(
     subject: &Subject<'_>,
     proof: Proof,
 ) -> Ending {
-    // No operation is recorded that cannot be sent.
-    route::login(draft, &subject.route.broker)?;
     if draft.is_deleting() && purpose == Purpose::Operation {
-        start(draft);
+        start(draft, subject)?;
     }
     let request = subject.target(draft).delete(proof);
     let login = draft.prepare_call(purpose, subject)?;
@@ -204,7 +219,10 @@ pub fn send(
     draft.send(&subject.route.broker, login, request)
 }
 
-fn start(draft: &mut Draft<'_>) {
+/// Records the deprovision or the unbind.
+pub fn start(draft: &mut Draft<'_>, subject: &Subject<'_>) -> Flow<()> {
+    // No operation is recorded that cannot be sent.
+    route::login(draft, &subject.route.broker)?;
     let mut properties = Object::default();
     if let Some(mut recorded) = plans::recorded_properties(draft).filter(|_| draft.is_instance()) {
         if recorded.parameters.get().is_some_and(|json| json.get().len() > LARGE_PARAMETERS) {
@@ -214,6 +232,7 @@ fn start(draft: &mut Draft<'_>) {
         properties = recorded.into();
     }
     draft.start(draft.pick(Operation::Deprovision, Operation::Unbind), properties);
+    Ok(())
 }
 
 fn finish_without_call(draft: &mut Draft<'_>) -> Ending {
@@ -256,6 +275,7 @@ pub fn finish(draft: &mut Draft<'_>) {
 pub fn clear_service(draft: &mut Draft<'_>) {
     draft.end_operation();
     draft.status.external_properties = Object::default();
+    draft.status.binding = Object::default();
     if draft.is_instance() {
         draft.status.set_provisioned(false);
     }

@@ -8,9 +8,11 @@ mod parse;
 use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use percent_encoding::percent_encode;
 
 use self::parse::{Part, Selector};
 use super::{
+    URL_RESERVED,
     go_json::{self, Integers},
     json::{Node, Type},
     path::Quoted,
@@ -57,6 +59,33 @@ impl Fuel {
     }
 }
 
+/// What is done to each value that a template selects.
+#[derive(Clone, Copy, PartialEq, strum::EnumString)]
+pub enum Escape {
+    #[strum(serialize = "")]
+    None,
+    /// For any part of a URL.
+    #[strum(serialize = "URL")]
+    Url,
+    /// For the inside of a JSON string.
+    #[strum(serialize = "JSON")]
+    Json,
+}
+
+impl Escape {
+    fn apply(self, value: Cow<'_, [u8]>) -> Cow<'_, [u8]> {
+        let escaped = match self {
+            Self::None => return value,
+            Self::Url => percent_encode(&value, URL_RESERVED).to_string(),
+            Self::Json => {
+                let quoted = serde_json::Value::from(String::from_utf8_lossy(&value)).to_string();
+                quoted[1..quoted.len() - 1].into()
+            }
+        };
+        escaped.into_bytes().into()
+    }
+}
+
 /// A template that has been read.
 pub struct Template(Vec<Part>);
 
@@ -70,9 +99,14 @@ impl Template {
     }
 
     /// Fills the template in. Several results of one path are joined by a space.
-    pub fn render<'v>(&'v self, root: Value<'v>, fuel: &mut Fuel) -> Result<Vec<u8>, Error> {
+    pub fn render<'v>(
+        &'v self,
+        root: Value<'v>,
+        escape: Escape,
+        fuel: &mut Fuel,
+    ) -> Result<Vec<u8>, Error> {
         let mut out = Vec::new();
-        render(&self.0, root, fuel, &mut out)?;
+        render(&self.0, root, escape, fuel, &mut out)?;
         Ok(out)
     }
 }
@@ -80,6 +114,7 @@ impl Template {
 fn render<'v>(
     parts: &'v [Part],
     current: Value<'v>,
+    escape: Escape,
     fuel: &mut Fuel,
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
@@ -89,7 +124,7 @@ fn render<'v>(
             Part::Text(text) => out.extend(text.as_bytes()),
             Part::Value(path) => {
                 for (index, result) in evaluate(path, current, fuel)?.into_iter().enumerate() {
-                    let printed = result.printed();
+                    let printed = escape.apply(result.printed());
                     fuel.burn(printed.len())?;
                     out.extend((index > 0).then_some(b' '));
                     out.extend(&*printed);
@@ -97,7 +132,7 @@ fn render<'v>(
             }
             Part::Range(path, body) => {
                 for result in evaluate(path, current, fuel)? {
-                    render(body, result, fuel, out)?;
+                    render(body, result, escape, fuel, out)?;
                 }
             }
         }
@@ -305,8 +340,11 @@ mod tests {
         let data = r#"{"host":"db","a.b":1,"big":12345678901234567890,"none":null,"nodes":[
             {"name":"a","port":1,"main":true},{"name":"b","port":2},{"name":"c","port":3}]}"#;
         let tree = Tree::new(serde_json::from_str(data).unwrap());
-        let bytes =
-            Template::parse(template)?.render(Value::Json(tree.root()), &mut Fuel(1 << 20))?;
+        let bytes = Template::parse(template)?.render(
+            Value::Json(tree.root()),
+            Escape::None,
+            &mut Fuel(1 << 20),
+        )?;
         Ok(String::from_utf8(bytes).unwrap())
     }
 

@@ -39,9 +39,11 @@ impl Ownership {
         let key = Key::of(kind, object);
         let mut claim =
             |claim| self.0.entry(claim).or_insert_with(|| Vec::with_capacity(1)).push(key.clone());
-        match &*object.external_id() {
-            "" => out.deny("spec.externalID", Cause::Required, NO_ID),
-            id => claim(Claim::Id(kind, id.into())),
+        for id in object.external_ids() {
+            match &*id {
+                "" => out.deny("spec.externalID", Cause::Required, NO_ID),
+                id => claim(Claim::Id(kind, id.into())),
+            }
         }
         if kind == Kind::BINDING {
             let spec: BindingSpec = object.spec.view();

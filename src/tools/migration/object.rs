@@ -5,7 +5,9 @@ use kube::ResourceExt;
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    api::{Concept, Key, Kind, PROTECTION_LABEL, RESTORING_ANNOTATION, Scope, StoredObject},
+    api::{
+        Concept, Key, Kind, PROTECTION_LABEL, RESTORING_ANNOTATION, Scope, StoredObject, binding_id,
+    },
     k8s::{Collection, Error, RetryingClient, optional, retry},
 };
 
@@ -15,6 +17,11 @@ pub fn identity(kind: Kind, object: &StoredObject) -> String {
         .spec
         .get(if kind.concept == Concept::Broker { "url" } else { "externalID" })
         .unwrap_or_default()
+}
+
+/// Whether two identities stand for one object. Rotations change a binding's.
+pub fn is_same(kind: Kind, one: &str, other: &str) -> bool {
+    one == other || (kind == Kind::BINDING && binding_id::are_related(one, other))
 }
 
 /// The live object, if there is one.

@@ -8,7 +8,10 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
-    api::{API_VERSION, BINDING_ID_ANNOTATION, BindingSpec, Kind, Reason, Status, StoredObject},
+    api::{
+        API_VERSION, BINDING_ID_ANNOTATION, BindingSpec, Kind, Reason, Status, StoredObject,
+        binding_id,
+    },
     k8s::{Collection, RetryingClient, retry},
 };
 
@@ -29,7 +32,7 @@ pub enum Outcome {
 pub enum Ownerless {
     /// [`detach`] has taken this binding off it.
     IfDetached,
-    /// Also if it has the binding's ID.
+    /// Also if it has an ID of the binding.
     IfMarked,
     /// Also with no ID, if the binding was bound. The operator has copied it from the old cluster.
     EvenUnmarked,
@@ -63,7 +66,7 @@ pub async fn attach(
             return true;
         }
         let is_assumed_ours = match secret.annotation(BINDING_ID_ANNOTATION) {
-            Some(mark) => ownerless != Ownerless::IfDetached && mark == &*id,
+            Some(mark) => ownerless != Ownerless::IfDetached && binding_id::are_related(mark, &id),
             None => ownerless == Ownerless::EvenUnmarked && was_bound(binding),
         };
         let is_ours =

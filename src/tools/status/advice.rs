@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Concept, Condition, Reason, Status, StoredObject},
-    reconcile::cache::health::{self, State},
+    reconcile::cache::health::{self, Concern, State},
 };
 
 const NOT_TAKEN_UP: &str =
@@ -40,7 +40,9 @@ pub fn next_step(
         (State::Failed, Concept::Instance) => {
             "correct its spec, or run svcat touch instance to try again"
         }
-        (State::Failed, Concept::Binding) => "delete it, and create it again",
+        (State::Failed, Concept::Binding) => {
+            "raise spec.rotateRequests to try again, or replace it"
+        }
         (State::Failed, _) => for_reason(Reason::ErrorFetchingCatalog),
         _ if status.is_mitigating() && reason != Some(Reason::Paused) => {
             "the broker is being asked to clean up after a failed request; take its answer to its owner"
@@ -49,6 +51,23 @@ pub fn next_step(
         _ if condition.reason.is_empty() || condition.status == "True" => NOT_TAKEN_UP,
         _ => reason.map_or(DESCRIBE, for_reason),
     })
+}
+
+pub fn for_concern(concern: Concern) -> &'static str {
+    match concern {
+        Concern::Expired | Concern::Expiring => {
+            "raise spec.rotateRequests for new credentials, and set spec.rotation"
+        }
+        Concern::RotationFailing => {
+            "the credentials in the Secret still work; remove the cause that the message names"
+        }
+        Concern::SecretOutdated => {
+            "the Secret is as it was before the last edit; do as the message says"
+        }
+        Concern::ParametersChanged => {
+            "raise spec.updateRequests to send the broker what the Secrets hold"
+        }
+    }
 }
 
 fn for_reason(reason: Reason) -> &'static str {
@@ -84,9 +103,9 @@ fn for_reason(reason: Reason) -> &'static str {
             "see to its instance first"
         }
         ErrorInjectingBindResult | ErrorEjectingServiceBinding => {
-            "remove the cause that the message names, or replace the binding"
+            "remove the cause that the message names; spec.secretTransforms can be corrected"
         }
-        SecretMissing => "restore the Secret, or replace the binding",
+        SecretMissing => "restore the Secret, or raise spec.rotateRequests for new credentials",
         DeprovisionBlockedByExistingCredentials => {
             "take the deletion back with the command undelete or, if it was meant, delete its bindings"
         }

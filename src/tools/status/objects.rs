@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Concept, Kind, Status, StoredObject},
     k8s::{Collection, Error, RetryingClient},
-    reconcile::cache::health::{self, Health, State},
+    reconcile::cache::health::{self, Concern, Health, State},
     syntax::shortened,
 };
 
@@ -32,6 +32,8 @@ pub struct Objects {
     pub stuck: Vec<Row>,
     pub paused: Vec<Row>,
     pub behind: Vec<Behind>,
+    /// Ready objects that something is amiss with, which needs no person yet.
+    pub notices: Vec<Row>,
 }
 
 /// One object.
@@ -44,9 +46,11 @@ pub struct Row {
     pub state: State,
     /// How long it has been in that state, unless it is ready.
     pub age_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concern: Option<Concern>,
     pub reason: String,
     pub message: String,
-    /// What to do about it, unless it is ready.
+    /// What to do about it, if anything is amiss.
     pub next: Option<&'static str>,
     /// The plan that an instance is still on, if an update has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,10 +61,14 @@ pub struct Row {
 }
 
 impl Row {
-    fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
+    pub fn new(kind: Kind, object: &StoredObject, health: Health, now: i64) -> Self {
         let cut = |text: &str| shortened(text, MAX_MESSAGE);
-        let condition = health::main_condition(object).unwrap_or_default();
         let status: Status = object.status.view();
+        let concern = Concern::of(object, &status)
+            .filter(|(concern, _)| health.state == State::Ready || *concern == Concern::Expired);
+        let of_concern = concern.and_then(|(_, r#type)| status.condition(r#type).cloned());
+        let condition = of_concern.or_else(|| health::main_condition(object)).unwrap_or_default();
+        let concern = concern.map(|(concern, _)| concern);
         let has_failed_update = health.state == State::Failed && status.is_provisioned();
         Self {
             plan_in_force: has_failed_update.then(|| cut(status.external_properties.plan_name())),
@@ -69,10 +77,13 @@ impl Row {
             name: object.name_any(),
             state: health.state,
             age_seconds: health.age(now),
+            concern,
             reason: condition.reason.to_string(),
             message: cut(&condition.message),
             paused: object.pause().map(cut),
-            next: advice::next_step(kind.concept, object, health.state, &condition),
+            next: concern
+                .map(advice::for_concern)
+                .or_else(|| advice::next_step(kind.concept, object, health.state, &condition)),
         }
     }
 }
@@ -145,9 +156,10 @@ impl Objects {
             let health = Health::of(kind.concept, &object);
             *counts.entry(health.state).or_default() += 1;
             let is_broker = kind.concept == Concept::Broker;
+            let concern = Concern::of(&object, &object.status.view()).map(|(concern, _)| concern);
             let is_stuck = match health.state {
                 _ if object.is_being_restored() => true,
-                State::Ready => false,
+                State::Ready => concern == Some(Concern::RotationFailing),
                 State::Failed => true,
                 State::Waiting if is_broker => true,
                 _ => health
@@ -157,6 +169,8 @@ impl Objects {
             let row = || Row::new(kind, &object, health, now);
             self.brokers.extend(is_broker.then(row));
             self.stuck.extend(is_stuck.then(row));
+            self.notices
+                .extend((concern.is_some() && health.state == State::Ready && !is_stuck).then(row));
             self.paused.extend(object.pause().map(|_| row()));
             self.behind.extend(versions.compare(&object));
         })

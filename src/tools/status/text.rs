@@ -59,6 +59,7 @@ impl Display for Status {
                 ))
             )
         })?;
+        list(f, "Worth a look", &objects.notices, stuck)?;
         list(f, "Needs a person", &objects.stuck, stuck)
     }
 }

@@ -115,9 +115,12 @@ impl KindCache {
             && kind.is_instance_or_binding()
             && let Some(object) =
                 StoredObject::salvage(last).filter(StoredObject::leaves_service_behind)
-            && self.records.with_external_id(kind, &object.external_id()).next().is_none()
         {
-            warn!(object = %Key::of(kind, &object), id = &*object.external_id(), "abandoned at its broker");
+            for id in object.external_ids() {
+                if self.records.with_external_id(kind, &id).next().is_none() {
+                    warn!(object = %Key::of(kind, &object), id, "abandoned at its broker");
+                }
+            }
         }
     }
 

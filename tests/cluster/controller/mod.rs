@@ -10,6 +10,7 @@ mod policies;
 mod process;
 mod protection;
 mod recovery;
+mod rotation;
 mod status;
 mod third_party;
 mod undelete;

@@ -21,7 +21,7 @@ const INSTANCE: &str = "ServiceInstance";
 
 impl Team<'_> {
     /// A broker `db` with the plans `db` and `large`, whose bindings can be fetched.
-    fn broker_with_two_plans(self) -> Broker {
+    pub(super) fn broker_with_two_plans(self) -> Broker {
         let mut catalog = catalog_of("db");
         let service = &mut catalog["services"][0];
         service["plan_updateable"] = true.into();

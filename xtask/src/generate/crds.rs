@@ -65,13 +65,17 @@ fn crd(kind: Kind) -> Value {
         structural(schema::of_kind(kind), description(kind)),
         &selectable_fields(kind),
     );
+    // The controller-manager finds its CRDs by this label.
+    let mut labels = json!({"svcat": "true"});
+    if kind == Kind::BINDING {
+        labels["servicebinding.io/provisioned-service"] = "true".into();
+    }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
             "name": kind.crd_name(),
-            // The controller-manager finds its CRDs by this label.
-            "labels": {"svcat": "true"},
+            "labels": labels,
             // Kubernetes demands this key of any CRD in a k8s.io group.
             "annotations": {"api-approved.kubernetes.io": "unapproved"},
         },
@@ -227,13 +231,11 @@ fn columns(kind: Kind) -> Vec<Value> {
                     "userSpecifiedPlanName",
                 ],
             );
-            let mut selected = column("Selected-Plan", ".status.userSpecifiedPlanName");
-            selected["priority"] = 1.into();
             vec![
                 column("Class", ".status.userSpecifiedClassName"),
                 column("Plan", &plan_in_force),
                 column("Status", &first_of("status", &["updateFailure", "lastConditionState"])),
-                selected,
+                wide(column("Selected-Plan", ".status.userSpecifiedPlanName")),
             ]
         }
         Concept::Binding => {
@@ -241,6 +243,9 @@ fn columns(kind: Kind) -> Vec<Value> {
                 spec("Service-Instance", "instanceRef.name"),
                 spec("Secret-Name", "secretName"),
                 status,
+                wide(column("Rotation", r#".status.conditions[?(@.type=="Rotated")].reason"#)),
+                wide(column("Next-Rotation", ".status.credentials.rotatesAt")),
+                wide(column("Expires", ".status.credentials.expiresAt")),
             ]
         }
     }
@@ -248,6 +253,12 @@ fn columns(kind: Kind) -> Vec<Value> {
 
 fn column(name: &str, path: &str) -> Value {
     json!({"name": name, "type": "string", "jsonPath": path})
+}
+
+/// A column that only `-o wide` shows.
+fn wide(mut column: Value) -> Value {
+    column["priority"] = 1.into();
+    column
 }
 
 /// A union of paths below a top-level field, or below any for `*`. A column shows the first that is there.

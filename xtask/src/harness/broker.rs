@@ -169,18 +169,16 @@ async fn answer(
     let mut held = shared.held.lock();
     match call.method {
         Method::GET if path == "/v2/catalog" => reply(200, &shared.catalog.lock()),
-        Method::PUT => {
-            let id = path.rsplit('/').next().unwrap_or_default();
-            let credentials = json!({"uri": "redis://cache.example.com:6379", "username": id, "password": "example"});
-            let body = if path.contains("/service_bindings/") {
-                json!({"credentials": credentials})
-            } else {
-                json!({})
-            };
-            reply(if held.insert(path.into()) { 201 } else { 200 }, &body)
-        }
-        Method::PATCH | Method::GET if held.contains(path) => reply(200, &json!({})),
+        Method::PUT => reply(if held.insert(path.into()) { 201 } else { 200 }, &made_at(path)),
+        Method::PATCH | Method::GET if held.contains(path) => reply(200, &made_at(path)),
         Method::DELETE => reply(if held.remove(path) { 200 } else { 410 }, &json!({})),
         _ => reply(404, &json!({})),
     }
+}
+
+/// What it says of an instance or a binding.
+fn made_at(path: &str) -> Value {
+    let Some((_, id)) = path.split_once("/service_bindings/") else { return json!({}) };
+    let password = format!("example-{}", id.chars().rev().take(8).collect::<String>());
+    json!({"credentials": {"uri": "redis://cache.example.com:6379", "username": id, "password": password}})
 }

@@ -34,6 +34,27 @@ rules:
     annotations:
       summary: A {{ $labels.kind }} has been {{ $labels.state }} for over an hour.
       description: Its team probably has to correct it. Run service-catalog status to see which.
+  - alert: ServiceCatalogRotationFailing
+    expr: max(service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="RotationFailing"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The credentials of a binding cannot be rotated, or the old ones cannot be unbound.
+      description: Those in its Secret still work. Run service-catalog status to see which, and why.
+  - alert: ServiceCatalogCredentialsExpiring
+    expr: max(service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="Expiring"}) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: The credentials of a binding expire soon.
+      description: Run service-catalog status to see which. Its team has to rotate them.
+  - alert: ServiceCatalogCredentialsExpired
+    expr: max(service_catalog_objects_of_concern{job="catalog-catalog-controller-manager", concern="Expired"}) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The credentials of a binding have expired.
+      description: Its application cannot log in. Run service-catalog status to see which.
   - alert: ServiceCatalogBrokerNotReady
     expr: max by (broker, namespace, exported_namespace) (service_catalog_broker_ready{job="catalog-catalog-controller-manager"}) == 0
     for: 1m

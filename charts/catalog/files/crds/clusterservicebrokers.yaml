@@ -178,7 +178,7 @@ spec:
                       nullable: true
                       type: string
                     type:
-                      description: "The aspect: `Ready`, `Failed`, `Stalled` or `OrphanMitigation`."
+                      description: "The aspect: `Ready`, `Failed`, `Stalled`, `OrphanMitigation`, an instance's `ParametersChanged`, or a binding's `Rotated`, `Expiring` or `SecretUpToDate`."
                       nullable: true
                       type: string
                   type: object

@@ -33,6 +33,19 @@ rules:
     resources: [serviceinstances, servicebindings{{ if .Values.userRoles.editBrokers }}, servicebrokers{{ end }}]
     verbs: [get, list, watch, create, update, patch, delete, deletecollection]
 ---
+# A controller of servicebinding.io gathers its permissions by this label.
+apiVersion: {{ .Values.rbacApiVersion }}
+kind: ClusterRole
+metadata:
+  name: servicecatalog.k8s.io:provisioned-services
+  labels:
+    {{- include "catalog.labels" (list . "user-roles") | nindent 4 }}
+    servicebinding.io/controller: "true"
+rules:
+  - apiGroups: [servicecatalog.k8s.io]
+    resources: [servicebindings]
+    verbs: [get, list, watch]
+---
 # Bound to nobody. Whoever has it can take over any service whose ID they know.
 apiVersion: {{ .Values.rbacApiVersion }}
 kind: ClusterRole

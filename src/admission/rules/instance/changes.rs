@@ -2,7 +2,7 @@
 
 use crate::{
     admission::rules::{Request, access, facts::Unknown},
-    api::{Instance, InstanceSpec, SCOPES_AND_TIERS, Scope, Tier},
+    api::{Instance, InstanceSpec, SCOPES_AND_TIERS, Scope, Tier, field_manager},
     syntax::json::Tree,
 };
 
@@ -13,6 +13,8 @@ pub enum Part {
     MaintenanceVersion,
     Parameters,
     ParametersFrom,
+    UpdateRequests,
+    FollowSecrets,
     UserInfo,
 }
 
@@ -42,6 +44,7 @@ pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool 
         user_info,
         update_requests,
         maintenance_version,
+        follow_secrets,
     } = &*new.spec;
     let may_differ = |part| parts.contains(&part);
     let is_selected_alike =
@@ -49,7 +52,8 @@ pub fn only<'a>(parts: &[Part], new: &Instance<'a>, old: &Instance<'a>) -> bool 
     SCOPES_AND_TIERS.into_iter().all(is_selected_alike)
         && (may_differ(Part::Refs) || refs(&new.spec, &old.spec).next().is_none())
         && *external_id == old.spec.external_id
-        && *update_requests == old.spec.update_requests
+        && (may_differ(Part::UpdateRequests) || *update_requests == old.spec.update_requests)
+        && (may_differ(Part::FollowSecrets) || *follow_secrets == old.spec.follow_secrets)
         && (may_differ(Part::MaintenanceVersion)
             || *maintenance_version == old.spec.maintenance_version)
         && (may_differ(Part::ParametersFrom) || *parameters_from == old.spec.parameters_from)
@@ -101,5 +105,17 @@ pub fn is_merge_of_defaults<'a>(
     Ok(!old.status.is_provisioned()
         && only(&[Part::Refs, Part::Parameters, Part::UserInfo], new, old)
         && only_adds_keys()
+        && access::may_resolve(request, &old.metadata.name)?)
+}
+
+/// Whether this is the controller asking for an update on the user's behalf, since a Secret has changed.
+pub fn is_following_secrets<'a>(
+    request: &Request<'_, 'a>,
+    new: &Instance<'a>,
+    old: &Instance<'a>,
+) -> Result<bool, Unknown> {
+    Ok(field_manager::is_resolution(request.field_manager)
+        && *old.spec.follow_secrets
+        && only(&[Part::UpdateRequests, Part::UserInfo], new, old)
         && access::may_resolve(request, &old.metadata.name)?)
 }

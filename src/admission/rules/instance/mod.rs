@@ -66,7 +66,9 @@ impl<'a> Rules<'a> for InstanceSpec<'a> {
         if let Some(selection) = selection {
             policies::check(request, selection, new, old, out);
         }
-        let stored = old.map_or(&[][..], |old| &old.spec.parameters_from);
+        // Whoever begins to follow the Secrets has them all read anew.
+        let known = old.filter(|old| *old.spec.follow_secrets || !*spec.follow_secrets);
+        let stored = known.map_or(&[][..], |old| &old.spec.parameters_from);
         let secrets = parameters::new_secrets(request.namespace, &spec.parameters_from, stored);
         access::secrets(request, secrets, out);
         if let Some(selection) = selection

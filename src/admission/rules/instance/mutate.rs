@@ -65,6 +65,13 @@ pub fn update<'a>(
         stored,
         edits,
     );
+    newer_fields::keep(
+        request,
+        "followSecrets",
+        &mut new.spec.follow_secrets,
+        &old.spec.follow_secrets,
+        edits,
+    );
     if changes::only(&[Part::Refs, Part::UserInfo], new, old) {
         let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
         return edits.respell((request.raw_specs)(), &refs.collect::<Vec<_>>());
@@ -72,8 +79,10 @@ pub fn update<'a>(
     // If the lookup fails the write is denied. A wrong guess would record the controller as the
     // requester, and the user's identity would be lost.
     let on_own_behalf = request.settings.originating_identity && {
-        let merges = changes::is_merge_of_defaults(request, new, old);
-        require(merges, || Path::spec("parameters"), "check who is asking", out) == Some(false)
+        let is_controller = changes::is_merge_of_defaults(request, new, old)
+            .and_then(|merges| Ok(merges || changes::is_following_secrets(request, new, old)?));
+        require(is_controller, || Path::spec("parameters"), "check who is asking", out)
+            == Some(false)
     };
     let user = if on_own_behalf { Some(request.user) } else { old.spec.user_info.get() };
     identity::record(&new.spec.user_info, user, edits);

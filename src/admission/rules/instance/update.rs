@@ -138,8 +138,13 @@ fn check_lock<'a>(new: &Instance<'a>, old: &Instance<'a>, out: &mut Findings) {
     if operation.is_empty() || new.metadata.generation == old.metadata.generation {
         return;
     }
-    let corrections =
-        [Part::Parameters, Part::ParametersFrom, Part::MaintenanceVersion, Part::UserInfo];
+    let corrections = [
+        Part::Parameters,
+        Part::ParametersFrom,
+        Part::MaintenanceVersion,
+        Part::FollowSecrets,
+        Part::UserInfo,
+    ];
     let is_correction = old.status.is_retrying() && changes::only(&corrections, new, old);
     let upgrades_before_deletion = old.metadata.is_deleting()
         && changes::only(&[Part::MaintenanceVersion, Part::UserInfo], new, old);

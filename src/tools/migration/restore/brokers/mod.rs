@@ -13,7 +13,9 @@ use self::{
 };
 use super::{Restore, plan::Plan, selection};
 use crate::{
-    api::{Key, Kind},
+    api::{Key, Kind, binding_id},
+    osb::Target,
+    reconcile::past::Doubt,
     tools::{
         migration::archive::{Archive, Item},
         progress,
@@ -77,6 +79,9 @@ impl<'r> Restore<'r> {
 /// How many other instances a broker is asked about, if it knows none of those that are restored.
 const MAX_PROBES: usize = 50;
 
+/// How many rotations since the backup a binding is followed through.
+const MAX_ROTATIONS: usize = 30;
+
 /// What one broker has said.
 #[derive(Default)]
 struct Answers<'a> {
@@ -94,7 +99,11 @@ impl<'a> Answers<'a> {
     ) -> anyhow::Result<Self> {
         let questions: Vec<_> = questions.iter().collect();
         let ask = async |question: &Question<'_>| {
-            client.as_ref().map_err(|why| anyhow!("{why:#}"))?.ask(&question.target).await
+            let client = client.as_ref().map_err(|why| anyhow!("{why:#}"))?;
+            match client.ask(&question.target).await? {
+                Answer::Gone => look_for_successor(client, question).await,
+                answer => Ok(answer),
+            }
         };
         let mut answers = Self::default();
         for (question, answer) in progress::each("Asking a broker", &questions, ask).await {
@@ -116,6 +125,22 @@ impl<'a> Answers<'a> {
         let is_one_binding = matches!(self.gone[..], [item] if item.key.kind == Kind::BINDING);
         !self.knows_any && !self.gone.is_empty() && !is_one_binding
     }
+}
+
+/// A binding that the broker no longer knows may have been rotated since the backup.
+async fn look_for_successor(
+    client: &BrokerClient,
+    question: &Question<'_>,
+) -> anyhow::Result<Answer> {
+    let ids = question.target.binding_id.iter().flat_map(|id| binding_id::successors(id));
+    for id in ids.take(MAX_ROTATIONS) {
+        let target = Target { binding_id: Some(id.clone()), ..question.target.clone() };
+        if let answer @ Answer::Exists { .. } = client.ask(&target).await? {
+            question.item.doubt.replace(Some(Doubt::Rotated(id)));
+            return Ok(answer);
+        }
+    }
+    Ok(Answer::Gone)
 }
 
 async fn knows_any_instance(

@@ -5,7 +5,10 @@ use std::collections::{HashMap, HashSet};
 use crate::{
     api::{Key, Kind, RESTORING_ANNOTATION},
     tools::{
-        migration::archive::{Archive, Item},
+        migration::{
+            archive::{Archive, Item},
+            object,
+        },
         report::Report,
     },
 };
@@ -43,8 +46,9 @@ pub fn is_same_catalog(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
 /// Whether the cluster has an instance that is not a restored copy of one in the backup.
 pub fn has_own_services(archive: &Archive, live: &HashMap<Key, Live>) -> bool {
     let is_copy = |item: &&Item| {
-        live.get(&item.key)
-            .is_some_and(|live| live.identity == item.identity && live.uid != item.uid)
+        live.get(&item.key).is_some_and(|live| {
+            object::is_same(item.key.kind, &live.identity, &item.identity) && live.uid != item.uid
+        })
     };
     let copies = archive.all().filter(|item| item.key.kind == Kind::INSTANCE).filter(is_copy);
     live.keys().filter(|key| key.kind == Kind::INSTANCE).count() > copies.count()
@@ -113,7 +117,7 @@ pub fn compare<'a>(
 
 /// Why a live object cannot stand for the one of its name in the backup.
 fn conflict(item: &Item, live: &Live) -> Option<&'static str> {
-    if live.identity != item.identity {
+    if !object::is_same(item.key.kind, &live.identity, &item.identity) {
         Some("an object of this name exists, and stands for something else at the broker")
     } else if live.deleting && !live.has_finalizer && !item.deleting {
         Some("it is being deleted, and waits for another finalizer")

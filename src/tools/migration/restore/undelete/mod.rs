@@ -233,7 +233,11 @@ impl Undelete {
         let mut missing = HashSet::new();
         for item in archive.items.iter().filter(|item| item.replaces_deleted && !is_complete) {
             let is_back = |live: StoredObject| {
-                object::identity(item.key.kind, &live) == item.identity && !live.is_being_restored()
+                object::is_same(
+                    item.key.kind,
+                    &object::identity(item.key.kind, &live),
+                    &item.identity,
+                ) && !live.is_being_restored()
             };
             if !object::get(api, &item.key).await?.is_some_and(is_back) {
                 missing.insert(&item.key);

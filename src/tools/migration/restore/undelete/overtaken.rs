@@ -23,7 +23,7 @@ pub async fn settle(api: &RetryingClient, item: &Item) -> anyhow::Result<Option<
     let is_service = key.kind.is_instance_or_binding();
     if !is_service || InstanceOrBinding::of(key.kind, &live).may_exist {
         ensure!(
-            object::identity(key.kind, &live) == item.identity,
+            object::is_same(key.kind, &object::identity(key.kind, &live), &item.identity),
             "it has been created anew meanwhile, and now stands for something else at the broker. What it \
              stood for is unharmed ({}). Suspend whatever creates it, and delete the new object",
             Quoted(&item.identity)

@@ -1,10 +1,15 @@
 //! ServiceBinding.
 
+mod rotation;
+mod template;
+mod update;
+
 use strum::VariantNames;
 
 use super::{
     Request, Rules,
     access::{self, Secret},
+    counter,
     edits::{Edits, Parent},
     external_id,
     facts::{Source, confirmed},
@@ -37,22 +42,7 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
             }
             return identity::on_create(request, &new.metadata, &new.spec.user_info, edits, out);
         };
-        identity::end_restore(&new.metadata, edits);
-        let spec = &mut *new.spec;
-        for (field, text, stored) in [
-            ("externalID", &mut spec.external_id, &old.spec.external_id),
-            ("secretName", &mut spec.secret_name, &old.spec.secret_name),
-        ] {
-            if text.is_empty() && !stored.is_empty() {
-                edits.set(Parent::Spec, field, stored);
-                text.clone_from(stored);
-            }
-        }
-        identity::record(&spec.user_info, old.spec.user_info.get(), edits);
-        spec.user_info.clone_from(&old.spec.user_info);
-        if new.same_spec(old) {
-            edits.respell((request.raw_specs)(), &[]);
-        }
+        update::mutate(request, new, old, edits);
     }
 
     fn validate(
@@ -69,21 +59,28 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
         });
         out.check_name(Name::Subdomain, &spec.secret_name, || "spec.secretName".into());
         parameters::check(&spec.parameters, &spec.parameters_from, out);
+        let stored = old.map(|old| &*old.spec);
+        counter::check(
+            "spec.rotateRequests",
+            spec.rotate_requests,
+            stored.map(|old| old.rotate_requests),
+            out,
+        );
+        rotation::check(spec, stored, out);
+        template::check(request, new, stored, out);
+        check_escapes(spec, out);
         if let Some(old) = old {
             let mut findings = StatusFindings::default();
             findings.generations(generation, status);
             findings.deny(out);
-            return deny_changes(spec, &old.spec, out);
+            return update::check(request, new, old, out);
         }
         progress::check_unreconciled(generation, *status.reconciled_generation, out);
         if new.metadata.is_restore() {
             access::restore(request, out);
         }
         external_id::check(request, &new.metadata, &spec.external_id, out);
-        let copied = copied_secrets(spec, out);
-        let secrets =
-            parameters::new_secrets(request.namespace, &spec.parameters_from, &[]).chain(copied);
-        access::secrets(request, secrets, out);
+        check_access(request, spec, out);
         if names_instance {
             check_instance_stays(request, &spec.instance_ref.name, out);
             advise(request, new, out);
@@ -104,29 +101,27 @@ impl<'a> Rules<'a> for BindingSpec<'a> {
     }
 }
 
-/// The controller never binds twice, so it would ignore a change.
-fn deny_changes<'a>(new: &BindingSpec<'a>, old: &BindingSpec<'a>, out: &mut Findings) {
-    let BindingSpec {
-        instance_ref,
-        parameters,
-        parameters_from,
-        secret_name,
-        secret_transforms,
-        external_id,
-        user_info,
-    } = new;
-    let fields = [
-        ("instanceRef", *instance_ref != old.instance_ref),
-        ("parameters", *parameters != old.parameters),
-        ("parametersFrom", *parameters_from != old.parameters_from),
-        ("secretName", *secret_name != old.secret_name),
-        ("secretTransforms", *secret_transforms != old.secret_transforms),
-        ("externalID", *external_id != old.external_id),
-        ("userInfo", *user_info != old.user_info),
-    ];
-    for (field, _) in fields.into_iter().filter(|(_, changed)| *changed) {
-        let message = "cannot change; create another binding instead";
-        out.deny(Path::spec(field), Cause::Forbidden, message);
+/// Denies each Secret that the spec names, and that the requester may not get.
+fn check_access(request: &Request<'_, '_>, spec: &BindingSpec<'_>, out: &mut Findings) {
+    let copied = copied_secrets(spec, out);
+    let secrets =
+        parameters::new_secrets(request.namespace, &spec.parameters_from, &[]).chain(copied);
+    access::secrets(request, secrets, out);
+}
+
+fn check_escapes(spec: &BindingSpec<'_>, out: &mut Findings) {
+    for (index, transform) in spec.secret_transforms.iter().enumerate() {
+        let add = &transform.add_key;
+        let path = || Path::spec("secretTransforms").index(index).key("addKey").key("escape");
+        if add.escape().is_none() {
+            out.deny(
+                path(),
+                Cause::NotSupported,
+                format!("{}: must be URL or JSON", Quoted(&add.escape)),
+            );
+        } else if !add.escape.is_empty() && add.json_path_expression.is_none() {
+            out.deny(path(), Cause::Forbidden, "applies only to what a jsonPathExpression selects");
+        }
     }
 }
 
