@@ -107,10 +107,13 @@ fn unbind(
 pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
     let outcome = answer.outcome;
     let Some(old) = draft.status.retiring.0.first_mut() else { return };
-    // Some brokers answer 404, and not 410, for what they never made.
+    // Some brokers answer 404, and not 410, for what they never made. A bare one can be a gateway's.
     let is_gone = outcome.verdict == Verdict::Done
         || outcome.code == Some(410)
-        || (outcome.code == Some(404) && call == Call::Change && !*old.confirmed);
+        || (outcome.code == Some(404)
+            && call == Call::Change
+            && outcome.reply.has_own_error
+            && !*old.confirmed);
     let id = Quoted(&old.external_id).to_string();
     match outcome.verdict {
         _ if is_gone => {
