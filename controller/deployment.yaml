@@ -64,7 +64,7 @@ spec:
       terminationGracePeriodSeconds: 80
       containers:
         - name: controller-manager
-          image: "service-catalog:0.1.0"
+          image: "service-catalog:0.6.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

@@ -139,9 +139,7 @@ spec:
                 nullable: true
                 type: string
               relistRequests:
-                description: >-
-                  Raise this counter to fetch the catalog now, as `svcat sync` does. A lower
-                  value is ignored.
+                description: Raise this counter to fetch the catalog now. A lower value is ignored.
                 format: int64
                 nullable: true
                 type: integer

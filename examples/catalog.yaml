@@ -50,6 +50,8 @@ spec:
   externalName: small
   description: One core
   free: false
+  externalMetadata:
+    costs: [{amount: {eur: 25}, unit: MONTHLY}]
   instanceCreateParameterSchema:
     $schema: http://json-schema.org/draft-04/schema#
     type: object
@@ -70,3 +72,5 @@ spec:
   externalName: large
   description: Eight cores and a standby
   free: false
+  externalMetadata:
+    costs: [{amount: {eur: 240}, unit: MONTHLY}]

@@ -8,6 +8,7 @@ pub mod cli;
 pub mod controller;
 pub mod k8s;
 pub mod osb;
+mod plugin;
 pub mod proof;
 pub mod reconcile;
 pub mod serve;

@@ -71,7 +71,7 @@ spec:
               app: catalog-catalog-webhook
       containers:
         - name: svr
-          image: "service-catalog:0.1.0"
+          image: "service-catalog:0.6.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:

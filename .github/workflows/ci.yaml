@@ -68,7 +68,9 @@ jobs:
           cp target/release/service-catalog .
           test "$(./service-catalog --version)" = "service-catalog ${GITHUB_REF_NAME#v}"
           ./service-catalog check --catalog examples/catalog.yaml examples/instance.yaml
-          tar -czf "service-catalog-$PLATFORM.tar.gz" service-catalog LICENSE
+          # A copy, since krew unpacks no links.
+          cp service-catalog kubectl-catalog
+          tar -czf "service-catalog-$PLATFORM.tar.gz" service-catalog kubectl-catalog LICENSE
       - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.platform }}
@@ -94,8 +96,6 @@ jobs:
       - name: Build and push
         run: |
           version=${GITHUB_REF_NAME#v}
-          # The chart takes the tag's version, which must not be below the one that users have.
-          printf '%s\n' "$(sed -n 's/^version: //p' charts/catalog/Chart.yaml)" "$version" | sort --version-sort --check
           image=ghcr.io/${GITHUB_REPOSITORY,,}:$version-$ARCH
           docker build --label "org.opencontainers.image.source=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" --tag "$image" .
           test "$(docker run --rm "$image" --version)" = "service-catalog $version"
@@ -121,7 +121,7 @@ jobs:
           sed -i "s|repository: service-catalog$|repository: $image|" charts/catalog/values.yaml
           runbooks=$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/blob/$GITHUB_REF_NAME/docs/runbooks.md
           sed -i "s|runbookUrl: docs/runbooks.md$|runbookUrl: $runbooks|" charts/catalog/values.yaml
-          helm package charts/catalog --version "$version" --app-version "$version"
+          helm package charts/catalog
           helm registry login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           helm push catalog-*.tgz "oci://ghcr.io/${GITHUB_REPOSITORY_OWNER,,}/charts"
       - uses: actions/download-artifact@v7
@@ -131,4 +131,5 @@ jobs:
       - name: Publish the program
         run: |
           (cd dist && sha256sum -- *.tar.gz >SHA256SUMS)
+          .ci/krew "$GITHUB_REF_NAME" "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY" dist >dist/catalog.yaml
           GH_TOKEN=$TOKEN gh release create "$GITHUB_REF_NAME" dist/* --notes "See CHANGELOG.md for the upgrade steps."

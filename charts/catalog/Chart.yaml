@@ -4,6 +4,6 @@ description: Kubernetes Service Catalog, with its CRDs, admission webhooks and c
 type: application
 # Above 0.5.3, the last version of the fork's chart, which this one upgrades.
 version: 0.6.0
-appVersion: "0.1.0"
+appVersion: "0.6.0"
 kubeVersion: ">=1.21.0-0"
 keywords: [service-catalog, open-service-broker, admission-webhook]

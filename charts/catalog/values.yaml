@@ -231,7 +231,7 @@ userRoles:
   aggregate: true
   # Let `edit` and `admin` also write ServiceBrokers, and so make the controller call any URL.
   editBrokers: false
-  # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`. `svcat` needs it.
+  # Groups that may browse cluster-scoped classes and plans, such as `system:authenticated`. `kubectl catalog marketplace` needs it.
   catalogReaders: []
 
 # Security context of every pod, merged over one that passes the `restricted` level.

@@ -31,7 +31,7 @@ pub struct BrokerSpec<'a> {
     /// The time between fetches of the catalog, such as `15m` or `1h30m`. Without it the
     /// controller's `--broker-relist-interval` applies.
     pub relist_duration: Option<Parsed<Nanos>>,
-    /// Raise this counter to fetch the catalog now, as `svcat sync` does. A lower value is ignored.
+    /// Raise this counter to fetch the catalog now. A lower value is ignored.
     pub relist_requests: Int,
     /// Limits which of the broker's classes and plans are offered.
     pub catalog_restrictions: Object<Restrictions<'a>>,

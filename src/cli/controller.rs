@@ -186,6 +186,7 @@ impl Cluster {
                 .k8s_api_server_url
                 .or(self.service_catalog_api_server_url)
                 .or(self.connection.master),
+            context: self.connection.context,
         }
     }
 }

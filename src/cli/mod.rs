@@ -12,6 +12,7 @@ mod logging;
 mod migration;
 mod recovery;
 mod status;
+mod tenant;
 mod versions;
 mod webhook;
 
@@ -21,14 +22,16 @@ use std::{
     io::{self, Write},
     panic::{self, AssertUnwindSafe},
     process::ExitCode,
-    time::Duration,
 };
 
-use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use parking_lot::Mutex;
 
 use self::recovery::Task;
-use crate::syntax::{Name, duration, printable};
+use crate::{
+    plugin,
+    syntax::{Name, duration::of_flag as go_duration, printable},
+};
 
 /// The exit code for a wrong command line.
 const USAGE: u8 = 2;
@@ -42,7 +45,7 @@ const USAGE: u8 = 2;
     args_override_self = true,
     max_term_width = 100
 )]
-pub struct Cli {
+struct Cli {
     #[command(subcommand)]
     command: Command,
 }
@@ -53,6 +56,8 @@ enum Command {
     Webhook(Box<webhook::Flags>),
     /// Provision and bind services at their brokers
     ControllerManager(Box<controller::Flags>),
+    #[command(flatten)]
+    Tenant(plugin::Command),
     /// Show whether the catalog is healthy, and what is stuck
     Status(status::Flags),
     /// Run the webhooks' rules on the objects in a cluster, changing nothing
@@ -82,10 +87,26 @@ enum Command {
     },
 }
 
+/// Every command and flag.
+pub fn definition() -> clap::Command {
+    tenant::with_shared_flags(Cli::command())
+}
+
+fn parse() -> Result<(Cli, clap::ArgMatches), clap::Error> {
+    let mut arguments: Vec<_> = env::args_os().map(with_hyphens).collect();
+    let mut definition = definition();
+    if let Some((program, rest)) = arguments.split_first_mut() {
+        definition = tenant::as_called(definition, program);
+        tenant::command_first(rest);
+    }
+    let matches = definition.try_get_matches_from(arguments)?;
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse_from(env::args_os().map(with_hyphens)) {
-        Ok(cli) => cli,
+    let (cli, matches) = match parse() {
+        Ok(parsed) => parsed,
         Err(error)
             if !error.use_stderr()
                 || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
@@ -107,6 +128,7 @@ pub fn main() -> ExitCode {
     let run = AssertUnwindSafe(|| match cli.command {
         Command::Webhook(flags) => flags.run(),
         Command::ControllerManager(flags) => flags.run(),
+        Command::Tenant(command) => tenant::run(command, &matches),
         Command::Status(flags) => flags.run(),
         Command::Audit(flags) => flags.run(),
         Command::Check(flags) => flags.run(),
@@ -121,7 +143,7 @@ pub fn main() -> ExitCode {
         Command::Completion { shell } => {
             // clap_complete panics if it cannot write, as into a closed pipe.
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "service-catalog", &mut script);
+            clap_complete::generate(shell, &mut definition(), "service-catalog", &mut script);
             io::stdout().write_all(&script)?;
             Ok(ExitCode::SUCCESS)
         }
@@ -171,10 +193,6 @@ fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Resul
     let result = runtime.block_on(future);
     runtime.shutdown_background();
     result
-}
-
-fn go_duration(text: &str) -> Result<Duration, &'static str> {
-    duration::parse_unsigned(text).ok_or("must be a duration such as 30s or 24h")
 }
 
 fn go_bool(text: &str) -> Result<bool, &'static str> {

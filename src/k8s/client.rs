@@ -104,6 +104,24 @@ impl Client {
         decode(&self.read(call, fits).await?)
     }
 
+    /// [`Self::call`], which also returns the API server's warnings.
+    pub async fn call_with_warnings<T: DeserializeOwned>(
+        &self,
+        call: &Call,
+    ) -> Result<(T, Vec<String>), Error> {
+        let read = async {
+            let (head, body) = self.send(call).await?.into_parts();
+            // Each is a code, an agent and the text in quotes.
+            let text = |value: &HeaderValue| {
+                serde_json::from_slice(value.as_bytes().splitn(3, |byte| *byte == b' ').nth(2)?)
+                    .ok()
+            };
+            let warnings = head.headers.get_all(header::WARNING).iter().filter_map(text).collect();
+            Ok((decode(&collect(body, |_| true).await?)?, warnings))
+        };
+        tokio::time::timeout(TIMEOUT, read).await.unwrap_or(Err(Error::Timeout))
+    }
+
     /// Makes a call that deletes an object, which may be gone already.
     pub async fn delete(&self, call: &Call) -> Result<(), Error> {
         optional(self.read(call, |_| true).await).map(drop)

@@ -115,7 +115,7 @@ impl Collection {
         Self { dry_run: true, ..self }
     }
 
-    /// The same collection, whose creates and replacements name this field manager.
+    /// The same collection, whose writes name this field manager.
     #[must_use]
     pub fn managed_by(self, manager: impl Into<String>) -> Self {
         Self { manager: Some(manager.into()), ..self }
@@ -238,7 +238,10 @@ impl Collection {
     }
 
     fn patch_params(&self) -> PatchParams {
-        PatchParams { dry_run: self.dry_run, ..PatchParams::apply(MANAGER) }
+        PatchParams {
+            dry_run: self.dry_run,
+            ..PatchParams::apply(self.manager.as_deref().unwrap_or(MANAGER))
+        }
     }
 
     fn with_body(

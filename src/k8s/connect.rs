@@ -19,10 +19,13 @@ use super::{Client, Error, metrics::ClientMetrics};
 pub struct Connection {
     /// Kubeconfig file. Without it: $KUBECONFIG, else the pod's service account, else
     /// ~/.kube/config
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", global = true)]
     pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context, in place of its current one
+    #[arg(long, value_name = "NAME", global = true)]
+    pub context: Option<String>,
     /// Address of the API server, in place of the one in the kubeconfig
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", global = true)]
     pub master: Option<http::Uri>,
 }
 
@@ -55,7 +58,10 @@ impl Connection {
         let is_set = |name| env::var_os(name).is_some_and(|value| !value.is_empty());
         let file = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
-            None if !is_set("KUBECONFIG") && is_set("KUBERNETES_SERVICE_HOST") => {
+            None if self.context.is_none()
+                && !is_set("KUBECONFIG")
+                && is_set("KUBERNETES_SERVICE_HOST") =>
+            {
                 return Config::incluster().context("cannot use the pod's service account");
             }
             None => Kubeconfig::read(),
@@ -73,9 +79,12 @@ impl Connection {
             other => anyhow::anyhow!("{other}"),
         });
         let file = file.context("cannot load the kubeconfig (see --kubeconfig)")?;
-        Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-            .await
-            .context("cannot use the kubeconfig")
+        Config::from_custom_kubeconfig(
+            file,
+            &KubeConfigOptions { context: self.context.clone(), ..Default::default() },
+        )
+        .await
+        .context("cannot use the kubeconfig")
     }
 }
 

@@ -66,6 +66,11 @@ fn take<'a>(rest: &mut &'a str, wanted: impl Fn(char) -> bool) -> &'a str {
     taken
 }
 
+/// [`parse_unsigned`], with the message for a wrong flag.
+pub fn of_flag(text: &str) -> Result<Duration, &'static str> {
+    parse_unsigned(text).ok_or("must be a duration such as 30s or 24h")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,9 +3,9 @@
 pub(crate) mod audit;
 pub mod check;
 pub(crate) mod convert;
-mod lists;
+pub(crate) mod lists;
 pub(crate) mod migration;
-mod progress;
+pub(crate) mod progress;
 pub(crate) mod report;
 pub(crate) mod status;
 pub(crate) mod storage_versions;

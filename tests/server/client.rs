@@ -34,7 +34,7 @@ fn calls(answers: Vec<(u16, Value)>, work: impl AsyncFnOnce(Client)) -> Vec<Stri
     let kubeconfig = scratch.write("kubeconfig", config.to_string()).ok();
     drop(service_catalog::serve::provider().as_ref().clone().install_default());
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        work(Connection { kubeconfig, master: None }.client(None).await.unwrap()).await
+        work(Connection { kubeconfig, ..Default::default() }.client(None).await.unwrap()).await
     });
     calls.lock().clone()
 }

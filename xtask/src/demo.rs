@@ -1,6 +1,6 @@
 //! A tour of the catalog behind a real kube-apiserver.
 
-use std::{fs, io::IsTerminal, sync::mpsc};
+use std::{ffi::OsStr, fs, io::IsTerminal, sync::mpsc};
 
 use anyhow::ensure;
 use serde_json::json;
@@ -9,7 +9,6 @@ use crate::{
     harness::{
         self, Catalog, ControlPlane, Manager, Pod,
         broker::{Broker, example_catalog},
-        tools,
     },
     repo,
 };
@@ -19,6 +18,13 @@ pub struct Options {
     /// Stop after the tour, and do not wait for Ctrl-C
     #[arg(long)]
     once: bool,
+}
+
+/// Where the commands run.
+struct Tour<'t> {
+    plane: &'t ControlPlane,
+    /// It has the plugin.
+    path: &'t OsStr,
 }
 
 /// How a command of the tour must end.
@@ -38,19 +44,19 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let manager = Manager::start(plane, &binary, &[])?;
     let broker = Broker::start(example_catalog()?)?;
     manager.wait_until_leading()?;
+    let path = plane.search_path(&binary)?;
+    let tour = &Tour { plane, path: &path };
 
-    register(plane, &broker)?;
+    register(tour, &broker)?;
     pod.wait_for_cache("ClusterServiceClass", 2)?;
     pod.wait_for_cache("ClusterServicePlan", 3)?;
-    order(plane)?;
-    rotate(plane, &broker)?;
-    try_mistakes(plane)?;
-    govern(plane, pod)?;
+    order(tour)?;
+    rotate(tour, &broker)?;
+    try_mistakes(tour)?;
+    govern(tour, pod)?;
     heading("Delete: the broker removes the credentials, and then the services");
-    show(
-        plane,
-        "delete -f examples/binding.yaml -f examples/instance.yaml -f examples/database.yaml",
-    )?;
+    show(tour, "catalog deprovision orders-db --unbind --yes --wait")?;
+    show(tour, "delete -f examples/binding.yaml -f examples/instance.yaml")?;
     ensure!(broker.held() == 0, "the broker still holds something");
     if options.once {
         return Ok(());
@@ -60,12 +66,9 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     ctrlc::set_handler(move || stop.send(()).unwrap_or_default())?;
     heading("Your turn. In another terminal:");
     println!("export KUBECONFIG='{}'", plane.kubeconfig().display());
-    println!(
-        "alias kubectl='{}'  # if you have none",
-        tools::KUBERNETES.program("kubectl")?.display()
-    );
-    println!("kubectl apply -f examples/instance.yaml -f examples/binding.yaml");
-    println!("kubectl get svcat\nkubectl explain serviceinstance.spec");
+    println!("export PATH='{}':\"$PATH\"", plane.scratch.path("bin").display());
+    println!("kubectl catalog marketplace\nkubectl catalog provision mine --class redis --wait");
+    println!("kubectl explain serviceinstance.spec");
     println!("curl {}/metrics\ncurl -k {}/metrics", pod.scrape.base, manager.port.base);
     println!(
         "tail -f '{}' '{}'",
@@ -76,65 +79,57 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     Ok(stopped.recv()?)
 }
 
-fn register(plane: &ControlPlane, broker: &Broker) -> anyhow::Result<()> {
+fn register(tour: &Tour, broker: &Broker) -> anyhow::Result<()> {
     heading("Register a broker: its catalog becomes classes and plans");
     let example = fs::read_to_string(repo("examples/broker.yaml"))?;
     let manifest = example.replace("https://broker.example.com", &broker.url);
     ensure!(manifest != example, "the example's URL has changed");
     show(
-        plane,
+        tour,
         "create secret generic data-services-login --from-literal=username=demo --from-literal=password=demo",
     )?;
-    show(plane, &format!("apply -f {}", plane.scratch.write("broker.yaml", manifest)?.display()))?;
-    show(plane, "wait --for=condition=Ready clusterservicebroker/data-services")?;
-    show(plane, "get clusterserviceclasses,clusterserviceplans")
+    show(
+        tour,
+        &format!("apply -f {}", tour.plane.scratch.write("broker.yaml", manifest)?.display()),
+    )?;
+    show(tour, "wait --for=condition=Ready clusterservicebroker/data-services")?;
+    Ok(())
 }
 
-fn order(plane: &ControlPlane) -> anyhow::Result<()> {
-    heading("Provision and bind");
+fn order(tour: &Tour) -> anyhow::Result<()> {
+    heading("Browse, provision and bind");
+    show(tour, "catalog marketplace")?;
+    show(tour, "catalog describe plan postgres/small")?;
     show(
-        plane,
-        "apply -f examples/instance.yaml -f examples/binding.yaml -f examples/database.yaml",
+        tour,
+        "catalog provision orders-db --class postgres --plan small -p storageGiB=20 --wait",
     )?;
-    show(
-        plane,
-        "wait --for=condition=Ready servicebinding/orders-cache serviceinstance/orders-db",
-    )?;
-    show(plane, "get serviceinstances,servicebindings")?;
+    show(tour, "catalog bind orders-db --wait")?;
 
-    heading("The credentials are in a Secret, with uri renamed as the binding asked");
-    show(plane, "describe secret orders-cache")?;
+    heading("The same with manifests. This binding renames uri in its Secret");
+    show(tour, "apply -f examples/instance.yaml -f examples/binding.yaml")?;
+    show(tour, "catalog wait -f examples/instance.yaml -f examples/binding.yaml")?;
+    show(tour, "get serviceinstances,servicebindings")?;
+    show(tour, "describe secret orders-cache")?;
 
     heading("Defaulted: the instance named no plan, ID, finalizer or user");
     let columns = "PLAN:.spec.clusterServicePlanExternalName,ID:.spec.externalID,\
         FINALIZER:.metadata.finalizers[0],USER:.spec.userInfo.username";
-    show(plane, &format!("get serviceinstance orders-cache -o custom-columns={columns}"))?;
+    show(tour, &format!("get serviceinstance orders-cache -o custom-columns={columns}"))?;
 
     heading("Change the plan");
-    show(
-        plane,
-        r#"patch serviceinstance orders-db --type merge -p {"spec":{"clusterServicePlanExternalName":"large"}}"#,
-    )?;
-    let confirmed = "{.status.externalProperties.clusterServicePlanExternalName}";
-    show(plane, &format!("wait --for=jsonpath={confirmed}=large serviceinstance/orders-db"))?;
-    show(plane, "get serviceinstance orders-db")
+    show(tour, "catalog update orders-db --plan large --wait")?;
+    show(tour, "catalog usage")
 }
 
-fn rotate(plane: &ControlPlane, broker: &Broker) -> anyhow::Result<()> {
+fn rotate(tour: &Tour, broker: &Broker) -> anyhow::Result<()> {
     heading("Rotate: the Secret gets new credentials, and the old ones go after the overlap");
-    let columns = "ID:.spec.externalID,STATUS:.status.lastConditionState,RETIRING:.status.retiring[*].externalID";
-    let get = format!("get servicebinding orders-cache -o custom-columns={columns}");
-    show(plane, &get)?;
-    show(
-        plane,
-        r#"patch servicebinding orders-cache --type merge -p {"spec":{"rotateRequests":1,"rotation":{"overlap":"2s"}}}"#,
-    )?;
-    show(plane, "wait --for=condition=Rotated servicebinding/orders-cache")?;
-    show(plane, &get)?;
+    show(tour, "catalog rotate orders-db --overlap 2s --every 2160h --wait")?;
+    show(tour, "catalog describe binding orders-db")?;
     broker.wait_for_calls("DELETE", 1)
 }
 
-fn try_mistakes(plane: &ControlPlane) -> anyhow::Result<()> {
+fn try_mistakes(tour: &Tour) -> anyhow::Result<()> {
     for (folder, title, expected) in [
         ("warned", "Accepted with a warning", Expected::Success),
         ("denied", "Denied", Expected::Denial),
@@ -150,18 +145,19 @@ fn try_mistakes(plane: &ControlPlane) -> anyhow::Result<()> {
             ));
             let command =
                 format!("create --dry-run=server -f {}", file.strip_prefix(repo(""))?.display());
-            kubectl(plane, &command, expected)?;
+            kubectl(tour, &command, expected)?;
         }
     }
     Ok(())
 }
 
-fn govern(plane: &ControlPlane, pod: &Pod) -> anyhow::Result<()> {
+fn govern(tour: &Tour, pod: &Pod) -> anyhow::Result<()> {
     heading("Denied by a policy: development namespaces get no large database");
-    show(plane, "apply -f examples/policies/dev.yaml")?;
+    show(tour, "apply -f examples/policies/dev.yaml")?;
     pod.wait_for_cache("CatalogPolicy", 1)?;
-    show(plane, "apply -f examples/tenants/sandbox-namespace.yaml")?;
-    kubectl(plane, "apply -f examples/tenants/large-database.yaml", Expected::Denial)
+    show(tour, "apply -f examples/tenants/sandbox-namespace.yaml")?;
+    show(tour, "catalog -n sandbox marketplace postgres")?;
+    kubectl(tour, "apply -f examples/tenants/large-database.yaml", Expected::Denial)
 }
 
 fn heading(text: &str) {
@@ -170,16 +166,22 @@ fn heading(text: &str) {
     println!("\n{bold}== {text}{plain}");
 }
 
-fn show(plane: &ControlPlane, command: &str) -> anyhow::Result<()> {
-    kubectl(plane, command, Expected::Success)
+fn show(tour: &Tour, command: &str) -> anyhow::Result<()> {
+    kubectl(tour, command, Expected::Success)
 }
 
 /// Prints a command as one would type it, and runs it. Its arguments are separated by spaces.
-fn kubectl(plane: &ControlPlane, command: &str, expected: Expected) -> anyhow::Result<()> {
+fn kubectl(tour: &Tour, command: &str, expected: Expected) -> anyhow::Result<()> {
     let typed =
         |word: &str| if word.contains(['{', '[']) { format!("'{word}'") } else { word.to_owned() };
     println!("$ kubectl {}", command.split(' ').map(typed).collect::<Vec<_>>().join(" "));
-    let done = plane.kubectl_command()?.args(command.split(' ')).current_dir(repo("")).output()?;
+    let done = tour
+        .plane
+        .kubectl_command()?
+        .env("PATH", tour.path)
+        .args(command.split(' '))
+        .current_dir(repo(""))
+        .output()?;
     print!("{}{}", String::from_utf8_lossy(&done.stderr), String::from_utf8_lossy(&done.stdout));
     ensure!(
         done.status.success() == (expected == Expected::Success),

@@ -36,7 +36,7 @@ mod update;
 pub use self::memory::Memory;
 use super::pass::{self, Ending, Flow, Step, Wait, end};
 use crate::{
-    api::{FAILED, Key, Reason, Status, Teardown},
+    api::{FAILED, Key, RETRY_ANNOTATION, Reason, Status, Teardown},
     syntax::digest,
 };
 
@@ -122,11 +122,12 @@ fn check_pause(draft: &mut Draft<'_>) -> Flow<()> {
     draft.save_first()
 }
 
-/// A hash of what can make a failed call worth another try at once: the broker has come back, or a
-/// binding's instance has been upgraded.
+/// A hash of what can make a failed call worth another try at once: the broker has come back, a
+/// binding's instance has been upgraded, or somebody asks for it.
 fn circumstances(draft: &Draft<'_>) -> u64 {
     let index = draft.environment.index;
     let recoveries = route::broker_of(draft).map(|broker| index.recoveries(&broker.key));
     let instance = (!draft.is_instance()).then(|| index.instance(&Key::instance_of(draft.object)));
-    digest((recoveries.unwrap_or_default(), instance.flatten().map(|instance| &instance.version)))
+    let version = instance.flatten().map(|instance| &instance.version);
+    digest((recoveries.unwrap_or_default(), version, draft.object.annotation(RETRY_ANNOTATION)))
 }

@@ -77,6 +77,7 @@ pub fn decide(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
         // The credentials that are under way serve this request too. It also lets a stuck ID be left.
         draft.status.reconciled_rotate_requests = spec.rotate_requests;
         draft.memory.rotation.has_had_no_effect = false;
+        draft.set_not_ready(Reason::Rotating, "the broker is asked again");
         return draft.save();
     }
     if let Some(in_hand) = draft.memory.credentials.clone().filter(|in_hand| in_hand.id == id) {

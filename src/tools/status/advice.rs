@@ -32,17 +32,13 @@ pub fn next_step(
             "unless the deletion was meant, take it back with the command undelete before a controller runs"
         }
         _ if condition.message.contains("upgrade first: ") => {
-            "set the instance's spec.maintenanceVersion to the version that the message names"
+            "run kubectl catalog upgrade on the instance, which sets its spec.maintenanceVersion"
         }
         (State::Failed, Concept::Instance) if status.is_provisioned() => {
             "only an update has failed; correct its spec, or put it back as it was"
         }
-        (State::Failed, Concept::Instance) => {
-            "correct its spec, or run svcat touch instance to try again"
-        }
-        (State::Failed, Concept::Binding) => {
-            "raise spec.rotateRequests to try again, or replace it"
-        }
+        (State::Failed, Concept::Instance) => "correct its spec, or run kubectl catalog retry",
+        (State::Failed, Concept::Binding) => "run kubectl catalog retry, or replace it",
         (State::Failed, _) => for_reason(Reason::ErrorFetchingCatalog),
         _ if status.is_mitigating() && reason != Some(Reason::Paused) => {
             "the broker is being asked to clean up after a failed request; take its answer to its owner"
@@ -56,7 +52,7 @@ pub fn next_step(
 pub fn for_concern(concern: Concern) -> &'static str {
     match concern {
         Concern::Expired | Concern::Expiring => {
-            "raise spec.rotateRequests for new credentials, and set spec.rotation"
+            "run kubectl catalog rotate, and set spec.rotation so that this happens by itself"
         }
         Concern::RotationFailing => {
             "the credentials in the Secret still work; remove the cause that the message names"
@@ -65,7 +61,7 @@ pub fn for_concern(concern: Concern) -> &'static str {
             "the Secret is as it was before the last edit; do as the message says"
         }
         Concern::ParametersChanged => {
-            "raise spec.updateRequests to send the broker what the Secrets hold"
+            "run kubectl catalog update to send the broker what the Secrets hold"
         }
     }
 }
@@ -79,7 +75,7 @@ fn for_reason(reason: Reason) -> &'static str {
             "take the deletion back with the command undelete or, if it was meant, delete its instances"
         }
         ReferencesNonexistentServiceClass | ReferencesNonexistentServicePlan => {
-            "correct the name in its spec; svcat marketplace lists what there is"
+            "correct the name in its spec; kubectl catalog marketplace lists what there is"
         }
         ReferencesDeletedServiceClass | ReferencesDeletedServicePlan | DeniedByPolicy => {
             "choose another plan, or ask the platform team"
@@ -105,7 +101,7 @@ fn for_reason(reason: Reason) -> &'static str {
         ErrorInjectingBindResult | ErrorEjectingServiceBinding => {
             "remove the cause that the message names; spec.secretTransforms can be corrected"
         }
-        SecretMissing => "restore the Secret, or raise spec.rotateRequests for new credentials",
+        SecretMissing => "restore the Secret, or run kubectl catalog rotate for new credentials",
         DeprovisionBlockedByExistingCredentials => {
             "take the deletion back with the command undelete or, if it was meant, delete its bindings"
         }

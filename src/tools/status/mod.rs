@@ -13,7 +13,7 @@ use anyhow::ensure;
 use serde::Serialize;
 
 use self::objects::Objects;
-pub use self::text::age;
+pub use self::{objects::Row, text::age, upgrades::Versions};
 use crate::k8s::{Error, RetryingClient};
 
 /// What to look at.

@@ -6,6 +6,7 @@ mod costs;
 mod deletions;
 mod health;
 mod past;
+mod plugin;
 mod policies;
 mod process;
 mod protection;

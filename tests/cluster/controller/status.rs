@@ -46,7 +46,7 @@ fn what_is_stuck_is_shown_with_its_next_step_and_counted() {
     let text = expect(1, tool(plane, "status"));
     assert!(
         text.contains("team/refused  Failed for")
-            && text.contains("svcat touch")
+            && text.contains("kubectl catalog retry")
             && !text.contains("hung"),
         "{text}"
     );

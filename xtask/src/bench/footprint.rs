@@ -9,6 +9,7 @@ use super::mebibytes;
 use crate::harness::{
     broker::{Broker, catalog_of, reply},
     load::{Load, each},
+    url_of,
 };
 
 /// Just under a Secret's limit.
@@ -39,8 +40,7 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
             &load,
             &format!("Four instances with 4 MiB of {shape} from Secrets, and a broker's error"),
         )?;
-        each(4, |n| load.delete(Kind::INSTANCE, shape, &format!("order-{n}")))?;
-        load.wait_for_deletions(0)?;
+        each(4, |n| abandon(&load, shape, &format!("order-{n}")))?;
         load.broker.forget_calls();
     }
 
@@ -69,6 +69,13 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
     let broker = Broker::start(json!({"services": (0..1000).map(service).collect::<Value>()}))?;
     load.register("tagged", &broker)?;
     report(&load, "A catalog of 30 MiB of tags")
+}
+
+/// A deletion at the broker would first wait for the request timeout.
+fn abandon(load: &Load, namespace: &str, name: &str) -> anyhow::Result<()> {
+    let path = format!("{}/{name}", url_of(Kind::INSTANCE, namespace));
+    load.catalog.plane.api.patch(&path, json!({"metadata": {"finalizers": null}}))?.ok()?;
+    load.delete(Kind::INSTANCE, namespace, name)
 }
 
 /// Makes a namespace with four Secrets, each with this JSON as one parameter. Returns their names.

@@ -8,6 +8,7 @@ mod loads;
 mod memory;
 mod migration;
 mod objects;
+mod plugin;
 mod policies;
 mod requests;
 
@@ -63,6 +64,8 @@ enum Part {
     Migration,
     /// Time and memory of status and audit
     Inspection,
+    /// Time and memory of the plugin's commands
+    Plugin,
     /// Time, CPU, memory and writes of the controller-manager
     Controller,
     /// The controller's requests, how they grow, and what one tenant's load does to another
@@ -80,6 +83,7 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         Part::Latency => latency::run(&binary),
         Part::Policies => policies::run(&binary),
         Part::Inspection => inspection::run(&binary, options.instances),
+        Part::Plugin => plugin::run(&binary, options.instances),
         Part::Soak => memory::soak(&binary, options.minutes),
         Part::Controller => controller::run(&binary, options.peer.as_deref(), options.instances),
         Part::Loads => loads::run(&binary),
@@ -105,13 +109,14 @@ fn measure_command(name: &str, command: &mut Command, code: i32) -> anyhow::Resu
     let mut process = Process::start(command, scratch.path("log"))?;
     let started = Instant::now();
     let readings = std::iter::from_fn(|| {
-        thread::sleep(Duration::from_millis(10));
-        mebibytes(&process, "VmHWM").ok()
+        let peak = mebibytes(&process, "VmHWM").ok()?;
+        thread::sleep(Duration::from_millis(5));
+        Some(peak)
     });
     let peak = readings.last().context("it ended before it could be measured")?;
     let seconds = started.elapsed().as_secs_f64();
     ensure!(process.wait()?.code() == Some(code), "{}", process.log_tail());
-    println!("| {name} | {seconds:.1} | {peak:.1} |");
+    println!("| {name} | {seconds:.2} | {peak:.1} |");
     Ok(())
 }
 

@@ -54,6 +54,7 @@ pub fn offer(api: &Http, n: usize) -> anyhow::Result<()> {
     ] {
         spec[field] = schema.clone();
     }
+    spec["externalMetadata"] = json!({"costs": [{"amount": {"eur": n}, "unit": "MONTHLY"}]});
     spec["clusterServiceClassRef"] = json!({"name": name});
     create(api, "ClusterServicePlan", &name, &spec).map(drop)
 }

@@ -56,7 +56,7 @@ pub fn example_catalog() -> anyhow::Result<Value> {
     let plan = |spec: &Value| {
         json!({
             "id": spec["externalID"], "name": spec["externalName"], "description": spec["description"],
-            "free": spec["free"],
+            "free": spec["free"], "metadata": spec["externalMetadata"],
             "schemas": {"service_instance": {"create": {"parameters": spec["instanceCreateParameterSchema"]}}},
         })
     };

@@ -1,6 +1,6 @@
 //! etcd and kube-apiserver.
 
-use std::{path::PathBuf, process::Command};
+use std::{ffi::OsString, path::Path, path::PathBuf, process::Command};
 
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -177,6 +177,23 @@ impl ControlPlane {
     /// kubectl, aimed at this cluster.
     pub fn kubectl_command(&self) -> anyhow::Result<Command> {
         Ok(self.isolated(KUBERNETES.program("kubectl")?))
+    }
+
+    /// A value for `PATH` that has kubectl, Helm, the program and its plugin, and the shell's tools.
+    pub fn search_path(&self, binary: &Path) -> anyhow::Result<OsString> {
+        let folder = self.scratch.path("bin");
+        if !folder.exists() {
+            std::fs::create_dir(&folder)?;
+            for (name, program) in [
+                ("kubectl", KUBERNETES.program("kubectl")?),
+                ("helm", super::tools::HELM.program("helm")?),
+                ("service-catalog", binary.into()),
+                ("kubectl-catalog", binary.into()),
+            ] {
+                std::os::unix::fs::symlink(program, folder.join(name))?;
+            }
+        }
+        Ok(std::env::join_paths([folder, "/usr/bin".into(), "/bin".into()])?)
     }
 
     /// Runs kubectl with this input.

@@ -1,0 +1,126 @@
+//! `unbind` and `deprovision`.
+
+use anyhow::ensure;
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
+
+use super::{Session, names, screen, verdict::Goal, wait::WaitFlags};
+use crate::{
+    api::{CLASS_ANNOTATION, Key, Kind, Status, StoredObject},
+    k8s::Collection,
+    proof::OnDelete,
+    reconcile::cache::SecretName,
+    syntax::listed,
+};
+
+#[derive(clap::Args)]
+pub struct Flags {
+    name: String,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    /// Say what would be lost, and delete nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+    #[command(flatten)]
+    wait: WaitFlags,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Deprovision {
+    #[command(flatten)]
+    flags: Flags,
+    /// Also unbind its bindings. Without this, an instance that has any is not deleted
+    #[arg(long)]
+    unbind: bool,
+}
+
+impl Deprovision {
+    pub async fn run(self, session: &Session) -> anyhow::Result<()> {
+        let key = session.key(Kind::INSTANCE, &self.flags.name);
+        let instance = session.get(&key).await?;
+        let mut bindings = session.bindings_of(&key).await?;
+        bindings.retain(|binding| !binding.is_deleting());
+        let in_use: Vec<_> = bindings.iter().map(ResourceExt::name_any).collect();
+        ensure!(
+            self.unbind || in_use.is_empty(),
+            "{} is in use by the bindings {}; unbind them first, or pass --unbind",
+            names::of(&key),
+            listed(in_use.iter().map(String::as_str), 10)
+        );
+        let bindings =
+            bindings.into_iter().map(|binding| (Key::of(Kind::BINDING, &binding), binding));
+        self.flags.delete(session, bindings.chain([(key, instance)]).collect()).await
+    }
+}
+
+impl Flags {
+    pub async fn unbind(self, session: &Session) -> anyhow::Result<()> {
+        let key = session.key(Kind::BINDING, &self.name);
+        let binding = session.get(&key).await?;
+        self.delete(session, vec![(key, binding)]).await
+    }
+
+    /// Deletes exactly the objects that the user has been told of.
+    async fn delete(
+        &self,
+        session: &Session,
+        objects: Vec<(Key, StoredObject)>,
+    ) -> anyhow::Result<()> {
+        let deletion = |objects: Collection, key: &Key, object: &StoredObject| {
+            objects.delete(&key.name, object.metadata.uid.as_deref())
+        };
+        // A protected instance must not first lose its bindings.
+        for (key, object) in &objects {
+            session
+                .api
+                .client
+                .call::<IgnoredAny>(&deletion(Collection::of(key).dry_run(), key, object))
+                .await?;
+        }
+        objects.iter().for_each(|(key, object)| screen::say(&loss(key, object)));
+        if self.dry_run {
+            return Ok(());
+        }
+        if !self.yes {
+            screen::confirm("Go on?")?;
+        }
+        let mut goals = Vec::new();
+        for (key, object) in objects {
+            session.api.client.delete(&deletion(Collection::of(&key), &key, &object)).await?;
+            goals.push((key, Goal::Gone(object.uid().unwrap_or_default())));
+        }
+        self.wait.follow(session, goals).await
+    }
+}
+
+fn loss(key: &Key, object: &StoredObject) -> String {
+    let (status, name) = (object.status.view::<Status>(), names::of(key));
+    let secret = SecretName::of(object).name;
+    let mut text = match OnDelete::of(object) {
+        OnDelete::Abandon if key.kind == Kind::BINDING => {
+            format!("This deletes {name} and Secret {secret}. Its credentials stay valid.")
+        }
+        OnDelete::Abandon => {
+            format!("This deletes {name}, and leaves its service running at the broker.")
+        }
+        _ if !status.teardown().may_exist() => {
+            format!("This deletes {name}. The broker has made nothing for it so far.")
+        }
+        _ if key.kind == Kind::BINDING => {
+            format!("This revokes the credentials of {name}, and deletes Secret {secret}.")
+        }
+        _ => {
+            let what = [
+                object.annotation(CLASS_ANNOTATION).unwrap_or_default(),
+                status.external_properties.plan_name(),
+            ];
+            format!("This destroys {name} ({}) and all its data.", what.join("/").trim_matches('/'))
+        }
+    };
+    if object.pause().is_some() {
+        text += " It is paused, so the broker is told only once it is released.";
+    }
+    text
+}
