@@ -72,8 +72,14 @@ pub struct SecretRecord {
     pub renew_before: Option<Time>,
     /// As in [`Credentials`].
     pub distinct: bool,
-    /// The checksums of the broker's credentials, of the transforms, and of the data that they gave.
+    /// They are known to be the same as those that they replaced.
+    pub repeated: bool,
+    /// The transforms have removed or replaced one of the broker's values.
+    pub partial: bool,
+    /// The checksums of the broker's credentials, of their part that logs in, of the transforms, and of
+    /// the data that they gave.
     pub credentials: String,
+    pub login: String,
     pub transforms: String,
     pub data: String,
     /// The keys that came from `secretTemplate`.

@@ -47,7 +47,7 @@ impl Work<'_> {
                 let (secret, bytes) = self.get::<core::Secret>(call).await?;
                 self.claim.note_fact(bytes);
                 let secret = secret.map(|secret| secret.map(Secret::from));
-                Fact::Secret(name.clone(), secret.map_err(|error| error.to_string()))
+                Fact::Secret(name.clone(), secret.map_err(|error| error.to_string()).into())
             }
             Need::Namespace => {
                 let uid = controller.namespace_uid(&self.key.namespace).await;

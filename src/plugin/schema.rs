@@ -188,6 +188,6 @@ mod tests {
                 ("tier", "string".into(), false)
             ]
         );
-        assert_eq!(parameters.len(), 3 * MAX_DEPTH);
+        assert!(parameters.iter().all(|one| one.name.matches('.').count() < MAX_DEPTH));
     }
 }

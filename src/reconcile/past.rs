@@ -9,8 +9,8 @@ use time::OffsetDateTime;
 use super::{cache::Refs, undelete};
 use crate::{
     api::{
-        Concept, Condition, FAILED, InstanceSpec, Kind, OrEmpty, PAUSED_ANNOTATION, Parsed, READY,
-        Reason, Status, StoredObject, Teardown, Time,
+        Concept, Condition, FAILED, InstanceSpec, Kind, OrEmpty, OtherCredentials,
+        PAUSED_ANNOTATION, Parsed, READY, Reason, Status, StoredObject, Teardown, Time,
     },
     syntax::Quoted,
 };
@@ -28,8 +28,11 @@ pub enum Doubt {
         id: String,
         name: String,
     },
-    /// The broker has the binding under this later ID, and no longer under its own.
-    Rotated(String),
+    /// The broker has the binding under a later ID, and still under these older ones.
+    Rotated {
+        newest: String,
+        older: Vec<String>,
+    },
 }
 
 impl Doubt {
@@ -55,7 +58,7 @@ impl Doubt {
             Self::Deleted => "it was deleted, and its broker had not been told".into(),
             Self::DeletedAtBroker => "its broker may have been told to delete it".into(),
             Self::Busy => "work on it was pending".into(),
-            Self::Rotated(_) => "it has credentials that have been rotated since".into(),
+            Self::Rotated { .. } => "it has credentials that have been rotated since".into(),
             Self::OtherPlan { name, .. } => {
                 format!("it has another plan than its broker names, which is {}", Quoted(name))
             }
@@ -67,10 +70,20 @@ impl Doubt {
         let mut object = undelete::before_deletion(concept, object);
         let why = format!("restored from a backup in which {}", self.explain());
         object.annotations_mut().entry(PAUSED_ANNOTATION.into()).or_insert(why.clone());
-        if let Self::Rotated(id) = self {
-            object.spec.set("externalID", id);
+        if let Self::Rotated { newest, older } = self {
+            object.spec.set("externalID", newest);
             object.status = object.status.edited(|status: &mut Status| {
                 (status.credentials, status.successor) = Default::default();
+                for id in older {
+                    if status.retiring.iter().all(|known| known.external_id != &**id) {
+                        let old = OtherCredentials {
+                            confirmed: OrEmpty(true),
+                            ..OtherCredentials::new(id)
+                        };
+                        status.retiring.0.push(old.into());
+                    }
+                }
+                status.retiring.0.retain(|old| old.external_id != &**newest);
             });
         }
         let generation = object.metadata.generation.unwrap_or_default();

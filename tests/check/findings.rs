@@ -5,11 +5,11 @@ use crate::{INSTANCE, diagnose, run};
 const CATALOG: &str = "--catalog examples/catalog.yaml";
 
 #[test]
-fn the_readme_shows_a_real_diagnostic() {
+fn the_manual_shows_a_real_diagnostic() {
     let command = "check --catalog examples/catalog.yaml examples/warned/wrong-parameters.yaml";
-    let readme = std::fs::read_to_string(xtask::repo("README.md")).unwrap();
+    let page = std::fs::read_to_string(xtask::repo("docs/check.md")).unwrap();
     assert!(
-        readme.contains(&format!("$ service-catalog {command}\n{}```", run(command, "").out)),
+        page.contains(&format!("$ service-catalog {command}\n{}```", run(command, "").out)),
         "{}",
         run(command, "").out
     );

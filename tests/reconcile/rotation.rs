@@ -321,3 +321,84 @@ fn a_failed_binding_is_tried_again_only_on_request() {
         assert_eq!(at_broker(&m), [].into());
     });
 }
+
+#[test]
+fn old_credentials_that_will_not_go_hold_up_no_rotation_and_no_other_unbind() {
+    both(|mut m| {
+        m.bound_with("rotation: {overlap: 0s}").script([AtOnce, Says(500, json!({}))]);
+        let second = m.ask_for_rotation().run(HOUR).credentials();
+        m.script([AtOnce, Says(500, json!({})), AtOnce, Says(500, json!({}))]);
+        assert_ne!(m.ask_for_rotation().run(MINUTE).credentials(), second);
+        assert_eq!(at_broker(&m), ["login".into(), next(&next("login"))].into());
+        m.script([AtOnce]).run(HOUR).is("binding", ROTATED);
+    });
+    both(|mut m| {
+        m.bound_with("rotation: {every: 1h, overlap: 10m}").ask_for_rotation().settle();
+        let secret = m.cluster.secrets.get_mut(&secret_name("login")).unwrap();
+        secret.data.insert("extra".into(), vec![]);
+        m.run(MINUTE * 30).is("binding", &held_up("RetirementFailed"));
+        m.run(MINUTE * 50).is("binding", ROTATED);
+        assert_eq!(at_broker(&m), [next(&next("login"))].into());
+    });
+}
+
+#[test]
+fn only_what_logs_in_makes_credentials_new() {
+    let cases = [
+        (
+            json!({"db": {"password": "same"}, "id": 1}),
+            json!({"db": {"password": "same"}, "id": 2}),
+            "Bind",
+        ),
+        (
+            json!({"password": "same", "user": "a"}),
+            json!({"password": "same", "user": "b"}),
+            "Bind Unbind",
+        ),
+        (json!({"url": "same", "pin": 1}), json!({"url": "same", "pin": 2}), "Bind Unbind"),
+    ];
+    for (first, second, calls) in cases {
+        both(|mut m| {
+            let hands_over = |credentials| Says(201, json!({"credentials": credentials}));
+            m.provisioned().script([hands_over(&first), hands_over(&second), AtOnce]);
+            m.create("binding", "spec: {rotation: {overlap: 0s}}").settle().calls();
+            m.ask_for_rotation().settle().expect(calls);
+        });
+    }
+}
+
+#[test]
+fn a_secret_from_the_past_is_not_blamed_on_the_broker() {
+    both(|mut m| {
+        let secrets = not_retrievable(&mut m).bound_with("").cluster.secrets.clone();
+        m.ask_for_rotation().settle().cluster.secrets = secrets;
+        m.patch("binding", "spec: {rotation: {overlap: 0s}}").ask_for_rotation().settle();
+        m.is("binding", &held_up("OldCredentialsKept"));
+    });
+}
+
+#[test]
+fn a_password_that_the_secret_lacks_is_not_quoted() {
+    both(|mut m| {
+        m.provisioned().script([Says(201, json!({"credentials": {"password": "hush/@#1"}}))]);
+        m.create("binding", "spec: {secretTransforms: [{removeKey: {key: password}}]}").settle();
+        m.script([Says(500, json!({"description": "have hush/@#1"}))]).ask_for_rotation().settle();
+        m.is("binding", &held_up("RotationFailed"));
+        assert!(!format!("{:?}{}", m.events, m.get("binding")).contains("hush"));
+    });
+    both(|mut m| {
+        let progress = json!({"state": "in progress", "description": "making hush-new"});
+        m.bound_with("").script([Says(202, json!({})), Says(200, progress)]);
+        m.ask_for_rotation().run(MINUTE).is("binding", &held_up("Rotating"));
+        assert!(!format!("{:?}{}", m.events, m.get("binding")).contains("hush"));
+    });
+}
+
+#[test]
+fn an_immutable_secret_asks_the_broker_for_nothing() {
+    both(|mut m| {
+        m.bound_with("").cluster.secrets.get_mut(&secret_name("login")).unwrap().is_immutable =
+            true;
+        m.ask_for_rotation().settle().says("binding", "is immutable").expect("");
+    });
+}

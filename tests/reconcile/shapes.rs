@@ -105,3 +105,21 @@ fn a_binding_that_is_stuck_on_a_transform_goes_on_with_no_other_call() {
             .expect("");
     });
 }
+
+#[test]
+fn a_fetch_that_masks_or_omits_the_password_changes_nothing() {
+    for fetched in [json!({"password": "****", "port": 5432}), json!({"port": 5432})] {
+        for has_record in [true, false] {
+            both(|mut m| {
+                let before = m.bound().credentials();
+                if !has_record {
+                    m.cluster.secrets.get_mut(&secret_name("login")).unwrap().annotations.clear();
+                }
+                m.script([Says(200, json!({"credentials": fetched}))]);
+                m.patch("binding", &transform("{.port}")).settle().expect("GetBinding");
+                m.is("binding", &format!("SecretUpToDate=False/AwaitingRotation {READY}"));
+                assert_eq!(m.credentials(), before);
+            });
+        }
+    }
+}

@@ -27,7 +27,9 @@ impl Cluster {
             Need::Object(key) => {
                 Fact::Object(key.clone(), objects.get(key).map(|object| stored(object).into()))
             }
-            Need::Secret(name) => Fact::Secret(name.clone(), Ok(self.secrets.get(name).cloned())),
+            Need::Secret(name) => {
+                Fact::Secret(name.clone(), Ok(self.secrets.get(name).cloned()).into())
+            }
             Need::Namespace => Fact::Namespace(Ok("team-uid".into())),
             Need::Login(broker) => {
                 let auth = broker.auth.as_ref().unwrap();

@@ -31,6 +31,7 @@ pub struct Secret {
     /// A Unix time.
     pub created: Option<i64>,
     pub controller: Option<OwnerReference>,
+    pub is_immutable: bool,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
     pub data: BTreeMap<String, Vec<u8>>,
@@ -56,6 +57,7 @@ impl From<core::Secret> for Secret {
             version: secret.resource_version().unwrap_or_default(),
             created: secret.creation_timestamp().map(|time| time.0.as_second()),
             controller: controller_of(&secret).cloned(),
+            is_immutable: secret.immutable.unwrap_or_default(),
             labels: secret.metadata.labels.unwrap_or_default(),
             annotations: secret.metadata.annotations.unwrap_or_default(),
             data: secret.data.into_iter().flatten().map(|(key, value)| (key, value.0)).collect(),

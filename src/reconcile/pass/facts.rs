@@ -31,7 +31,7 @@ pub enum Need {
 /// The answer to a [`Need`]. An error is a message for a condition.
 pub enum Fact {
     Object(Key, Option<Box<StoredObject>>),
-    Secret(SecretName, Result<Option<Secret>, String>),
+    Secret(SecretName, Box<Result<Option<Secret>, String>>),
     Namespace(Result<String, String>),
     Login(Key, Result<Option<Login>, String>),
     Bindings(Vec<(Key, Binding)>),
@@ -70,7 +70,8 @@ impl Facts {
     pub fn add(&mut self, fact: Fact) {
         match fact {
             Fact::Object(key, object) => drop(self.objects.insert(key, object)),
-            Fact::Secret(name, mut secret) => {
+            Fact::Secret(name, secret) => {
+                let mut secret = *secret;
                 let data = secret.iter().flatten().flat_map(|secret| &secret.data);
                 self.secret_bytes +=
                     data.map(|(key, value)| key.len() + value.len()).sum::<usize>();

@@ -5,7 +5,7 @@
 use super::{
     Draft,
     answer::Answer,
-    binding, bound_instance, circumstances, credentials, expiry, injection,
+    binding, bound_instance, circumstances, comparison, credentials, expiry, injection,
     memory::{InHand, Purpose},
     pause, rotation,
     secret::{self, Standing},
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-const AWAITS_ROTATION: &str = "the broker does not hand the credentials over again, so the changed \
+const AWAITS_ROTATION: &str = "the broker does not hand the same credentials over again, so the changed \
     secretTransforms apply with the next rotation; raise spec.rotateRequests to rotate now";
 
 pub fn decide(draft: &mut Draft<'_>) -> Ending {
@@ -79,7 +79,9 @@ pub fn take_up(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Wait {
         let late = old.late_bind_until.map_or(0, Time::seconds);
         old.retires_at = end_of_overlap.map(|end| Time::at(end.seconds().max(late)));
     }
-    expiry::update(draft)
+    let rotates_at =
+        draft.status.credentials.rotates_at.filter(|time| time.0 > draft.environment.now);
+    expiry::update(draft).sooner(rotates_at.map_or(Wait::Rest, |time| draft.timer(time.seconds())))
 }
 
 /// Brings the Secret back if it is gone, and gives it the shape that the spec asks for. Edits to its data
@@ -125,6 +127,9 @@ fn shape(draft: &mut Draft<'_>, spec: &BindingSpec<'_>, secret: &Secret) -> Endi
         draft.memory.credentials.take_if(|in_hand| Some(&*in_hand.id) == secret.binding_id());
         return end(Step::Wait(Wait::Rest));
     }
+    if !is_behind && !draft.facts.is_secret_written {
+        drop_unless_whole(draft, spec, secret)?;
+    }
     inject_if_in_hand(draft)?;
     let is_hopeless = draft.status.reason_of(SECRET_UP_TO_DATE) == Some(Reason::AwaitingRotation);
     if let Err(message) = credentials::check(draft, spec)? {
@@ -148,6 +153,19 @@ fn shape(draft: &mut Draft<'_>, spec: &BindingSpec<'_>, secret: &Secret) -> Endi
             end(Step::Wait(Wait::Rest))
         }
     }
+}
+
+/// Keeps what a fetch has given from the Secret, if it is less than the Secret has.
+fn drop_unless_whole(draft: &mut Draft<'_>, spec: &BindingSpec<'_>, secret: &Secret) -> Flow<()> {
+    let fetched = draft.memory.credentials.clone().filter(|one| one.id == draft.current_id());
+    if let Some(fetched) = fetched
+        && let Ok(data) = credentials::secret_data(draft, spec, &fetched.json)?
+        && !comparison::are_whole(&fetched.json, &data, secret)
+    {
+        draft.memory.credentials = None;
+        draft.set_not_ready(Reason::AwaitingRotation, AWAITS_ROTATION);
+    }
+    Ok(())
 }
 
 fn inject_if_in_hand(draft: &mut Draft<'_>) -> Flow<()> {

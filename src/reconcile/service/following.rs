@@ -49,9 +49,8 @@ fn compare(draft: &mut Draft<'_>, spec: &InstanceSpec<'_>) -> Flow<()> {
     let mut cure = "raise spec.updateRequests to send them, or set spec.followSecrets";
     if follows && *spec.update_requests < *wanted {
         if draft.facts.denial.is_none() {
-            let mut fields = draft.object.spec.clone();
-            fields.set("updateRequests", &wanted);
-            return end(Step::WriteSpec(fields));
+            // The webhook raises it, so that a server-side apply finds no other manager of the field.
+            return end(Step::WriteSpec(draft.object.spec.clone()));
         }
         cure = "admission denies the raise of spec.updateRequests that would send them";
     } else if *spec.follow_secrets {

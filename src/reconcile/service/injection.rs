@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Draft, bound, credentials, expiry, late_create, memory::InHand, parameters, secret, template,
+    Draft, bound, comparison, credentials, expiry, late_create, memory::InHand, parameters, secret,
+    template,
 };
 use crate::{
     api::{
@@ -16,9 +17,6 @@ use crate::{
     },
     syntax::json::Tree,
 };
-
-/// How many of the credentials' values are looked for in a Secret that has no record.
-const MAX_COMPARED: usize = 100;
 
 /// Writes the binding's present credentials. If that fails, only the write is tried again.
 pub fn inject(draft: &mut Draft<'_>, in_hand: &InHand) -> Ending {
@@ -86,44 +84,24 @@ fn record_of(
     data: &BTreeMap<String, Vec<u8>>,
 ) -> SecretRecord {
     let known = draft.status.credentials.get().filter(|known| known.external_id == &*in_hand.id);
-    let checksum = parameters::checksum(&in_hand.json);
-    let predecessor = old.filter(|old| !secret::is_behind(draft, old));
-    let distinct = match (known, predecessor) {
-        (Some(known), _) => *known.distinct,
-        (None, Some(old)) if in_hand.id != draft.current_id() => match old.record().credentials {
-            recorded if recorded.is_empty() => has_new_value(in_hand, &old.data, data),
-            recorded => recorded != checksum,
-        },
-        (None, _) => false,
-    };
+    let is_successor = known.is_none() && in_hand.id != draft.current_id();
+    let predecessor = old.filter(|old| is_successor && !secret::is_behind(draft, old));
+    let differs = predecessor.map(|old| comparison::are_distinct(&in_hand.json, data, old));
     // A fetch need not repeat the dates.
     let known = known.cloned().unwrap_or_default();
     SecretRecord {
         issued_at: known.issued_at.or(Some(draft.now())),
         expires_at: in_hand.expires_at.map(Time::at).or(known.expires_at),
         renew_before: in_hand.renew_before.map(Time::at).or(known.renew_before),
-        distinct,
-        credentials: checksum,
+        distinct: differs.unwrap_or(*known.distinct),
+        repeated: differs == Some(false),
+        partial: comparison::omits_a_value(&in_hand.json, data),
+        credentials: parameters::checksum(&in_hand.json),
+        login: comparison::login_checksum(&in_hand.json),
         transforms: spec.transforms_checksum(),
         data: data_checksum(data),
         ..SecretRecord::default()
     }
-}
-
-/// Whether a key now holds a value from the broker that it did not hold. The data as a whole can also
-/// differ because of the transforms.
-fn has_new_value(
-    in_hand: &InHand,
-    old: &BTreeMap<String, Vec<u8>>,
-    new: &BTreeMap<String, Vec<u8>>,
-) -> bool {
-    let tree = Tree::new(&in_hand.json);
-    let values: Vec<_> =
-        tree.scalars().filter_map(|value| value.text()).take(MAX_COMPARED).collect();
-    let pairs = new.iter().filter_map(|(key, new)| Some([old.get(key)?, new]));
-    pairs.map(|pair| pair.map(|bytes| String::from_utf8_lossy(bytes))).any(|[old, new]| {
-        old != new && values.iter().any(|value| new.contains(&**value) && !old.contains(&**value))
-    })
 }
 
 fn confirm_properties(draft: &mut Draft<'_>) {

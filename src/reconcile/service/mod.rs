@@ -4,6 +4,7 @@ mod answer;
 mod binding;
 mod bound;
 mod bound_instance;
+mod comparison;
 mod conflict;
 mod credentials;
 mod expiry;

@@ -122,7 +122,7 @@ pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
             draft.pace.reset();
             draft.report(Reason::CredentialsRetired, format!("the credentials {id} are unbound"));
             if !draft.is_deleting() {
-                rotation::report(draft);
+                rotation::report(draft, false);
             }
         }
         Verdict::Accepted => {
@@ -131,7 +131,13 @@ pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
                 outcome.reply.operation.clone().filter(|token| !token.is_empty()).map(Into::into);
             polling::schedule(draft, outcome);
         }
-        Verdict::InProgress => polling::schedule(draft, outcome),
+        Verdict::InProgress => {
+            if !draft.is_deleting() && polling::polled_for(draft) > successor::OVERDUE {
+                let message = format!("the broker has been unbinding {id} for over an hour");
+                draft.set_not_ready(Reason::RetirementFailed, message);
+            }
+            polling::schedule(draft, outcome);
+        }
         _ => {
             old.async_op_in_progress = OrEmpty(false);
             old.last_operation = None;
@@ -140,6 +146,8 @@ pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
             if draft.is_deleting() {
                 return outcomes::retry_teardown(draft, answer, message);
             }
+            // The others get their turn.
+            draft.status.retiring.0.rotate_left(1);
             draft.set_not_ready(Reason::RetirementFailed, message);
             draft.pace.back_off(draft.environment, outcome.retry_after);
         }

@@ -41,14 +41,19 @@ pub fn is_requested(draft: &Draft<'_>) -> bool {
 
 pub fn decide(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
     draft.pace.note_circumstances(circumstances(draft));
+    let rotates_at = draft.status.credentials.rotates_at;
+    let is_due =
+        is_requested(draft) || rotates_at.is_some_and(|time| time.0 <= draft.environment.now);
+    // Old credentials that will not go must not keep new ones from coming.
+    let is_stuck = draft.status.reason_of(ROTATED) == Some(Reason::RetirementFailed);
+    if is_due && is_stuck && !draft.status.successor.is_set() {
+        return successor::begin(draft, spec);
+    }
     draft.keep_pace()?;
     update_spec(draft)?;
     if draft.status.successor.is_set() {
         return successor::decide(draft, spec);
     }
-    let rotates_at = draft.status.credentials.rotates_at;
-    let is_due =
-        is_requested(draft) || rotates_at.is_some_and(|time| time.0 <= draft.environment.now);
     if let Some(retires_at) = draft.status.retiring.first().and_then(|old| old.retires_at) {
         if retires_at.seconds() >= draft.now().seconds() {
             if is_due {
@@ -62,9 +67,8 @@ pub fn decide(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
             }
             return end(Step::Wait(draft.timer(retires_at.seconds() + 1)));
         }
-        // Only a person can tell that new credentials are the cure for a Secret that has been changed.
         let message = retirement::after_overlap(draft)?;
-        if !is_requested(draft) {
+        if !is_due {
             return draft.check_later(Reason::RetirementFailed, message);
         }
     }
@@ -76,18 +80,23 @@ pub fn decide(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
         draft.status.remove_condition(ROTATED);
         return draft.save();
     }
-    end(Step::Wait(rotates_at.map_or(Wait::Rest, |time| draft.timer(time.seconds()))))
+    // A restore can leave old credentials with nothing said of them.
+    if !draft.status.is_false(ROTATED) && draft.status.retiring.iter().any(|old| *old.confirmed) {
+        report(draft, false);
+        return draft.save();
+    }
+    end(Step::Wait(Wait::Rest))
 }
 
 /// Breaks off until `spec.externalID` names the credentials in the Secret.
+///
+/// The webhook sets it on any write. If we did, we would become the field's manager, and a server-side
+/// apply of a manifest that names the first ID would conflict.
 fn update_spec(draft: &mut Draft<'_>) -> Flow<()> {
-    let id = draft.current_id();
-    if draft.object.external_id() == &*id {
+    if draft.object.external_id() == &*draft.current_id() {
         return Ok(());
     }
-    let mut spec = draft.object.spec.clone();
-    spec.set("externalID", &id);
-    instance::write_spec(draft, spec)
+    instance::write_spec(draft, draft.object.spec.clone())
 }
 
 /// Breaks off if the Secret holds later credentials than the status says. That is so right after a
@@ -101,7 +110,7 @@ pub fn catch_up(draft: &mut Draft<'_>) -> Flow<()> {
     let is_bound = draft.status.is_bound() && !draft.is_deleting();
     move_on(draft, id, secret);
     if is_bound {
-        report(draft);
+        report(draft, secret.record().repeated);
         injection::announce(draft);
         bound::take_up(draft, &draft.object.spec.view());
     }
@@ -143,13 +152,13 @@ fn move_on(draft: &mut Draft<'_>, id: &str, secret: &Secret) {
 }
 
 /// Says what the last rotation has come to.
-pub fn report(draft: &mut Draft<'_>) {
+pub fn report(draft: &mut Draft<'_>, is_repeated: bool) {
     let id = draft.current_id();
     let kept = "nothing is unbound until a later rotation gives other credentials, or the binding is deleted";
     if *draft.status.credentials.distinct {
         let message = format!("the credentials of {} are in {}", Quoted(&id), secret::named(draft));
         draft.set_condition(ROTATED, "True", Reason::CredentialsRotated, message);
-    } else if draft.status.has_reason(Reason::SecretMissing) {
+    } else if !is_repeated {
         let message = format!(
             "the old credentials were not in the Secret, so it is unknown whether the new ones differ; {kept}"
         );

@@ -4,7 +4,7 @@
 
 use super::Draft;
 use crate::{
-    api::{BINDING_ID_ANNOTATION, Kind, READY, Reason, binding_id},
+    api::{BINDING_ID_ANNOTATION, BindingSpec, Kind, READY, Reason, binding_id},
     reconcile::{
         cache::{Secret, SecretName},
         pass::{Flow, SecretChange, Step, end},
@@ -77,6 +77,9 @@ pub fn claim<'a>(draft: &Draft<'a>) -> Flow<Found<'a>> {
 pub fn writable<'a>(draft: &Draft<'a>) -> Flow<Result<Option<&'a Secret>, String>> {
     Ok(claim(draft)?.and_then(|found| match found {
         None => Ok(None),
+        Some((Standing::Own, secret)) if secret.is_immutable => {
+            Err(format!("{} is immutable; delete it, so that it can be written anew", named(draft)))
+        }
         Some((Standing::Own, secret)) => Ok(Some(secret)),
         Some((_, secret)) => Err(explain_foreign(draft, secret)),
     }))
@@ -107,10 +110,18 @@ pub fn is_behind(draft: &Draft<'_>, secret: &Secret) -> bool {
     secret.binding_id().is_some_and(|id| binding_id::follows(&draft.current_id(), id))
 }
 
-/// The values of the binding's credentials, if its Secret is there to tell.
+/// The values of the binding's credentials, if its Secret is there and has them all.
 pub fn values(draft: &Draft<'_>) -> Flow<Option<Vec<Vec<u8>>>> {
     let found = read(draft)?.ok().flatten().filter(|(standing, _)| *standing != Standing::Foreign);
-    Ok(found.map(|(_, secret)| secret.data.values().cloned().collect()))
+    let is_partial = |secret: &Secret| match secret.record() {
+        record if record.credentials.is_empty() => {
+            let spec: BindingSpec = draft.object.spec.view();
+            spec.secret_transforms.iter().any(|transform| transform.remove_key.is_set())
+        }
+        record => record.partial,
+    };
+    let whole = found.map(|(_, secret)| secret).filter(|secret| !is_partial(secret));
+    Ok(whole.map(|secret| secret.data.values().cloned().collect()))
 }
 
 /// Deletes the binding's own Secret, and no other. An instance has none.

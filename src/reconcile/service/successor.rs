@@ -25,8 +25,8 @@ use crate::{
 
 /// The most credentials that a binding leaves at the broker for want of proof that they can go.
 const MAX_KEPT: usize = 50;
-/// A bind that the broker works on for longer is reported as a failure, though it is still polled.
-const OVERDUE: Duration = Duration::from_secs(3600);
+/// A call that the broker works on for longer is reported as a failure, though it is still polled.
+pub const OVERDUE: Duration = Duration::from_secs(3600);
 
 /// Stores the successor's ID.
 pub fn begin(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
@@ -39,6 +39,7 @@ pub fn begin(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
     subject(draft)?;
     draft.status.reconciled_rotate_requests = spec.rotate_requests;
     choose_id(draft, &draft.current_id());
+    draft.pace.reset();
     draft.save()
 }
 
@@ -194,7 +195,8 @@ fn follow(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     } else {
         (Reason::Rotating, "the broker is working on the new credentials")
     };
-    draft.set_not_ready(reason, answer.explained(message.into()));
+    // The broker's words may hold the credentials that it is making, which we do not know yet.
+    draft.set_not_ready(reason, message);
     polling::schedule(draft, answer.outcome);
 }
 

@@ -47,7 +47,7 @@ fn a_binding_rotates_and_comes_back_from_a_backup_of_before_that() {
             "secretTemplate": {"type": "kubernetes.io/basic-auth", "labels": {"app": "shop"}},
         },
     });
-    team.kubectl("apply -f -", &manifest.to_string()).unwrap();
+    team.kubectl("apply --server-side -f -", &manifest.to_string()).unwrap();
     team.wait_for(BINDING, "app", "InjectedBindResult");
     let before = team.get("Secret", "app");
     assert_eq!(
@@ -78,7 +78,7 @@ fn a_binding_rotates_and_comes_back_from_a_backup_of_before_that() {
         after["metadata"]["uid"] == before["metadata"]["uid"] && after["data"] != before["data"]
     );
     assert_eq!(broker.held(), 2);
-    team.kubectl("apply -f -", &manifest.to_string()).unwrap();
+    team.kubectl("apply --server-side -f -", &manifest.to_string()).unwrap();
     assert_eq!(team.get(BINDING, "app")["spec"]["externalID"], second);
 
     // The live binding is the one in the backup, whatever its ID is by now.
@@ -89,20 +89,34 @@ fn a_binding_rotates_and_comes_back_from_a_backup_of_before_that() {
     assert!(said.contains("have been rotated since"), "{said}");
     team.annotate(BINDING, "app", "paused", None);
     team.wait_for_value("Secret", "app", "/data", after["data"].clone());
+
+    // Two IDs are at the broker, and the backup knows neither.
+    team.patch(
+        BINDING,
+        "app",
+        json!({"spec": {"rotateRequests": 2, "rotation": {"overlap": "1h"}}}),
+    );
+    team.wait_for_value(BINDING, "app", "/spec/externalID", next(&second).into());
+    team.lose(BINDING, "app");
+    team.delete("Secret", "app");
+    expect(0, restore(plane, folder, "--only-namespace team --source-is-gone"));
+    team.annotate(BINDING, "app", "paused", None);
+    team.wait_for_value(BINDING, "app", "/status/retiring/0/externalID", second.into());
     team.delete(BINDING, "app");
     team.wait_until_gone(BINDING, "app");
     assert_eq!(broker.held(), 1);
 
     team.secret("root", json!({"json": r#"{"password": "one"}"#}));
     let sources = json!([{"secretKeyRef": {"name": "root", "key": "json"}}]);
-    team.patch(
-        "ServiceInstance",
-        "db",
-        json!({"spec": {"parametersFrom": sources, "followSecrets": true}}),
-    );
+    let manifest = json!({
+        "apiVersion": "servicecatalog.k8s.io/v1beta1", "kind": "ServiceInstance", "metadata": {"name": "db"},
+        "spec": {"parametersFrom": sources, "followSecrets": true, "updateRequests": 1},
+    });
+    team.kubectl("apply --server-side --force-conflicts -f -", &manifest.to_string()).unwrap();
     team.wait_for("ServiceInstance", "db", "InstanceUpdatedSuccessfully");
     team.secret("root", json!({"json": r#"{"password": "two"}"#}));
     broker.wait_for_calls("PATCH", 2).unwrap();
+    team.kubectl("apply --server-side -f -", &manifest.to_string()).unwrap();
     let [first, followed] = &broker.calls("PATCH")[..] else { panic!("one update is enough") };
     assert_eq!(followed.body["parameters"]["password"], "two");
     let identity = "x-broker-api-originating-identity";

@@ -27,16 +27,17 @@ pub fn mutate<'a>(
     identity::end_restore(&new.metadata, edits);
     let (spec, stored) = (&mut *new.spec, &*old.spec);
     // A manifest may name the ID that the binding had before its rotations.
-    if binding_id::follows(&stored.external_id, &spec.external_id) {
+    let current_id = old.status.current_id(&stored.external_id);
+    if binding_id::follows(current_id, &spec.external_id) {
         spec.external_id = "".into();
     }
     for (field, text, stored) in [
-        ("externalID", &mut spec.external_id, &stored.external_id),
-        ("secretName", &mut spec.secret_name, &stored.secret_name),
+        ("externalID", &mut spec.external_id, current_id),
+        ("secretName", &mut spec.secret_name, &*stored.secret_name),
     ] {
         if text.is_empty() && !stored.is_empty() {
             edits.set(Parent::Spec, field, stored);
-            text.clone_from(stored);
+            *text = stored.to_owned().into();
         }
     }
     if counter::keeps_stored(spec.rotate_requests, stored.rotate_requests) {

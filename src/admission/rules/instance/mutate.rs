@@ -15,6 +15,7 @@ use crate::{
     },
     api::{
         CONVERSION_ANNOTATION, Instance, InstanceSpec, Object, SCOPES_AND_TIERS, Scope, Text, Tier,
+        field_manager,
     },
     syntax::Path,
 };
@@ -72,6 +73,7 @@ pub fn update<'a>(
         &old.spec.follow_secrets,
         edits,
     );
+    follow_secrets(request, new, old, edits);
     if changes::only(&[Part::Refs, Part::UserInfo], new, old) {
         let refs = changes::refs(&new.spec, &old.spec).map(|(scope, tier)| scope.ref_field(tier));
         return edits.respell((request.raw_specs)(), &refs.collect::<Vec<_>>());
@@ -107,6 +109,23 @@ pub fn guard_conversion(
     let stored = old.and_then(|old| old.metadata.annotations.value(CONVERSION_ANNOTATION));
     if !request.converted && carried.is_some() && carried != stored {
         edits.remove(Parent::Annotations, CONVERSION_ANNOTATION);
+    }
+}
+
+/// The controller asks for an update by noting the count in the status, and writing the spec unchanged.
+fn follow_secrets<'a>(
+    request: &Request<'_, 'a>,
+    new: &mut Instance<'a>,
+    old: &Instance<'a>,
+    edits: &mut Edits,
+) {
+    let wanted = old.status.followed_secrets.update_requests;
+    if field_manager::is_resolution(request.field_manager)
+        && *new.spec.update_requests < *wanted
+        && changes::only(&[], new, old)
+    {
+        new.spec.update_requests = wanted;
+        edits.set(Parent::Spec, "updateRequests", &wanted);
     }
 }
 

@@ -106,8 +106,8 @@ impl Restore<'_> {
             .iter()
             .filter(|(_, lost)| *lost)
         {
-            self.report.note_on(&item.key, "its Secret is not here. Unless its class is bindingRetrievable, copy the Secret without \
-             its owner, or create the binding anew");
+            self.report.note_on(&item.key, "its Secret is not here. The controller fetches the credentials if its class is \
+             bindingRetrievable. Otherwise copy the Secret without its owner, or rotate the binding");
         }
     }
 

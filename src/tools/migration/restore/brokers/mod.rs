@@ -6,6 +6,7 @@ mod question;
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::anyhow;
+use uuid::Uuid;
 
 use self::{
     client::{Answer, BrokerClient},
@@ -101,8 +102,8 @@ impl<'a> Answers<'a> {
         let ask = async |question: &Question<'_>| {
             let client = client.as_ref().map_err(|why| anyhow!("{why:#}"))?;
             match client.ask(&question.target).await? {
-                Answer::Gone => look_for_successor(client, question).await,
-                answer => Ok(answer),
+                Answer::NotAsked => Ok(Answer::NotAsked),
+                answer => follow_rotations(client, question, answer).await,
             }
         };
         let mut answers = Self::default();
@@ -127,20 +128,39 @@ impl<'a> Answers<'a> {
     }
 }
 
-/// A binding that the broker no longer knows may have been rotated since the backup.
-async fn look_for_successor(
+/// A binding may have been rotated since the backup. `answer` is about its own ID.
+async fn follow_rotations(
     client: &BrokerClient,
     question: &Question<'_>,
+    answer: Answer,
 ) -> anyhow::Result<Answer> {
-    let ids = question.target.binding_id.iter().flat_map(|id| binding_id::successors(id));
-    for id in ids.take(MAX_ROTATIONS) {
-        let target = Target { binding_id: Some(id.clone()), ..question.target.clone() };
-        if let answer @ Answer::Exists { .. } = client.ask(&target).await? {
-            question.item.doubt.replace(Some(Doubt::Rotated(id)));
+    let Some(own) = &question.target.binding_id else { return Ok(answer) };
+    let is_bound = async |id: &str| {
+        let target = Target { binding_id: Some(id.into()), ..question.target.clone() };
+        anyhow::Ok(matches!(client.ask(&target).await?, Answer::Exists { .. }))
+    };
+    let is_own_bound = matches!(answer, Answer::Exists { .. });
+    let mut later = Vec::new();
+    for id in binding_id::successors(own).take(MAX_ROTATIONS) {
+        let is_found = is_own_bound || !later.is_empty();
+        match is_bound(&id).await {
+            Ok(true) => later.push(id),
+            // Some brokers answer with an error for an ID that they do not know.
+            Ok(false) | Err(_) if is_found => break,
+            other => drop(other?),
+        }
+        // Others hand an instance's credentials over under any ID.
+        if is_own_bound
+            && later.len() == 1
+            && is_bound(&Uuid::new_v4().to_string()).await.unwrap_or_default()
+        {
             return Ok(answer);
         }
     }
-    Ok(Answer::Gone)
+    let Some(newest) = later.pop() else { return Ok(answer) };
+    let older = is_own_bound.then(|| own.clone()).into_iter().chain(later).collect();
+    question.item.doubt.replace(Some(Doubt::Rotated { newest, older }));
+    Ok(Answer::Exists { plan_id: None })
 }
 
 async fn knows_any_instance(
