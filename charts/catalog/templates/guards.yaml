@@ -8,7 +8,7 @@ here can only fail the render, and finds nothing under `helm template` and Argo 
 {{- $existing := $certificates.existingSecret }}
 
 {{- if and (not .Values.migration.enabled) (lookup "apps/v1" "Deployment" $namespace (print $fullname "-apiserver")) }}
-{{- fail "this release runs the aggregated API server of 0.2, and an upgrade would delete it and its etcd with every catalog object. Set migration.enabled=true to carry them across; see docs/migration.md" }}
+{{- fail "this release runs the aggregated API server of 0.2, and an upgrade would delete it and its etcd with every catalog object. Set migration.enabled=true to carry them across; see docs/upgrade.md" }}
 {{- end }}
 
 {{- /*
