@@ -149,12 +149,13 @@ impl Description {
         if let Some(Refs { class, plan: chosen }) = &refs {
             let key = class.sibling(Concept::Broker, broker_name);
             broker = if_allowed(session.find(&key).await)?.map(|broker| (key.kind, broker));
-            plan = match (status.external_properties.plan_id(), chosen) {
-                ("", Some(key)) => {
-                    if_allowed(session.find(key).await)?.map(|plan| Offer::of(key.kind, &plan))
-                }
-                (id, _) => session.plan(class, Some(id)).await.ok().map(|(plan, _)| plan),
-            };
+            if let Some(key) = chosen {
+                plan = if_allowed(session.find(key).await)?.map(|plan| Offer::of(key.kind, &plan));
+            }
+            let in_force = status.external_properties.plan_id();
+            if !in_force.is_empty() && plan.as_ref().is_none_or(|plan| plan.id != in_force) {
+                plan = session.plan(class, Some(in_force)).await.ok().map(|(plan, _)| plan);
+            }
         }
         match broker {
             Some((kind, broker)) => self.add(session, kind, &broker, Vec::new()),

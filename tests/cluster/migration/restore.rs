@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, sync::Arc};
 
 use serde_json::{Value, json};
 use service_catalog::api::Kind;
@@ -362,4 +362,20 @@ fn a_restore_that_another_overtakes_leaves_the_controller_running() {
     assert!(
         !plane.api.get(super::CONTROLLER).unwrap().text.contains("migration.servicecatalog.k8s.io")
     );
+}
+
+#[test]
+fn an_object_takes_about_five_requests() {
+    let Catalog { plane, pod: _pod } = &target();
+    let requests = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let seen = requests.clone();
+    let proxy = crate::proxy::Proxy::start(plane, move |method, url, pass| {
+        if url.starts_with("/apis/servicecatalog.k8s.io/") && !url.contains("limit=") {
+            seen.lock().push(format!("{method} {url}"));
+        }
+        pass()
+    });
+    expect(0, proxy.route(restore(plane, &sample())));
+    let (requests, objects) = (requests.lock(), fs::read_dir(sample()).unwrap().count());
+    assert!((objects..=objects * 5).contains(&requests.len()), "{} {requests:#?}", requests.len());
 }
