@@ -91,7 +91,8 @@ impl What {
             description.add_binding(session, binding).await?;
         }
         if bindings.is_empty() && description.next.is_none() {
-            description.next = Some(format!("get credentials with kubectl catalog bind {name}"));
+            description.next =
+                Some(format!("get credentials with kubectl catalog bind {}", key.name));
         }
         description.events = if_allowed(events(session, &object).await)?;
         output.print(&description, as_text)
@@ -211,7 +212,14 @@ impl Description {
                 "Keys: {}",
                 Vec::from_iter(secret.data.unwrap_or_default().into_keys()).join(", ")
             ),
-            Ok(None) => "It does not exist".into(),
+            Ok(None) => {
+                let retry = format!(
+                    "have the Secret fetched again with kubectl catalog retry binding/{}",
+                    binding.name_any()
+                );
+                self.next.get_or_insert(retry);
+                "It does not exist".into()
+            }
             Err(error) if is_unauthorised(&error) => "You may not read it".into(),
             Err(error) => return Err(error),
         };

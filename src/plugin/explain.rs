@@ -30,7 +30,10 @@ pub fn explain(error: anyhow::Error) -> anyhow::Error {
     let Some(cause) = error.downcast_ref::<Error>() else { return error };
     let text = message(cause);
     match (cause, refused_action(cause)) {
-        (_, Some(action)) if action.contains("clusterservice") && !action.contains("brokers") => {
+        (_, Some(action)) if action.contains("clusterservicebrokers") => {
+            anyhow!("you may not {action}; the cluster's brokers are your platform team's")
+        }
+        (_, Some(action)) if action.contains("clusterservice") => {
             anyhow!(
                 "you may not {action}; ask your platform team to set the chart's value userRoles.catalogReaders"
             )

@@ -19,12 +19,15 @@ mod verdict;
 mod wait;
 
 use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 pub use self::explain::explain;
 use crate::{
     api::{Key, Kind, StoredObject},
     k8s::{Call, Collection, Error, RetryingClient},
+    reconcile::cache::SecretName,
     syntax::Quoted,
 };
 
@@ -95,8 +98,22 @@ impl Session {
         }
     }
 
+    /// The name may be written with its kind, as the commands print it.
     fn key(&self, kind: Kind, name: &str) -> Key {
-        Key::new(kind, &self.namespace, name)
+        Key::new(kind, &self.namespace, names::bare(kind, name))
+    }
+
+    /// Whether this is a binding whose Secret is known to be gone.
+    async fn lacks_secret(&self, key: &Key, object: &StoredObject) -> Result<bool, Error> {
+        if key.kind != Kind::BINDING {
+            return Ok(false);
+        }
+        let SecretName { namespace, name } = SecretName::of(object);
+        let call = Collection::namespaced::<Secret>(&namespace).get_metadata(&name);
+        match self.api.read::<IgnoredAny>(call).await {
+            Err(error) if explain::is_unauthorised(&error) => Ok(false),
+            found => Ok(found?.is_none()),
+        }
     }
 
     async fn find(&self, key: &Key) -> Result<Option<StoredObject>, Error> {

@@ -30,6 +30,13 @@ pub fn of(key: &Key) -> String {
     format!("{}/{}", short(key.kind), key.name)
 }
 
+/// The name in `KIND/NAME`, if that is of this kind. Any other text stays as it is.
+pub fn bare(wanted: Kind, text: &str) -> &str {
+    text.split_once('/')
+        .filter(|(word, _)| kind(word) == Some(wanted))
+        .map_or(text, |(_, name)| name)
+}
+
 impl Session {
     /// What `KIND/NAME` can mean. A bare name is the instance and the binding of that name.
     pub(super) fn keys(&self, text: &str) -> anyhow::Result<Vec<Key>> {

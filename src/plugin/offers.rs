@@ -152,7 +152,7 @@ impl Session {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct BrokerFlag {
     /// The broker, if several offer a class of that name. NAME, or ServiceBroker/NAME
     #[arg(long, value_name = "NAME")]

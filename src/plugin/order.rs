@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     api::{
-        API_VERSION, GROUP, InstanceSpec, Key, Kind, Purpose, SCOPES_AND_TIERS, Scope, Status,
-        Style, Tier,
+        API_VERSION, GROUP, InstanceSpec, Key, Kind, ON_DELETE_ANNOTATION, PAUSED_ANNOTATION,
+        PROTECTION_LABEL, Purpose, SCOPES_AND_TIERS, Scope, Status, Style, Tier,
     },
     k8s::{Call, Collection, Error},
     reconcile::cache::Refs,
@@ -247,12 +247,14 @@ fn for_git(key: &Key, mut stored: Value) -> Value {
     for field in refs.into_iter().chain(["externalID", "userInfo", "updateRequests"]) {
         stored["spec"][field] = Value::Null;
     }
+    let is_users = |key: &str| {
+        [ON_DELETE_ANNOTATION, PAUSED_ANNOTATION, PROTECTION_LABEL].contains(&key)
+            || (!key.contains(GROUP) && !key.starts_with("kubectl.kubernetes.io/"))
+    };
     let mut manifest = manifest(key, stored["spec"].take());
     for section in ["labels", "annotations"] {
         let keys = stored["metadata"][section].as_object().into_iter().flatten();
-        for (key, value) in keys
-            .filter(|(key, _)| !key.contains(GROUP) && !key.starts_with("kubectl.kubernetes.io/"))
-        {
+        for (key, value) in keys.filter(|(key, _)| is_users(key)) {
             manifest["metadata"][section][key] = value.clone();
         }
     }
@@ -270,7 +272,10 @@ pub struct RotationFlags {
 }
 
 fn written_duration(text: &str) -> Result<String, &'static str> {
-    duration::of_flag(text).map(|_: Duration| text.into())
+    let duration = duration::parse_unsigned(text);
+    duration
+        .map(|_: Duration| text.into())
+        .ok_or("must be in hours or less, such as 2160h for 90 days")
 }
 
 impl RotationFlags {
@@ -320,13 +325,13 @@ impl Bind {
             schemas.extend(plan.map(|(_, object)| schema::of_plan(&object, Purpose::Bind)));
         }
         let spec = json!({
-            "instanceRef": {"name": self.instance},
+            "instanceRef": {"name": &*key.name},
             "secretName": self.secret_name,
             "rotation": self.rotation.fields(),
             "parameters": self.parameters.values(&schemas)?,
             "parametersFrom": self.parameters.sources,
         });
-        let key = session.key(Kind::BINDING, self.name.as_ref().unwrap_or(&self.instance));
+        let key = session.key(Kind::BINDING, self.name.as_deref().unwrap_or(&key.name));
         self.delivery.create(session, key, spec).await
     }
 }

@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::api::{Fields, RawJson};
 
+/// A larger amount is no price, and totals of such would overflow.
+const MAX_AMOUNT: f64 = 1e15;
+
 /// One charge, in one currency.
 #[derive(Clone, Serialize)]
 pub struct Cost {
@@ -22,7 +25,7 @@ pub fn costs(metadata: &RawJson<'_>) -> Vec<Cost> {
     for cost in &listed {
         for (currency, amount) in cost["amount"].as_object().into_iter().flatten() {
             let amount = amount.as_f64().or_else(|| amount.as_str()?.parse().ok());
-            costs.extend(amount.filter(|amount| amount.is_finite()).map(|amount| Cost {
+            costs.extend(amount.filter(|amount| amount.abs() < MAX_AMOUNT).map(|amount| Cost {
                 amount,
                 currency: currency.to_uppercase(),
                 unit: unit(cost["unit"].as_str().unwrap_or_default()),
@@ -83,6 +86,7 @@ mod tests {
             ),
             (r#"{"costs": [{"amount": {"usd": 0}, "unit": "MONTHLY"}]}"#, "free"),
             (r#"{"costs": [7, {"amount": {"usd": "NaN"}}, {"amount": 3}]}"#, "not stated"),
+            (r#"{"costs": [{"amount": {"usd": 1e308}}]}"#, "not stated"),
             ("[]", "not stated"),
         ] {
             assert_eq!(words(&costs(&serde_json::from_str(metadata).unwrap()), false), wanted);

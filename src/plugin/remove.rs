@@ -36,8 +36,15 @@ pub struct Deprovision {
     unbind: bool,
 }
 
+/// The objects that are to go, in order.
+type Targets = Vec<(Key, StoredObject)>;
+
 impl Deprovision {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
+        self.flags.delete(session, async || self.targets(session).await).await
+    }
+
+    async fn targets(&self, session: &Session) -> anyhow::Result<Targets> {
         let key = session.key(Kind::INSTANCE, &self.flags.name);
         let instance = session.get(&key).await?;
         let mut bindings = session.bindings_of(&key).await?;
@@ -51,23 +58,23 @@ impl Deprovision {
         );
         let bindings =
             bindings.into_iter().map(|binding| (Key::of(Kind::BINDING, &binding), binding));
-        self.flags.delete(session, bindings.chain([(key, instance)]).collect()).await
+        Ok(bindings.chain([(key, instance)]).collect())
     }
 }
 
 impl Flags {
     pub async fn unbind(self, session: &Session) -> anyhow::Result<()> {
         let key = session.key(Kind::BINDING, &self.name);
-        let binding = session.get(&key).await?;
-        self.delete(session, vec![(key, binding)]).await
+        self.delete(session, async || Ok(vec![(key.clone(), session.get(&key).await?)])).await
     }
 
-    /// Deletes exactly the objects that the user has been told of.
+    /// Deletes exactly the objects that the user has been told of, and with the effect that was told.
     async fn delete(
         &self,
         session: &Session,
-        objects: Vec<(Key, StoredObject)>,
+        find: impl AsyncFn() -> anyhow::Result<Targets>,
     ) -> anyhow::Result<()> {
+        let objects = find().await?;
         let deletion = |objects: Collection, key: &Key, object: &StoredObject| {
             objects.delete(&key.name, object.metadata.uid.as_deref())
         };
@@ -85,6 +92,15 @@ impl Flags {
         }
         if !self.yes {
             screen::confirm("Go on?")?;
+            let losses = |objects: &Targets| {
+                Vec::from_iter(
+                    objects.iter().map(|(key, object)| (object.uid(), loss(key, object))),
+                )
+            };
+            ensure!(
+                losses(&find().await?) == losses(&objects),
+                "nothing was deleted, since what would be lost has changed meanwhile; run this again"
+            );
         }
         let mut goals = Vec::new();
         for (key, object) in objects {

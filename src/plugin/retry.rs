@@ -4,10 +4,16 @@ use anyhow::{bail, ensure};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{Session, names, order::RotationFlags, raised, screen, verdict::Goal, wait::WaitFlags};
+use super::{
+    Session, names,
+    order::RotationFlags,
+    raised, screen,
+    verdict::{self, Goal},
+    wait::WaitFlags,
+};
 use crate::{
     api::{FAILED, Kind, PAUSED_ANNOTATION, RETRY_ANNOTATION, Status, Syntax},
-    reconcile::cache::health::{Concern, Health, State},
+    reconcile::cache::health::{Health, State},
     syntax::Quoted,
 };
 
@@ -79,9 +85,8 @@ impl Retry {
         for (key, object) in objects {
             let status: Status = object.status.view();
             let is_well = Health::of(key.kind.concept, &object).state == State::Ready
-                && Concern::of(&object, &status).is_none_or(|(concern, _)| {
-                    ![Concern::RotationFailing, Concern::SecretOutdated].contains(&concern)
-                });
+                && verdict::trouble(&object, &status).is_none()
+                && !session.lacks_secret(&key, &object).await?;
             if is_well && object.pause().is_none() {
                 screen::say(&format!("{} is ready, so there is nothing to retry", names::of(&key)));
                 continue;
@@ -89,17 +94,21 @@ impl Retry {
             let annotations =
                 json!({RETRY_ANNOTATION: object.resource_version(), PAUSED_ANNOTATION: null});
             let mut patch = json!({"metadata": {"uid": object.uid(), "annotations": annotations}});
-            if status.is_true(FAILED) && status.operation().is_none() && !object.is_deleting() {
-                let counter =
-                    if key.kind == Kind::INSTANCE { "updateRequests" } else { "rotateRequests" };
-                patch["spec"][counter] = raised(&object, counter).into();
-            }
-            session.patch(&key, &patch).await?;
+            let counter =
+                if key.kind == Kind::INSTANCE { "updateRequests" } else { "rotateRequests" };
+            let requests = raised(&object, counter);
             let goal = if object.is_deleting() {
                 Goal::Gone(object.uid().unwrap_or_default())
+            } else if status.successor.is_set() {
+                patch["spec"][counter] = requests.into();
+                Goal::Rotated(requests)
             } else {
-                Goal::Ready
+                if status.is_true(FAILED) && status.operation().is_none() {
+                    patch["spec"][counter] = requests.into();
+                }
+                Goal::Well
             };
+            session.patch(&key, &patch).await?;
             goals.push((key, goal));
         }
         // A binding counts as failed for as long as its instance has, so the instance comes first.

@@ -10,12 +10,14 @@ use serde_json::json;
 use super::{
     Session, explain,
     explain::is_unauthorised,
-    names, raised, screen,
+    names,
+    offers::BrokerFlag,
+    raised, screen,
     verdict::Goal,
     wait::{Progress, WaitFlags},
 };
 use crate::{
-    api::{CLASS_ANNOTATION, Concept, Key, Kind, Scope, Status, StoredObject, Tier},
+    api::{CLASS_ANNOTATION, Concept, FAILED, Key, Kind, Scope, Status, StoredObject, Tier},
     k8s::{Collection, Error},
     reconcile::cache::Refs,
     tools::status::Versions,
@@ -138,6 +140,13 @@ impl Flags {
             }
             found => found?,
         };
+        if let Some(class) = self.class.as_ref().filter(|_| upgrades.is_empty()) {
+            let classes = match session.offers(Tier::Class, "").await? {
+                classes if classes.all.iter().any(|one| one.is_called(class)) => classes,
+                _ => session.offers(Tier::Class, &session.namespace).await?,
+            };
+            classes.called(class, &BrokerFlag::default())?;
+        }
         if upgrades.is_empty() {
             screen::say("There is nothing to upgrade.");
         }
@@ -163,12 +172,7 @@ impl Flags {
         failures
             .into_iter()
             .for_each(|failure| screen::remark(&format!("error: {:#}", explain(failure))));
-        bail!(
-            "{:#}; {} of {} upgrades were not started",
-            explain(last),
-            upgrades.len() - started,
-            upgrades.len()
-        )
+        bail!("{:#}; {started} of {} upgrades were started", explain(last), upgrades.len())
     }
 
     async fn find_behind(&self, session: &Session, namespace: &str) -> Result<Vec<Upgrade>, Error> {
@@ -186,13 +190,17 @@ impl Flags {
             };
             let upgrade = Upgrade::of(&instance, behind.plan_version);
             let generation = instance.metadata.generation.unwrap_or_default();
+            let status: Status = instance.status.view();
+            // The upgrade would send the change again that has failed.
+            let has_other_failure = status.is_true(FAILED) && upgrade.update_requests.is_none();
             if instance.pause().is_none()
-                && instance.status.view::<Status>().is_settled(Concept::Instance, generation)
+                && status.is_settled(Concept::Instance, generation)
+                && !has_other_failure
             {
                 upgrades.push(upgrade);
             } else {
                 screen::remark(&format!(
-                    "Note: {} is left out, since it is paused or busy.",
+                    "Note: {} is left out, since it is paused or busy, or its last change has failed.",
                     upgrade.in_words()
                 ));
             }

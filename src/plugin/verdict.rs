@@ -4,6 +4,7 @@ use kube::ResourceExt;
 
 use crate::{
     api::{Concept, FAILED, READY, ROTATED, Reason, STALLED, Status, StoredObject},
+    reconcile::cache::health::Concern,
     syntax::Quoted,
 };
 
@@ -11,6 +12,8 @@ use crate::{
 #[derive(Clone)]
 pub enum Goal {
     Ready,
+    /// Ready, and with no [`trouble`].
+    Well,
     /// The rotation that this value of `rotateRequests` asks for.
     Rotated(i64),
     /// This maintenance version.
@@ -74,8 +77,21 @@ pub fn of(concept: Concept, object: Option<&StoredObject>, goal: &Goal) -> Verdi
         Goal::Upgraded(version) if status.maintenance_version != &**version => {
             Verdict::Failed(format!("{} is no longer the plan's version", Quoted(version)))
         }
+        Goal::Well if let Some(r#type) = trouble(object, &status) => match status.reason_of(r#type)
+        {
+            Some(
+                Reason::BrokerCannotRotate | Reason::OldCredentialsKept | Reason::AwaitingRotation,
+            ) => Verdict::Failed(words(r#type)),
+            _ => Verdict::Pending(words(r#type)),
+        },
         _ => Verdict::Done,
     }
+}
+
+/// The type of a condition that tells of work which has not succeeded, although the object is ready.
+pub fn trouble(object: &StoredObject, status: &Status<'_>) -> Option<&'static str> {
+    let (concern, r#type) = Concern::of(object, status)?;
+    [Concern::RotationFailing, Concern::SecretOutdated].contains(&concern).then_some(r#type)
 }
 
 fn rotation(binding: &StoredObject, status: &Status<'_>, requests: i64, words: String) -> Verdict {

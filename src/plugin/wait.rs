@@ -44,9 +44,12 @@ impl WaitFlags {
         if self.wait {
             return self.timeout.wait(session, goals, &Progress::new()).await;
         }
-        goals
-            .iter()
-            .for_each(|(key, _)| screen::say(&format!("{} is in progress", names::of(key))));
+        for (key, _) in goals {
+            let is_paused =
+                session.find(&key).await?.is_some_and(|object| object.pause().is_some());
+            let state = if is_paused { "waits until its pause ends" } else { "is in progress" };
+            screen::say(&format!("{} {state}", names::of(&key)));
+        }
         Ok(())
     }
 }
@@ -94,7 +97,7 @@ impl Timeout {
         loop {
             let mut pending = Vec::new();
             for (key, goal) in goals {
-                match verdict::of(key.kind.concept, session.find(&key).await?.as_ref(), &goal) {
+                match look_at(session, &key, &goal).await? {
                     Verdict::Done => progress.say(&format!("{} {}", name(&key), outcome(&goal))),
                     Verdict::Failed(why) => bail!("{} has failed: {why}", name(&key)),
                     Verdict::Pending(message) => {
@@ -124,9 +127,22 @@ impl Timeout {
     }
 }
 
+/// The controller takes minutes to notice that a Secret is gone.
+async fn look_at(session: &Session, key: &Key, goal: &Goal) -> anyhow::Result<Verdict> {
+    let object = session.find(key).await?;
+    Ok(match (verdict::of(key.kind.concept, object.as_ref(), goal), object) {
+        (Verdict::Done, Some(object))
+            if !matches!(goal, Goal::Gone(_)) && session.lacks_secret(key, &object).await? =>
+        {
+            Verdict::Pending("its Secret is gone".into())
+        }
+        (verdict, _) => verdict,
+    })
+}
+
 fn outcome(goal: &Goal) -> String {
     match goal {
-        Goal::Ready => "is ready".into(),
+        Goal::Ready | Goal::Well => "is ready".into(),
         Goal::Rotated(_) => "has new credentials".into(),
         Goal::Upgraded(version) => format!("has version {version}"),
         Goal::Gone(_) => "is gone".into(),

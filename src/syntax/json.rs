@@ -4,21 +4,23 @@
 //! a `Value` can take eighty times the memory of its text. A [`Tree`] is an index into JSON that is
 //! known to be well formed. It takes eight bytes for each list or object, and no stack.
 
-use std::{borrow::Cow, iter, mem, ops::Range};
+use std::{borrow::Cow, collections::BTreeSet, iter, mem, ops::Range};
 
 use serde::{Serialize, Serializer, ser::Error as _};
 use serde_json::{Value, value::RawValue};
 
-use super::{digest, path::Step};
+use super::{
+    digest,
+    path::{Step, is_unsafe},
+};
 
 /// Indented JSON for a terminal or a CI job's log. CI services obey `##[command]` anywhere in a line,
 /// and terminals obey the control characters that JSON leaves bare. Both can only be inside a string.
 pub fn printable(value: &impl Serialize) -> serde_json::Result<String> {
     let mut json = serde_json::to_string_pretty(value)?.replace("##", r"#\u0023");
-    for control in '\u{7f}'..='\u{9f}' {
-        if json.contains(control) {
-            json = json.replace(control, &format!(r"\u{:04x}", u32::from(control)));
-        }
+    let bare: BTreeSet<_> = json.chars().filter(|&c| c != '\n' && is_unsafe(c)).collect();
+    for character in bare {
+        json = json.replace(character, &format!(r"\u{:04x}", u32::from(character)));
     }
     Ok(json)
 }

@@ -92,12 +92,12 @@ impl Display for Quoted<'_> {
 /// Text for one line of a terminal or of a CI job's log. CI services obey commands such as
 /// `##[error]` anywhere in a line, so two `#` never stay next to each other.
 pub fn printable(text: &str) -> String {
-    // These are invisible, break a line, or reverse the text that follows.
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     text.replace(is_unsafe, "\u{fffd}").replace("##", "# #").replace("##", "# #")
+}
+
+/// These are invisible, break a line, or reverse the text that follows.
+pub(super) fn is_unsafe(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{200b}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// The first `most` names, quoted and separated by commas, and how many more there are.

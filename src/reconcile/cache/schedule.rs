@@ -1,7 +1,8 @@
 //! When a binding's credentials are renewed, rotated and retired. All times are Unix times.
 
 use crate::api::{
-    BindingSpec, Credentials, ROTATED, Reason, SECRET_UP_TO_DATE, Status, StoredObject, Time,
+    BindingSpec, Credentials, RETRY_ANNOTATION, ROTATED, Reason, SECRET_UP_TO_DATE, Status,
+    StoredObject, Time,
 };
 
 /// Credentials count as expiring for the last third of their life, but for no longer than this.
@@ -76,4 +77,5 @@ pub fn has_work(binding: &StoredObject, status: &Status<'_>) -> bool {
         || status.other_credentials().next().is_some()
         || status.is_false(SECRET_UP_TO_DATE)
         || status.is_false(ROTATED)
+        || binding.annotation(RETRY_ANNOTATION).is_some()
 }

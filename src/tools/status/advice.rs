@@ -88,7 +88,7 @@ fn for_reason(reason: Reason) -> &'static str {
             "run service-catalog audit to find the other object, and delete one; the other keeps the service"
         }
         Paused => {
-            "check its spec, then remove the annotation servicecatalog.k8s.io/paused that the message names"
+            "check its spec, then remove the annotation servicecatalog.k8s.io/paused that the message names, as kubectl catalog retry --unpause does"
         }
         ConfirmingDeletion => "wait; one more DELETE follows once the request timeout has passed",
         NotAdmitted => {

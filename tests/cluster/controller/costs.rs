@@ -13,7 +13,9 @@ use crate::fixture::binary;
 fn requests_are_few_and_grow_in_step_with_the_work() {
     let load = Load::start(binary()).unwrap();
     let [come, go] = load.come_and_go("services", 100).unwrap();
-    assert!(come.requests <= 1300.0 && go.requests <= 1400.0, "{come:?} {go:?}");
+    // Deletions that wait at the same time share a list, so a slow machine makes more of those.
+    assert!(come.requests <= 1300.0 && go.requests - go.lists <= 1400.0, "{come:?} {go:?}");
+    assert!(go.lists < 100.0, "{go:?}");
 
     // A list for each would be 100 lists of 100 bindings, of about 1.5 KB each.
     let deletions = load.delete_beside_bindings(100).unwrap();

@@ -1,6 +1,10 @@
 //! `kubectl catalog`, when things go wrong. The walkthrough has the way on which nothing does.
 
-use std::path::Path;
+use std::{
+    io::{BufRead, BufReader, Write},
+    path::Path,
+    process::Stdio,
+};
 
 use serde_json::{Value, json};
 use xtask::harness::{
@@ -19,7 +23,7 @@ fn catalog(plane: &ControlPlane, kubeconfig: &Path, code: i32, arguments: &str) 
     let mut command = tool(plane, arguments);
     command.env("KUBECONFIG", kubeconfig);
     let said = expect(code, command);
-    assert!(!said.contains(['\x1b', '\r']) && !said.contains("hush"), "{said}");
+    assert!(!said.contains(['\x1b', '\r', '\u{202e}']) && !said.contains("hush"), "{said}");
     said
 }
 
@@ -33,9 +37,10 @@ fn has(said: &str, words: &str) {
 
 fn odd_catalog() -> Value {
     let mut catalog = example_catalog().unwrap();
+    catalog["services"][1]["bindings_retrievable"] = true.into();
     let plans = &mut catalog["services"][1]["plans"];
     plans[1]["name"] = "=large()".into();
-    plans[1]["description"] = format!("\x1b[2J\r{}", "wide 世界 ".repeat(30)).into();
+    plans[1]["description"] = format!("\x1b[2J\r\u{202e}{}", "wide 世界 ".repeat(30)).into();
     plans[0]["maintenance_info"] = json!({"version": "1.0.0"});
     catalog
 }
@@ -126,8 +131,25 @@ fn a_tenant_is_told_what_is_wrong_and_what_to_do() {
         (call.method == "PUT").then(|| reply(400, &json!({"description": "no more users"})))
     });
     has(&run(1, "rotate db --wait"), "no more users");
+    has(&run(1, "retry binding/db --wait"), "no more users");
     broker.script(|_| None);
-    run(0, "rotate db --wait");
+    has(&run(0, "retry binding/db --wait"), "has new credentials");
+    team.delete("Secret", "db");
+    has(&run(0, "describe binding binding/db"), "kubectl catalog retry binding/db");
+    run(0, "retry binding/db --wait --timeout 1m");
+    assert!(team.get("Secret", "db")["data"].is_object());
+
+    // What the user has agreed to no longer holds.
+    team.annotate(INSTANCE, "db", "on-delete", Some("abandon"));
+    has(&run(0, "update db --dry-run -o yaml"), "on-delete: abandon");
+    let mut asking = tool(plane, "deprovision db --unbind");
+    asking.env("KUBECONFIG", &tenant).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut asking = asking.spawn().unwrap();
+    let mut lines = BufReader::new(asking.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("leaves its service running")));
+    team.annotate(INSTANCE, "db", "on-delete", None);
+    asking.stdin.take().unwrap().write_all(b"y\n").unwrap();
+    assert!(!asking.wait().unwrap().success() && !team.is_deleted(INSTANCE, "db"));
 
     run(0, "update db --plan =large() --unset adminPassword --wait");
     assert_eq!(broker.calls("PATCH")[0].body["parameters"], json!({"storageGiB": 20}));
@@ -172,7 +194,8 @@ fn an_upgrade_of_all_stops_at_the_first_failure() {
     for team in teams {
         run(0, &format!("-n {} provision db --class postgres --plan small --wait", team.namespace));
     }
-    has(&run(0, "upgrade --all"), "nothing to upgrade");
+    has(&run(0, "upgrade --all --class postgres"), "nothing to upgrade");
+    has(&run(1, "upgrade --all --class postgre"), "there is no class");
     broker.edit_catalog(|catalog| {
         catalog["services"][1]["plans"][0]["maintenance_info"]["version"] = "2.0.0".into()
     });
@@ -190,6 +213,11 @@ fn an_upgrade_of_all_stops_at_the_first_failure() {
     assert_eq!(versions(), ["2.0.0", "1.0.0", "1.0.0"]);
     broker.script(|_| None);
     run(0, "upgrade db -n b --wait");
+    broker.script(|call| (call.method == "PATCH").then(|| reply(400, &json!({}))));
+    run(1, "update db -n c -p storageGiB=30 --wait");
+    has(&run(0, "upgrade --all"), "its last change has failed");
+    broker.script(|_| None);
+    run(0, "retry db -n c --wait");
     run(0, "upgrade --all");
     assert_eq!(versions(), ["2.0.0"; 3]);
     has(&run(0, "usage -A"), "TOTAL 3 75.00 EUR/month");
