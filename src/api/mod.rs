@@ -70,6 +70,8 @@ pub const FINALIZER: &str = "kubernetes-incubator/service-catalog";
 pub const ON_DELETE_ANNOTATION: &str = "servicecatalog.k8s.io/on-delete";
 /// Stops every call for an instance or a binding, or to a broker. Its value says why.
 pub const PAUSED_ANNOTATION: &str = "servicecatalog.k8s.io/paused";
+/// The webhook notes that `secretTransforms` have changed, on a binding whose status has no checksum of them.
+pub const TRANSFORMS_CHANGED_ANNOTATION: &str = "servicecatalog.k8s.io/transforms-changed";
 /// Any new value ends the pause before an instance's or a binding's next try.
 pub const RETRY_ANNOTATION: &str = "servicecatalog.k8s.io/retry";
 /// The ID that the webhook generated for an instance or a binding, when it was created.

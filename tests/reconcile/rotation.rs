@@ -73,10 +73,7 @@ fn a_schedule_is_never_late_and_nothing_rotates_without_one() {
 #[test]
 fn a_binding_of_an_earlier_release_only_gets_its_status_completed() {
     both(|mut m| {
-        m.bound().force(
-            "binding",
-            "status: {binding: null, credentials: null, observedGeneration: null}",
-        );
+        m.bound().force("binding", "status: {binding: null, credentials: null}");
         let secret = m.cluster.secrets.get_mut(&secret_name("login")).unwrap();
         secret.annotations.clear();
         let (version, writes) = (secret.version.clone(), m.cluster.writes);
@@ -87,6 +84,28 @@ fn a_binding_of_an_earlier_release_only_gets_its_status_completed() {
             (writes + 1, &version)
         );
     });
+}
+
+#[test]
+fn a_binding_of_the_go_controller_rests_until_it_is_changed() {
+    let changes = [
+        ("spec: {rotation: {}}", ""),
+        ("spec: {secretTransforms: [{addKey: {key: a, stringValue: b}}]}", "GetBinding"),
+    ];
+    for (change, calls) in changes {
+        both(|mut m| {
+            m.bound().force(
+                "binding",
+                "status: {binding: null, credentials: null, observedGeneration: null}",
+            );
+            m.cluster.secrets.get_mut(&secret_name("login")).unwrap().annotations.clear();
+            let writes = m.cluster.writes;
+            assert_eq!(m.restart().run(HOUR).expect("").cluster.writes, writes);
+            m.patch("binding", change).settle().expect(calls);
+            assert_eq!(m.get("binding")["status"]["binding"]["name"], "login");
+            assert_eq!(m.credentials()["a"] == "b", !calls.is_empty());
+        });
+    }
 }
 
 #[test]

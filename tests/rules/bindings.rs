@@ -190,5 +190,10 @@ fn beside_the_go_controller_no_field_is_lost_and_nothing_is_bound_twice() {
         w.patch(&bound, "spec: {rotateRequests: 1}").expect("spec=Forbidden");
         w.patch(&w.with(&bound, "status: {observedGeneration: 1}"), "spec: {rotateRequests: 1}")
             .expect("");
+
+        w.offer("metadata: {finalizers: [kubernetes-incubator/service-catalog]}", "");
+        let name = &bound["spec"]["instanceRef"]["name"];
+        w.add(w.resolved(&format!("metadata: {{name: {name}}}")));
+        w.patch(&bound, "spec: {rotateRequests: 1}").expect("");
     });
 }

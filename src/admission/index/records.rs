@@ -66,6 +66,7 @@ pub struct Offering {
     pub version: Box<str>,
     /// The broker no longer lists it.
     pub removed: bool,
+    pub has_finalizer: bool,
     pub defaults: Defaults,
     /// Only the schemas' digests: a schema is fetched when it is first needed.
     schemas: [Option<u64>; 3],
@@ -138,6 +139,7 @@ fn offering(kind: Kind, object: &api::Offering<'_>) -> Row {
         bindable: spec.bindable,
         plan_updatable: spec.plan_updatable,
         version: short(&spec.maintenance_info.version),
+        has_finalizer: metadata.finalizers.has_ours,
         removed: *status.removed_from_broker_catalog,
         defaults: Defaults::read(&spec.default_provision_parameters),
         schemas: Purpose::ALL.map(|purpose| Some(digest(spec.schema(purpose)?.get()))),

@@ -70,12 +70,17 @@ pub fn has_work(binding: &StoredObject, status: &Status<'_>) -> bool {
         return false;
     }
     let (spec, credentials) = (binding.spec.view::<BindingSpec>(), &*status.credentials);
-    credentials.external_id != spec.external_id
+    let is_retried = binding.annotation(RETRY_ANNOTATION).is_some();
+    // What the Go controller has left at rest is not written until somebody changes it.
+    if *status.observed_generation == 0 && !status.credentials.is_set() {
+        return is_retried;
+    }
+    is_retried
+        || credentials.external_id != spec.external_id
         || spec.rotate_requests != status.reconciled_rotate_requests
         || credentials.rotates_at.or(credentials.expires_at).or(credentials.renew_before).is_some()
         || credentials.transforms_checksum != &*spec.transforms_checksum()
         || status.other_credentials().next().is_some()
         || status.is_false(SECRET_UP_TO_DATE)
         || status.is_false(ROTATED)
-        || binding.annotation(RETRY_ANNOTATION).is_some()
 }

@@ -13,7 +13,9 @@ use super::{
     template,
 };
 use crate::{
-    api::{BindingSpec, OrEmpty, READY, Reason, SECRET_UP_TO_DATE, Time},
+    api::{
+        BindingSpec, OrEmpty, READY, Reason, SECRET_UP_TO_DATE, TRANSFORMS_CHANGED_ANNOTATION, Time,
+    },
     osb::Verdict,
     reconcile::{
         cache::{Secret, schedule},
@@ -53,11 +55,15 @@ fn complete_status(draft: &mut Draft<'_>, spec: &BindingSpec<'_>) -> Ending {
     let secret = secret::own(draft)?.filter(|secret| secret.binding_id() == Some(&id));
     let mut record = secret.map(Secret::record).unwrap_or_default();
     let is_edited = *draft.status.reconciled_generation < draft.generation();
-    if record.transforms.is_empty() && is_edited {
+    if record.transforms.is_empty()
+        && draft.object.annotation(TRANSFORMS_CHANGED_ANNOTATION).is_some()
+    {
         record.transforms = "unknown".into();
     }
     injection::record(draft, id, record);
-    if !is_edited {
+    if is_edited {
+        draft.status.observed_generation = draft.status.reconciled_generation;
+    } else {
         take_up(draft, spec);
     }
     draft.save()

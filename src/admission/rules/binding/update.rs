@@ -7,10 +7,14 @@ use crate::{
         rules::{
             Request, counter,
             edits::{Edits, Parent},
-            identity, newer_fields,
+            facts::{Source, Unknown},
+            identity, newer_fields, require,
         },
     },
-    api::{Binding, BindingSpec, ManagedFields, StoredObject, binding_id},
+    api::{
+        Binding, BindingSpec, ManagedFields, StoredObject, TRANSFORMS_CHANGED_ANNOTATION,
+        binding_id,
+    },
     syntax::Path,
 };
 
@@ -58,6 +62,10 @@ pub fn mutate<'a>(
         &stored.secret_transforms,
         edits,
     );
+    let is_unrecorded = old.status.is_bound() && !old.status.credentials.is_set();
+    if is_unrecorded && spec.secret_transforms != stored.secret_transforms {
+        edits.set(Parent::Annotations, TRANSFORMS_CHANGED_ANNOTATION, "true");
+    }
     if asks_for_rotation(spec, stored) && request.settings.originating_identity {
         return identity::record(&spec.user_info, Some(request.user), edits);
     }
@@ -117,15 +125,29 @@ pub fn check<'a>(
     if rotates || *secret_transforms != stored.secret_transforms {
         check_access(request, &new.spec, out);
     }
-    if out.denials.is_empty() && is_left_to_go_controller(request, old) {
-        let message = "cannot change until this project's controller has taken the binding over; the Go \
-                       controller would bind again, and might revoke the credentials";
+    if out.denials.is_empty()
+        && is_from_go_controller(request, old)
+        && require(is_taken_over(request, old), || "spec".into(), "read the instance's class", out)
+            == Some(false)
+    {
+        let message = "cannot change until this project's controller runs; the Go controller would bind \
+                       again, and might revoke the credentials";
         out.deny("spec", Cause::Forbidden, message);
     }
 }
 
-/// Our controller gives every bound binding an `observedGeneration`, and the Go one drops it.
-fn is_left_to_go_controller(request: &Request<'_, '_>, old: &Binding<'_>) -> bool {
+/// Only our controller puts the finalizer on a class that is in use.
+fn is_taken_over(request: &Request<'_, '_>, binding: &Binding<'_>) -> Result<bool, Unknown> {
+    let Request { facts, namespace, .. } = *request;
+    let instance = facts.instance(Source::Cache, namespace, &binding.spec.instance_ref.name)?;
+    let Some(choice) = instance.and_then(|instance| instance.choice()) else { return Ok(false) };
+    let (style, name) = choice.class;
+    let classes = facts.classes(Source::Cache, choice.scope, namespace, style, name)?;
+    Ok(classes.iter().any(|class| class.has_finalizer))
+}
+
+/// Our controller writes an `observedGeneration`, and the Go one drops it.
+fn is_from_go_controller(request: &Request<'_, '_>, old: &Binding<'_>) -> bool {
     let has_written_status = || {
         let Some(object) = (request.raw_old)().and_then(StoredObject::metadata_of) else {
             return false;
