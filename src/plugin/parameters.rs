@@ -157,6 +157,18 @@ mod tests {
     }
 
     #[test]
+    fn a_pattern_types_the_names_that_it_matches() {
+        let schema = json!({
+            "patternProperties": {"^tag_\\w+$": {"type": "string"}, "^(?=x)": {"type": "string"}},
+            "additionalProperties": {"type": "integer"},
+        });
+        assert_eq!(
+            values("tag_year=2027 x=1", &schema).unwrap(),
+            json!({"tag_year": "2027", "x": 1})
+        );
+    }
+
+    #[test]
     fn without_a_schema_nothing_loses_its_spelling() {
         let wanted =
             json!({"a": 20, "b": "1.10", "c": "007", "d": true, "e": "x=y", "f": "", "g": [1]});

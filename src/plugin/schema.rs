@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::api::{OfferingSpec, Purpose, StoredObject};
+use crate::{
+    admission::json_schema::Patterns,
+    api::{OfferingSpec, Purpose, StoredObject},
+};
 
 /// A schema can refer to itself, so each walk through one is bounded.
 const MAX_PARTS: usize = 50;
@@ -79,9 +82,17 @@ impl<'s> Node<'s> {
 
     pub fn property(&self, name: &str) -> Self {
         if self.has_property(name) {
-            self.below(self.all("properties").filter_map(|(properties, _)| properties.get(name)))
-        } else {
+            let named = self.all("properties").filter_map(|(properties, _)| properties.get(name));
+            return self.below(named);
+        }
+        let mut patterns = Patterns::default();
+        let by_pattern = self.all("patternProperties").filter_map(|(all, _)| all.as_object());
+        let matching = by_pattern.flatten().filter(|(pattern, _)| patterns.matches(pattern, name));
+        let matched = self.below(matching.map(|(_, schema)| schema));
+        if matched.parts.is_empty() {
             self.below(self.all("additionalProperties").map(|(schema, _)| schema))
+        } else {
+            matched
         }
     }
 

@@ -23,8 +23,8 @@ use serde_json::{
     value::{RawValue, to_raw_value},
 };
 
-pub use self::cache::Cache;
-use self::{graph::Graph, patterns::Patterns};
+use self::graph::Graph;
+pub use self::{cache::Cache, patterns::Patterns};
 use super::{Finding, Unchecked};
 use crate::syntax::{Path, Step, digest, json::Tree};
 

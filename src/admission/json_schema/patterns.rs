@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use jsonschema::{PatternOptions, PatternSyntax, Regex};
-use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::nfa::thompson::{self, WhichCaptures, pikevm::PikeVM};
 use regex_syntax::hir::{Hir, HirKind};
 
 use super::pattern_syntax::translate;
@@ -59,6 +59,12 @@ impl Patterns {
             self.known.insert(written.to_owned(), pattern);
         }
         self.known.get(written)?.as_ref()
+    }
+
+    /// Whether a pattern can be used, and matches somewhere in the text.
+    pub fn matches(&mut self, written: &str, text: &str) -> bool {
+        let engine = self.add(written).and_then(|pattern| PikeVM::new(&pattern.translated).ok());
+        engine.is_some_and(|engine| engine.is_match(&mut engine.create_cache(), text))
     }
 
     /// A translated pattern as the schema has it, for a message.
