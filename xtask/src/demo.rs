@@ -40,7 +40,10 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     println!(
         "Starting etcd, kube-apiserver, the webhook, the controller and an example broker on loopback ..."
     );
-    let Catalog { plane, pod } = &Catalog::start(&binary, json!({}))?;
+    let mut catalog = Catalog::start(&binary, json!({}))?;
+    // This gives the role `edit` its access to the catalog.
+    catalog.plane.start_controllers("clusterrole-aggregation")?;
+    let Catalog { plane, pod } = &catalog;
     let manager = Manager::start(plane, &binary, &[])?;
     let broker = Broker::start(example_catalog()?)?;
     manager.wait_until_leading()?;
