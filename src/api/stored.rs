@@ -199,28 +199,34 @@ impl StoredObject {
     }
 }
 
+/// YAML's empty value is `null`, which Kubernetes reads as "".
+type Texts = OrEmpty<BTreeMap<String, OrEmpty<String>>>;
+
+/// The metadata, with those fields apart that [`ObjectMeta`] could not read.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    managed_fields: OrEmpty<Vec<Box<RawValue>>>,
+    labels: Texts,
+    annotations: Texts,
+    #[serde(flatten)]
+    rest: ObjectMeta,
+}
+
 impl TryFrom<Fields> for StoredObject {
     type Error = serde_json::Error;
 
     fn try_from(mut other: Fields) -> serde_json::Result<Self> {
-        let mut fields: Fields = other.take("metadata")?;
-        let managed_fields = fields.take("managedFields")?;
-        // YAML's empty value is `null`, which Kubernetes reads as "".
-        let mut take_texts = |name| {
-            let texts: BTreeMap<String, OrEmpty<String>> = fields.take(name)?;
+        let Metadata { managed_fields, labels, annotations, rest } = other.take("metadata")?;
+        let texts = |OrEmpty(texts): Texts| {
             let texts = texts.into_iter().map(|(key, OrEmpty(value))| (key, value));
-            serde_json::Result::Ok(
-                Some(BTreeMap::from_iter(texts)).filter(|texts| !texts.is_empty()),
-            )
+            Some(BTreeMap::from_iter(texts)).filter(|texts| !texts.is_empty())
         };
-        let metadata = ObjectMeta {
-            labels: take_texts("labels")?,
-            annotations: take_texts("annotations")?,
-            ..serde_json::from_str(to_raw_value(&fields)?.get())?
-        };
+        let metadata =
+            ObjectMeta { labels: texts(labels), annotations: texts(annotations), ..rest };
         let spec = other.take("spec")?;
         let status = other.take("status")?;
-        Ok(Self { metadata, managed_fields, spec, status, other })
+        Ok(Self { metadata, managed_fields: managed_fields.0, spec, status, other })
     }
 }
 

@@ -27,8 +27,15 @@ use time::{OffsetDateTime, format_description::well_known::Rfc3339};
 use crate::syntax::{duration, json};
 
 /// A string, empty when absent.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Text<'a>(pub Cow<'a, str>);
+
+impl Default for Text<'_> {
+    /// Most texts are absent. `""` points at no memory, which makes glibc slow to compare it.
+    fn default() -> Self {
+        Self(" "[..0].into())
+    }
+}
 
 impl Deref for Text<'_> {
     type Target = str;

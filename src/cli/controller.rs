@@ -197,7 +197,7 @@ impl Flags {
         let election = self.election.options()?;
         self.logging.init();
         self.ignored.report();
-        super::block_on(controller::run(controller::Options {
+        let options = controller::Options {
             address: port.bind_address,
             port: port.secure_port,
             key_pair: port.tls_cert_file.zip(port.tls_private_key_file).map(Into::into),
@@ -233,7 +233,8 @@ impl Flags {
                 name: self.cluster_id_configmap_name,
             },
             election,
-        }))?;
+        };
+        super::block_on_with_workers(async |workers| controller::run(options, workers).await)?;
         Ok(ExitCode::SUCCESS)
     }
 }

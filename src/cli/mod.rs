@@ -26,6 +26,7 @@ use std::{
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, error::ErrorKind};
 use parking_lot::Mutex;
+use tokio::runtime::{Builder, Handle};
 
 use self::recovery::Task;
 use crate::{
@@ -181,14 +182,32 @@ fn one_line(error: &clap::Error) -> String {
     format!("{} (see --help)", parts.join("; "))
 }
 
-/// Runs a future on as many threads as the CPU quota has whole cores, up to a limit.
+/// As many as the CPU quota has whole cores, up to a limit.
+fn threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(4)
+}
+
 fn block_on<T>(future: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(4);
-    let mut builder = if threads == 1 {
-        tokio::runtime::Builder::new_current_thread()
-    } else {
-        tokio::runtime::Builder::new_multi_thread()
-    };
+    block_on_threads(threads(), future)
+}
+
+/// Runs on this thread alone, since threads that share small tasks spend a sixth of their time on waking
+/// each other. The handle leads to other threads, for large tasks.
+fn block_on_with_workers<T>(
+    run: impl AsyncFnOnce(Handle) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
+    let workers = Builder::new_multi_thread().worker_threads(threads()).enable_all().build()?;
+    let result = block_on_threads(1, run(workers.handle().clone()));
+    workers.shutdown_background();
+    result
+}
+
+fn block_on_threads<T>(
+    threads: usize,
+    future: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let mut builder =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
     let runtime = builder.worker_threads(threads).enable_all().build()?;
     let result = runtime.block_on(future);
     runtime.shutdown_background();

@@ -5,6 +5,8 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 use crate::{
     k8s::{FairQueue, Permit},
     osb::Room,
@@ -29,6 +31,8 @@ pub struct Budget(Arc<FairQueue>);
 pub struct Claim<'n> {
     budget: Budget,
     namespace: &'n str,
+    /// Told when the pass reads more than is free.
+    is_large: &'n Notify,
     permit: Option<Permit>,
     /// The size of the pass's own object, and of all else that it has read.
     object: usize,
@@ -42,8 +46,8 @@ impl Default for Budget {
 }
 
 impl Budget {
-    pub fn claim<'n>(&self, namespace: &'n str) -> Claim<'n> {
-        Claim { budget: self.clone(), namespace, permit: None, object: 0, facts: 0 }
+    pub fn claim<'n>(&self, namespace: &'n str, is_large: &'n Notify) -> Claim<'n> {
+        Claim { budget: self.clone(), namespace, is_large, permit: None, object: 0, facts: 0 }
     }
 
     pub async fn room_for_catalog(&self, namespace: &str) -> Room {
@@ -61,6 +65,7 @@ impl Claim<'_> {
     pub fn fits(&mut self, more: usize) -> bool {
         let lacking = self.cost(more).saturating_sub(self.permit.as_ref().map_or(0, Permit::count));
         if lacking > 0 {
+            self.is_large.notify_one();
             let Some(added) = self.budget.0.try_acquire_many(self.namespace, lacking) else {
                 return false;
             };

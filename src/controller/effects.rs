@@ -74,11 +74,12 @@ impl Controller {
         key: &Key,
         state: &mut State,
         interrupt: &Notify,
+        is_large: &Notify,
     ) -> Wait {
         let mut work = Work {
             controller: self,
             key,
-            claim: self.budget.claim(&key.namespace),
+            claim: self.budget.claim(&key.namespace, is_large),
             bindings_asked: None,
             interrupt,
             pass_permit: None,

@@ -34,6 +34,7 @@ use std::{
 
 use anyhow::bail;
 use tokio::{
+    runtime::Handle,
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
@@ -105,12 +106,14 @@ struct Controller {
     /// One permit in each namespace for writing an instance's spec.
     spec_writes: Arc<FairQueue>,
     metrics: Metrics,
+    /// The threads for large passes, which every broker's counts as.
+    workers: Handle,
     /// Set by the first signal. No call starts after it.
     stopping: CancellationToken,
 }
 
 /// Works until a signal has come and every answer is stored.
-pub async fn run(options: Options) -> anyhow::Result<()> {
+pub async fn run(options: Options, workers: Handle) -> anyhow::Result<()> {
     let mut signals = Signals::catch()?;
     let metrics = Metrics::new()?;
     let acceptor = port::acceptor(options.key_pair.as_ref())?;
@@ -146,6 +149,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         passes: FairQueue::new(PASSES, PASSES / 2),
         spec_writes: FairQueue::new(PASSES, 1).into(),
         metrics,
+        workers,
         stopping: CancellationToken::new(),
         client,
     });

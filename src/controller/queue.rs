@@ -11,10 +11,12 @@ use futures::{StreamExt, channel::mpsc};
 use kube_runtime::scheduler::{ScheduleRequest, scheduler};
 use parking_lot::Mutex;
 use tokio::{
+    runtime::Handle,
     sync::Notify,
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::{Instant, MissedTickBehavior, interval},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Controller, worker::State};
 use crate::{
@@ -86,9 +88,12 @@ struct Running {
     interrupt: Arc<Notify>,
 }
 
+/// What a pass leaves behind.
+type Ended = (Key, Box<State>, Wait);
+
 struct Dispatcher<'c> {
     controller: &'c Arc<Controller>,
-    tasks: JoinSet<(Key, Box<State>, Wait)>,
+    tasks: JoinSet<Result<Ended, JoinError>>,
     running: HashMap<Key, Running>,
     /// Each object that waits for a change, and the count of catalog changes that it has seen.
     waiting: HashMap<Key, u64>,
@@ -120,7 +125,7 @@ impl Controller {
             self.metrics.queue_depth.set(dispatcher.running.len() as i64);
             tokio::select! {
                 Some((key, trigger)) = due.next() => dispatcher.start(key, trigger),
-                Some(Ok((key, state, wait))) = dispatcher.tasks.join_next() => dispatcher.finish(key, state, wait),
+                Some(Ok(Ok((key, state, wait)))) = dispatcher.tasks.join_next() => dispatcher.finish(key, state, wait),
                 _ = waking.tick(), if !dispatcher.waiting.is_empty() => dispatcher.wake(),
                 () = self.stopping.cancelled() => break,
             }
@@ -155,11 +160,17 @@ impl Dispatcher<'_> {
         let running = Running { catalog_changes, asked_again, interrupt: interrupt.clone() };
         self.running.insert(key.clone(), running);
         let controller = self.controller.clone();
-        self.tasks.spawn(async move {
+        let is_large = Arc::new(Notify::new());
+        if key.kind.concept == Concept::Broker {
+            is_large.notify_one();
+        }
+        let told = is_large.clone();
+        let pass = async move {
             let mut state = state.unwrap_or_default();
-            let wait = controller.work_on(&key, &mut state, &interrupt).await;
+            let wait = controller.work_on(&key, &mut state, &interrupt, &told).await;
             (key, state, wait)
-        });
+        };
+        self.tasks.spawn(move_if_large(Box::pin(pass), is_large, self.controller.workers.clone()));
     }
 
     fn finish(&mut self, key: Key, state: Box<State>, wait: Wait) {
@@ -190,5 +201,44 @@ impl Dispatcher<'_> {
         for (key, _) in self.waiting.extract_if(|_, seen| *seen != changes) {
             self.controller.queue.add(key, Duration::ZERO);
         }
+    }
+}
+
+/// One thread does all small passes. A large one goes on at the workers, so that it holds up no other.
+async fn move_if_large<T: Send + 'static>(
+    mut pass: impl Future<Output = T> + Unpin + Send + 'static,
+    is_large: Arc<Notify>,
+    workers: Handle,
+) -> Result<T, JoinError> {
+    tokio::select! {
+        biased;
+        () = is_large.notified() => AbortOnDropHandle::new(workers.spawn(pass)).await,
+        ended = &mut pass => Ok(ended),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use tokio::{runtime::Builder, task::yield_now};
+
+    use super::*;
+
+    #[test]
+    fn a_pass_changes_threads_only_once_it_is_large() {
+        let workers = Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let is_large = Arc::new(Notify::new());
+        let told = is_large.clone();
+        let pass = Box::pin(async move {
+            yield_now().await;
+            let small = thread::current().id();
+            told.notify_one();
+            yield_now().await;
+            [small, thread::current().id()]
+        });
+        let run = move_if_large(pass, is_large, workers.handle().clone());
+        let threads = Builder::new_current_thread().build().unwrap().block_on(run).unwrap();
+        assert_eq!(threads.map(|id| id == thread::current().id()), [true, false]);
     }
 }

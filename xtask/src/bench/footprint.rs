@@ -1,4 +1,4 @@
-//! The controller's peak memory with the largest inputs that the limits let through.
+//! The largest inputs that the limits let through: the controller's peak memory, and others' wait.
 
 use std::{path::Path, thread, time::Duration};
 
@@ -25,12 +25,11 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
     load.broker.script(|call| {
         (call.method == "PUT").then(|| reply(503, &json!({"description": "busy 1000"})))
     });
-    let keys: Vec<_> = (0..SECRET / 11).map(|n| format!("\"{n:06}\":0")).collect();
     let shapes = [
         ("zeros", format!("[{}0]", "0,".repeat(SECRET / 2))),
         ("numbers", format!("[{}0]", "1000,".repeat(SECRET / 5))),
         ("lists", format!("[{}0]", "[],".repeat(SECRET / 3))),
-        ("keys", format!("{{{}}}", keys.join(","))),
+        ("keys", many_keys()),
     ];
     for (shape, value) in shapes {
         let secrets = store(&load, shape, &value)?;
@@ -68,7 +67,31 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
     };
     let broker = Broker::start(json!({"services": (0..1000).map(service).collect::<Value>()}))?;
     load.register("tagged", &broker)?;
-    report(&load, "A catalog of 30 MiB of tags")
+    report(&load, "A catalog of 30 MiB of tags")?;
+    behind_large_orders(&load)
+}
+
+/// An object that fills a Secret. Its keys have to be sorted, which takes CPU time.
+fn many_keys() -> String {
+    let members: Vec<_> = (0..SECRET / 11).rev().map(|n| format!("\"{n:06}\":0")).collect();
+    format!("{{{}}}", members.join(","))
+}
+
+/// The slowest of ten orders, while another tenant keeps the controller busy with large parameters.
+fn behind_large_orders(load: &Load) -> anyhow::Result<()> {
+    let broker = Broker::start(catalog_of("busy"))?;
+    load.register("busy", &broker)?;
+    broker.script(|call| (call.method == "PUT").then(|| reply(503, &json!({"description": "0"}))));
+    load.broker.script(|_| None);
+    load.catalog.plane.namespace("other")?;
+    let secrets = store(load, "busy", &many_keys())?;
+    each(100, |n| load.order("busy", &format!("order-{n}"), "busy", &secrets))?;
+    let mut slowest = 0.0_f64;
+    for number in 0..10 {
+        slowest = slowest.max(load.time_order(&format!("order-{number}"))?);
+    }
+    println!("\nAn order behind another tenant's 100 with 4 MiB each: {slowest:.2} s");
+    Ok(())
 }
 
 /// A deletion at the broker would first wait for the request timeout.

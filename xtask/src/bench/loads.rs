@@ -42,19 +42,11 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
     behind_missing_secrets(&load)
 }
 
-/// The seconds until another tenant's order is ready.
-fn time_order(load: &Load, name: &str) -> anyhow::Result<f64> {
-    let started = Instant::now();
-    load.order("other", name, "db", &[])?;
-    load.wait_for(Kind::INSTANCE, "other", name, "Ready")?;
-    Ok(started.elapsed().as_secs_f64())
-}
-
 fn behind_deletions(load: &mut Load) -> anyhow::Result<()> {
     load.populate("restart", 300)?;
     let held = load.broker.held();
     load.restart(|load| load.delete_spares("restart", 300))?;
-    let seconds = time_order(load, "first")?;
+    let seconds = load.time_order("first")?;
     println!(
         "| An order behind another tenant's 300 deletions, after a restart | {seconds:.2} s |"
     );
@@ -87,7 +79,7 @@ fn notice_end(load: &Load, length: Duration) -> anyhow::Result<()> {
         let state = if shared.lock().elapsed() < length { "in progress" } else { "succeeded" };
         Some(reply(200, &json!({"state": state})))
     });
-    time_order(load, &format!("slow-{}", length.as_secs()))?;
+    load.time_order(&format!("slow-{}", length.as_secs()))?;
     let late = (accepted.lock().elapsed() - length).as_secs_f64();
     println!("| Noticing the end of an operation of {length:?} | {late:.1} s late |");
     load.broker.script(|_| None);
@@ -106,7 +98,7 @@ fn behind_missing_secrets(load: &Load) -> anyhow::Result<()> {
     each(300, |n| load.order("waiting", &format!("order-{n}"), "db", &secrets))?;
     load.wait_for_count(Kind::INSTANCE, "Waiting", 300)?;
     let before = reads()?;
-    let seconds = time_order(load, "last")?;
+    let seconds = load.time_order("last")?;
     thread::sleep(Duration::from_secs(37));
     let reads = reads()? - before;
     println!(

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
     sync::atomic::{AtomicUsize, Ordering},
     thread,
+    time::Instant,
 };
 
 use anyhow::{Context, ensure};
@@ -112,6 +113,14 @@ impl Load {
             "clusterServiceClassExternalName": class, "clusterServicePlanExternalName": class, "parametersFrom": sources,
         });
         self.create(Kind::INSTANCE, namespace, name, spec)
+    }
+
+    /// The seconds until an order in the namespace `other` is ready.
+    pub fn time_order(&self, name: &str) -> anyhow::Result<f64> {
+        let started = Instant::now();
+        self.order("other", name, "db", &[])?;
+        self.wait_for(Kind::INSTANCE, "other", name, "Ready")?;
+        Ok(started.elapsed().as_secs_f64())
     }
 
     pub fn bind(&self, namespace: &str, name: &str, instance: &str) -> anyhow::Result<()> {
