@@ -306,6 +306,16 @@ impl<'a> Status<'a> {
         self.successor.get().into_iter().chain(self.retiring.iter().map(|one| &**one))
     }
 
+    /// Adds old credentials to those that retire, each ID once. The current ID never retires.
+    pub fn retire(&mut self, old: impl IntoIterator<Item = OtherCredentials<'a>>, current: &str) {
+        for one in old {
+            if self.retiring.iter().all(|known| known.external_id != one.external_id) {
+                self.retiring.0.push(one.into());
+            }
+        }
+        self.retiring.0.retain(|one| one.external_id != current);
+    }
+
     /// Every ID that the broker may hold something under, but for the spec's.
     pub fn further_ids<'s>(&'s self, in_spec: &'s str) -> impl Iterator<Item = &'s str> {
         let others = self.other_credentials().map(|other| &*other.external_id);

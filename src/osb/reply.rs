@@ -115,7 +115,7 @@ impl Reply {
         words.retain(|part| !part.is_empty());
         words.dedup();
         Ok(Self {
-            operation: text(operation),
+            operation: text(operation).filter(|token| !token.is_empty()),
             dashboard_url: text(dashboard_url),
             credentials: credentials.json().map(ToOwned::to_owned),
             expires_at,

@@ -74,16 +74,9 @@ impl Doubt {
             object.spec.set("externalID", newest);
             object.status = object.status.edited(|status: &mut Status| {
                 (status.credentials, status.successor) = Default::default();
-                for id in older {
-                    if status.retiring.iter().all(|known| known.external_id != &**id) {
-                        let old = OtherCredentials {
-                            confirmed: OrEmpty(true),
-                            ..OtherCredentials::new(id)
-                        };
-                        status.retiring.0.push(old.into());
-                    }
-                }
-                status.retiring.0.retain(|old| old.external_id != &**newest);
+                let confirmed =
+                    |id| OtherCredentials { confirmed: OrEmpty(true), ..OtherCredentials::new(id) };
+                status.retire(older.iter().map(confirmed), newest);
             });
         }
         let generation = object.metadata.generation.unwrap_or_default();

@@ -48,6 +48,10 @@ impl<'o> Answer<'o> {
         }
     }
 
+    pub fn failed_fetch(&self) -> String {
+        self.explained(format!("cannot fetch the credentials: {}", self.outcome.summary))
+    }
+
     pub fn failure(&self) -> String {
         let unusable = if self.is_unusable { ", and has left the instance unusable" } else { "" };
         let sentence = format!("the {} failed{unusable}: {}", self.word, self.outcome.summary);

@@ -220,8 +220,7 @@ pub fn apply_refetch(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     let outcome = answer.outcome;
     draft.reports_to = SECRET_UP_TO_DATE;
     if outcome.verdict != Verdict::Done {
-        let message = format!("cannot fetch the credentials: {}", outcome.summary);
-        draft.set_not_ready(Reason::FetchingBindingFailed, answer.explained(message));
+        draft.set_not_ready(Reason::FetchingBindingFailed, answer.failed_fetch());
         draft.pace.back_off(draft.environment, outcome.retry_after);
     } else if outcome.reply.has_credentials() {
         draft.memory.credentials = Some(InHand::of(&draft.current_id(), outcome));

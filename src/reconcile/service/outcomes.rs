@@ -107,8 +107,7 @@ fn to_fetch(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     let is_binding = draft.status.operation().is_some();
     if answer.outcome.verdict != Verdict::Done {
         let reason = if is_binding { Reason::FetchingBindingFailed } else { Reason::SecretMissing };
-        let message = format!("cannot fetch the credentials: {}", answer.outcome.summary);
-        draft.set_not_ready(reason, answer.explained(message));
+        draft.set_not_ready(reason, answer.failed_fetch());
     } else if answer.outcome.reply.has_credentials() {
         return keep_credentials(draft, answer.outcome);
     } else {
@@ -170,9 +169,8 @@ fn record_dashboard(draft: &mut Draft<'_>, answer: &Answer<'_>) {
 }
 
 pub fn accepted(draft: &mut Draft<'_>, answer: &Answer<'_>) {
-    let token = answer.outcome.reply.operation.clone().filter(|token| !token.is_empty());
     draft.status.async_op_in_progress = OrEmpty(true);
-    draft.status.last_operation = token.map(Into::into);
+    draft.status.last_operation = answer.outcome.reply.operation.clone().map(Into::into);
     record_dashboard(draft, answer);
     in_progress(draft, answer);
     polling::schedule(draft, answer.outcome);

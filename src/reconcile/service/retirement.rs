@@ -127,8 +127,7 @@ pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
         }
         Verdict::Accepted => {
             old.async_op_in_progress = OrEmpty(true);
-            old.last_operation =
-                outcome.reply.operation.clone().filter(|token| !token.is_empty()).map(Into::into);
+            old.last_operation = outcome.reply.operation.clone().map(Into::into);
             polling::schedule(draft, outcome);
         }
         Verdict::InProgress => {

@@ -134,12 +134,7 @@ fn move_on(draft: &mut Draft<'_>, id: &str, secret: &Secret) {
     }];
     retiring.extend(missed.map(|id| late_create::unconfirmed(draft, id.into())));
     let status = &mut draft.status;
-    for one in retiring {
-        if status.retiring.iter().all(|known| known.external_id != one.external_id) {
-            status.retiring.0.push(one.into());
-        }
-    }
-    status.retiring.0.retain(|old| old.external_id != id);
+    status.retire(retiring, id);
     let sent = std::mem::take(&mut status.successor_properties);
     if sent.is_set() {
         status.external_properties = sent;

@@ -163,11 +163,7 @@ pub fn apply(draft: &mut Draft<'_>, call: Call, answer: &Answer<'_>) {
         (Call::Fetch, _) if is_unknown(outcome) => withheld(draft),
         (Call::Fetch, _) => {
             draft.memory.rotation.is_fetch_due = true;
-            fail(
-                draft,
-                answer.explained(format!("cannot fetch the credentials: {}", outcome.summary)),
-                outcome,
-            );
+            fail(draft, answer.failed_fetch(), outcome);
         }
         _ => {
             stop_polling(draft);
@@ -183,9 +179,9 @@ fn is_unknown(outcome: &Outcome) -> bool {
 
 fn follow(draft: &mut Draft<'_>, answer: &Answer<'_>) {
     if answer.outcome.verdict == Verdict::Accepted {
-        let token = answer.outcome.reply.operation.clone().filter(|token| !token.is_empty());
         draft.status.successor.async_op_in_progress = OrEmpty(true);
-        draft.status.successor.last_operation = token.map(Into::into);
+        draft.status.successor.last_operation =
+            answer.outcome.reply.operation.clone().map(Into::into);
     }
     let (reason, message) = if polling::polled_for(draft) > OVERDUE {
         (

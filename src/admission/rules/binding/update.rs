@@ -32,7 +32,7 @@ pub fn mutate<'a>(
     let (spec, stored) = (&mut *new.spec, &*old.spec);
     // A manifest may name the ID that the binding had before its rotations.
     let current_id = old.status.current_id(&stored.external_id);
-    if binding_id::follows(current_id, &spec.external_id) {
+    if !spec.external_id.is_empty() && binding_id::follows(current_id, &spec.external_id) {
         spec.external_id = "".into();
     }
     for (field, text, stored) in [
