@@ -26,6 +26,7 @@ pub mod labels;
 mod meta;
 mod offering;
 mod operation;
+mod parsed;
 mod permission;
 pub mod policy;
 mod properties;
@@ -48,6 +49,7 @@ pub use self::{
     meta::*,
     offering::*,
     operation::Operation,
+    parsed::*,
     permission::Permission,
     properties::Properties,
     reason::Reason,
