@@ -25,16 +25,24 @@ use anyhow::ensure;
 use serde_json::{Value, json};
 use service_catalog::api::{API_VERSION, policy};
 use xtask::harness::{
-    CRDS, ControlPlane, POLICIES,
+    CRDS, Catalog, ControlPlane, POLICIES,
     broker::{Broker, catalog_of, example_catalog},
     eventually, output, tools,
 };
 
-use crate::fixture::{object, url};
+use crate::fixture::{binary, object, url};
 
 fn delete_instances_crd(plane: &ControlPlane) {
     let path = format!("{CRDS}/serviceinstances.servicecatalog.k8s.io");
     plane.api.delete(&path).unwrap().ok().unwrap();
+}
+
+/// A catalog that everybody may browse, and in which the role `edit` may order.
+fn catalog_for_tenants() -> Catalog {
+    let values = json!({"userRoles": {"catalogReaders": ["system:authenticated"]}});
+    let mut catalog = Catalog::start(binary(), values).unwrap();
+    catalog.plane.start_controllers("clusterrole-aggregation").unwrap();
+    catalog
 }
 
 /// A namespace, and what a user does in it.

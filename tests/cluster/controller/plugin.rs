@@ -12,7 +12,7 @@ use xtask::harness::{
     broker::{Broker, example_catalog, reply},
 };
 
-use super::Team;
+use super::{Team, catalog_for_tenants};
 use crate::fixture::{binary, expect, tool};
 
 const INSTANCE: &str = "ServiceInstance";
@@ -47,10 +47,7 @@ fn odd_catalog() -> Value {
 
 #[test]
 fn a_tenant_is_told_what_is_wrong_and_what_to_do() {
-    let values = json!({"userRoles": {"catalogReaders": ["system:authenticated"]}});
-    let Catalog { mut plane, pod } = Catalog::start(binary(), values).unwrap();
-    plane.start_controllers("clusterrole-aggregation").unwrap();
-    let plane = &plane;
+    let Catalog { plane, pod } = &catalog_for_tenants();
     let _manager = Manager::start(plane, binary(), &[]).unwrap();
     let team = Team::new(plane, "shop");
     let broker = Broker::start(odd_catalog()).unwrap();

@@ -15,7 +15,7 @@ use xtask::{
     repo,
 };
 
-use super::Team;
+use super::{Team, catalog_for_tenants};
 use crate::fixture::binary;
 
 /// Runs a script in the checkout, and returns its standard output.
@@ -85,10 +85,7 @@ fn the_readme_leads_from_the_install_to_a_deletion() {
 
 #[test]
 fn a_tenant_can_follow_the_walkthrough() {
-    let values = json!({"userRoles": {"catalogReaders": ["system:authenticated"]}});
-    let Catalog { mut plane, pod } = Catalog::start(binary(), values).unwrap();
-    plane.start_controllers("clusterrole-aggregation").unwrap();
-    let plane = &plane;
+    let Catalog { plane, pod } = &catalog_for_tenants();
     let _manager = Manager::start(plane, binary(), &[]).unwrap();
     let team = Team::new(plane, "shop");
     let broker = team.example_broker("ClusterServiceBroker");
