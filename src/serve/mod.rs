@@ -23,7 +23,7 @@ use hyper_util::{
 use prometheus::IntCounterVec;
 use rustls::crypto::CryptoProvider;
 use tokio::{
-    io::AsyncBufReadExt,
+    io::{AsyncBufReadExt, BufReader},
     net::{TcpListener, TcpSocket, TcpStream},
     runtime,
     signal::unix::{Signal, SignalKind, signal},
@@ -42,6 +42,8 @@ const PLAIN_LIMITS: Limits = Limits { slots: 64, few: 4, reserve: 16, waiting: 2
 /// Bounds the headers of a request, and what is read ahead of its handler.
 const MAX_BUFFER: usize = 64 << 10;
 const MAX_STREAMS: u32 = 100;
+/// Room for a whole TLS record. By itself, rustls makes a system call for every 4 KiB.
+const TLS_RECORD: usize = 17 << 10;
 /// At shutdown, the time for a client that has only just connected to send its request.
 const LAST_CHANCE: Duration = Duration::from_secs(1);
 
@@ -52,7 +54,7 @@ const MAX_OPEN_FILES: u64 = 8192;
 /// Gives the TLS settings for the next connection.
 pub type Acceptors = Box<dyn Fn() -> TlsAcceptor + Send + Sync>;
 
-type Stream = Either<TcpStream, TlsStream<TcpStream>>;
+type Stream = Either<TcpStream, TlsStream<BufReader<TcpStream>>>;
 
 /// The caller's address. Every request has it as an extension.
 #[derive(Clone, Copy)]
@@ -155,6 +157,7 @@ impl Port {
         stream.peek(&mut [0]).await.ok()?;
         connection.take_slot().await;
         let Some(tls) = &self.tls else { return Some(Either::Left(stream)) };
+        let stream = BufReader::with_capacity(TLS_RECORD, stream);
         let handshake = tls().accept(stream).await.inspect_err(|error| {
             self.dropped.with_label_values(&["handshake"]).inc();
             debug!(peer = %peer.0, %error, "a TLS handshake failed");

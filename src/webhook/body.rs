@@ -16,7 +16,7 @@ use crate::admission::Refusal;
 const MAX_BODY: usize = 8 << 20;
 
 /// Nearly every review is smaller.
-pub const ORDINARY: usize = 32 << 10;
+const ORDINARY: usize = 32 << 10;
 
 /// For each class of body: the largest, and what all of them together may hold. Each class has a
 /// pool of its own, so large or stalled bodies never keep an ordinary review waiting.

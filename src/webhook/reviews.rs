@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, info};
 
-use super::{App, body::ORDINARY, cluster::Requester};
+use super::{App, cluster::Requester};
 use crate::{
     admission,
     admission::{
@@ -34,6 +34,8 @@ use crate::{
 /// Kubernetes' default and its greatest `timeoutSeconds`.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_TIMEOUT: Duration = Duration::from_secs(30);
+/// Up to this size, handing a review to another thread would be a large part of its cost.
+const QUICK: usize = 64 << 10;
 
 pub fn router(app: &Arc<App>) -> Router {
     let mut router = Router::new();
@@ -107,7 +109,7 @@ impl Handler {
         let verdict = match body {
             Err((beginning, refusal)) => Verdict::refusal_at(self.endpoint, &beginning, refusal),
             Ok(body) if !is_json_post(&head) => Verdict::refusal(&body.bytes, Refusal::NotJson),
-            Ok(body) if body.bytes.len() <= ORDINARY => self.verdict(&body.bytes, deadline).await,
+            Ok(body) if body.bytes.len() <= QUICK => self.verdict(&body.bytes, deadline).await,
             Ok(body) => self.clone().verdict_of_a_worker(body.bytes.clone(), deadline).await,
         };
         self.log(&verdict, head.extensions.get());

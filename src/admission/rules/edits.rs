@@ -3,10 +3,10 @@
 //! A patch is built from the edits and never by comparing objects, so it cannot touch what the
 //! user wrote elsewhere.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
-use jsonptr::PointerBuf;
-use serde::Serialize;
+use jsonptr::Token;
+use serde::{Serialize, Serializer};
 use serde_json::{
     json,
     value::{RawValue, to_raw_value},
@@ -54,9 +54,30 @@ struct Edit {
 #[derive(Debug, Serialize)]
 struct Operation {
     op: &'static str,
-    path: PointerBuf,
+    path: Place,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
+}
+
+/// A key of a parent or, with none, the parent itself. It is written as a JSON Pointer.
+#[derive(Debug)]
+struct Place(Parent, Option<Cow<'static, str>>);
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(parent, key) = self;
+        for key in parent.keys().iter().copied().chain(key.as_deref()) {
+            f.write_str("/")?;
+            f.write_str(Token::new(key).encoded())?;
+        }
+        Ok(())
+    }
+}
+
+impl Serialize for Place {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
 /// The JSON Patch that a mutator answers with.
@@ -73,14 +94,10 @@ impl Patch {
     pub fn apply(&self, object: &mut StoredObject) -> serde_json::Result<()> {
         let mut metadata = json!({"metadata": object.metadata});
         for operation in &self.0 {
-            let keys: Vec<_> =
-                operation.path.tokens().map(|token| token.decoded().into_owned()).collect();
-            match (&keys[..], &operation.value) {
-                ([section], _) if section == "spec" => {}
-                ([section, field], Some(value)) if section == "spec" => {
-                    object.spec.set(field, value)
-                }
-                ([section, field], None) if section == "spec" => drop(object.spec.0.remove(field)),
+            match (&operation.path, &operation.value) {
+                (Place(Parent::Spec, None), _) => {}
+                (Place(Parent::Spec, Some(field)), Some(value)) => object.spec.set(field, value),
+                (Place(Parent::Spec, Some(field)), None) => drop(object.spec.0.remove(&**field)),
                 _ => {
                     let operation = serde_json::from_value(serde_json::to_value(operation)?)?;
                     json_patch::patch(&mut metadata, &[operation])
@@ -161,28 +178,27 @@ impl Edits {
         ];
         let mut patch = Vec::with_capacity(self.0.len() + 1);
         for Edit { parent, key, value } in self.0 {
-            let mut keys = parent.keys().to_vec();
-            keys.push(&key);
             // An unreadable value reads as absent. A default in its place would change the spec,
             // and the write would no longer pass as one that leaves the spec alone.
             let is_at_or_above = |error: &DecodeError| {
+                let keys = [parent.keys(), &[&key]].concat();
                 keys.get(..error.path.0.len()).is_some_and(|keys| error.path.is_under(keys))
             };
             if object.errors.iter().any(is_at_or_above) {
                 continue;
             }
             for (ancestor, absent) in &mut absent {
-                if keys.starts_with(ancestor.keys()) && std::mem::take(absent) {
-                    let path = PointerBuf::from_tokens(ancestor.keys().iter().copied());
+                if *absent && parent.keys().starts_with(ancestor.keys()) {
+                    *absent = false;
                     patch.push(Operation {
                         op: "add",
-                        path,
+                        path: Place(*ancestor, None),
                         value: to_raw_value(&serde_json::Map::new()).ok(),
                     });
                 }
             }
             let op = if value.is_some() { "add" } else { "remove" };
-            patch.push(Operation { op, path: PointerBuf::from_tokens(keys), value });
+            patch.push(Operation { op, path: Place(parent, Some(key)), value });
         }
         Patch(patch)
     }
