@@ -22,6 +22,7 @@ pub struct Pages {
     collection: Collection,
     params: ListParams,
     is_metadata_only: bool,
+    is_from_cache: bool,
     /// How many objects to ask for next.
     count: usize,
     expiries: usize,
@@ -54,6 +55,7 @@ impl Collection {
             collection: self.clone(),
             params,
             is_metadata_only: false,
+            is_from_cache: false,
             count: FIRST_COUNT,
             expiries: 0,
             is_finished: false,
@@ -69,6 +71,13 @@ impl Pages {
         Self { is_metadata_only: true, ..self }
     }
 
+    /// Lets the API server answer from its cache, which may lag. Otherwise it may decode every stored
+    /// object of the kind to apply a selector. The cache gives no pages, so a large list is still read live.
+    #[must_use]
+    pub fn cached(self) -> Self {
+        Self { is_from_cache: true, ..self }
+    }
+
     /// Whether the last page has been read.
     pub fn is_finished(&self) -> bool {
         self.is_finished
@@ -77,8 +86,11 @@ impl Pages {
     /// Reads the next page. After an error the same page can be asked for again.
     pub(super) async fn fetch(&self, client: &Client) -> Result<Page, Error> {
         let mut count = self.count;
+        let mut is_from_cache = self.is_from_cache && self.params.continue_token.is_none();
         loop {
-            let params = self.params.clone().limit(count as u32);
+            let params = self.params.clone();
+            let params =
+                if is_from_cache { params.match_any() } else { params.limit(count as u32) };
             let requests = &self.collection.requests;
             let request = if self.is_metadata_only {
                 requests.list_metadata(&params)
@@ -89,6 +101,7 @@ impl Pages {
                 .read(&self.collection.call(request), |bytes| count == 1 || bytes <= MAX_BYTES)
                 .await
             {
+                Err(Error::TooLarge) if is_from_cache => is_from_cache = false,
                 Err(Error::TooLarge) => count = count.div_ceil(8),
                 body => return Ok(Page { body: body?, count }),
             }

@@ -53,12 +53,15 @@ struct Plan<'o> {
 impl Flags {
     pub async fn run(self, session: &Session) -> anyhow::Result<()> {
         let classes = session.offers(Tier::Class, &session.namespace).await?;
-        let plans = session.offers(Tier::Plan, &session.namespace).await?;
         let mut shown = match &self.class {
             Some(name) => classes.called(name, &self.broker)?,
             None => classes.all.iter().filter(|class| self.broker.admits(class)).collect(),
         };
         shown.retain(|class| !class.is_withdrawn);
+        let plans = match self.class {
+            Some(_) => session.plans_of(&shown).await?,
+            None => session.offers(Tier::Plan, &session.namespace).await?,
+        };
         match classes.hidden.clone().or(plans.hidden.clone()) {
             Some(error) if shown.is_empty() => return Err(error.into()),
             Some(error) => screen::remark(&format!(

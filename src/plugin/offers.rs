@@ -14,7 +14,7 @@ use crate::{
         Concept, Key, Kind, OfferingSpec, OfferingStatus, Scope, StoredObject, Style, Tier, labels,
         selected,
     },
-    k8s::{Collection, Error},
+    k8s::{Collection, Error, Pages},
     syntax::{Quoted, did_you_mean, listed},
 };
 
@@ -110,8 +110,20 @@ impl Session {
                 listed => listed?,
             }
         }
-        offers.all.sort_by(|one, other| (&one.name, &one.key).cmp(&(&other.name, &other.key)));
-        Ok(offers)
+        Ok(offers.sorted())
+    }
+
+    /// The plans of these classes.
+    pub(super) async fn plans_of(&self, classes: &[&Offer]) -> Result<Offers, Error> {
+        let mut all = Vec::new();
+        for class in classes {
+            let kind = Tier::Plan.kind(class.key.kind.scope);
+            let add = |json: &_| {
+                all.extend(StoredObject::salvage(json).map(|plan| Offer::of(kind, &plan)))
+            };
+            self.api.list(plan_pages(&class.key).cached(), add).await?;
+        }
+        Ok(Offers { all, hidden: None }.sorted())
     }
 
     /// The plan of a class that has this name or ID or, with none, its only plan.
@@ -120,11 +132,23 @@ impl Session {
         class: &Key,
         name: Option<&str>,
     ) -> anyhow::Result<(Offer, StoredObject)> {
+        // The API server's cache may lack a new plan, so only a live list can say that there is none.
+        match self.plan_among(plan_pages(class).cached(), class, name).await {
+            Err(error) if !error.is::<Error>() => {
+                self.plan_among(plan_pages(class), class, name).await
+            }
+            found => found,
+        }
+    }
+
+    async fn plan_among(
+        &self,
+        pages: Pages,
+        class: &Key,
+        name: Option<&str>,
+    ) -> anyhow::Result<(Offer, StoredObject)> {
         let kind = Tier::Plan.kind(class.kind.scope);
-        let field = format!("{}.name", kind.scope.ref_field(Tier::Class));
-        let of_class = ListParams::default().labels(&labels::selector(&field, &class.name));
         let (mut on_offer, mut matches) = (Vec::new(), Vec::new());
-        let pages = Collection::catalog(kind, &class.namespace).matching(of_class);
         let each = |json: &_| {
             let object = StoredObject::salvage(json).unwrap_or_default();
             let plan = Offer::of(kind, &object);
@@ -152,6 +176,13 @@ impl Session {
     }
 }
 
+fn plan_pages(class: &Key) -> Pages {
+    let scope = class.kind.scope;
+    let field = format!("{}.name", scope.ref_field(Tier::Class));
+    let of_class = ListParams::default().labels(&labels::selector(&field, &class.name));
+    Collection::catalog(Tier::Plan.kind(scope), &class.namespace).matching(of_class)
+}
+
 #[derive(Default, clap::Args)]
 pub struct BrokerFlag {
     /// The broker, if several offer a class of that name. NAME, or ServiceBroker/NAME
@@ -168,6 +199,11 @@ impl BrokerFlag {
 }
 
 impl Offers {
+    fn sorted(mut self) -> Self {
+        self.all.sort_by(|one, other| (&one.name, &one.key).cmp(&(&other.name, &other.key)));
+        self
+    }
+
     /// The classes on offer that have this name or ID, or else the withdrawn ones. Never none.
     pub fn called(&self, name: &str, flag: &BrokerFlag) -> anyhow::Result<Vec<&Offer>> {
         let matches = self.all.iter().filter(|class| class.is_called(name) && flag.admits(class));
@@ -217,4 +253,39 @@ impl Offers {
 
 fn broker_of(class: &Offer) -> String {
     format!("{}/{}", class.broker.kind, class.broker.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::k8s::{Client, RetryingClient};
+
+    /// The ID of the plan "small", if the API server's cache has this plan and etcd has "stored".
+    async fn id_of_small(cached: serde_json::Value) -> String {
+        let client = Client::answered_by(move |request| {
+            let query = request.uri().query().unwrap_or_default();
+            assert_ne!(query.contains("resourceVersion=0"), query.contains("limit="), "{query}");
+            let stored = json!({"externalName": "small", "externalID": "stored"});
+            let spec = if query.contains("limit=") { &stored } else { &cached };
+            let list =
+                json!({"metadata": {}, "items": [{"metadata": {"name": "p"}, "spec": spec}]});
+            std::future::ready(http::Response::builder().body(list.to_string().into_bytes().into()))
+        });
+        let session = Session::new(RetryingClient::new(client, Duration::ZERO), None);
+        let class = Key::new(Tier::Class.kind(Scope::Cluster), "", "db");
+        session.plan(&class, Some("small")).await.unwrap().0.id
+    }
+
+    #[tokio::test]
+    async fn a_plan_is_read_live_only_if_the_cache_lacks_it_or_sends_too_much() {
+        let mut small = json!({"externalName": "small", "externalID": "cached"});
+        assert_eq!(id_of_small(small.clone()).await, "cached");
+        assert_eq!(id_of_small(json!({"externalName": "large"})).await, "stored");
+        small["description"] = "x".repeat(3 << 20).into();
+        assert_eq!(id_of_small(small).await, "stored");
+    }
 }
