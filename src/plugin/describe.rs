@@ -286,10 +286,10 @@ fn as_text(Description { chain, events, next }: &Description) -> String {
     }
     let mut text = links.render();
     if !events.is_empty() {
-        let mut table = Table::new(["AGE", "EVENT", "MESSAGE"]);
-        events
-            .iter()
-            .for_each(|event| table.add([&age(event.age_seconds), &event.reason, &event.message]));
+        let mut table = Table::new(["AGE", "EVENT"]);
+        for Happening { age_seconds, reason, message } in events {
+            table.add([&age(*age_seconds), &format!("{reason}: {message}")]);
+        }
         text += &format!("\n{}", table.render());
     }
     text + "\n"

@@ -18,6 +18,8 @@ mod usage;
 mod verdict;
 mod wait;
 
+use std::collections::{HashMap, HashSet};
+
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use serde::de::IgnoredAny;
@@ -32,6 +34,8 @@ use crate::{
 };
 
 const FIELD_MANAGER: &str = "kubectl-catalog";
+/// This many objects of one kind in one namespace are listed, and not read one by one.
+const WORTH_A_LIST: usize = 25;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -118,6 +122,32 @@ impl Session {
 
     async fn find(&self, key: &Key) -> Result<Option<StoredObject>, Error> {
         self.api.read(Collection::of(key).get(&key.name)).await
+    }
+
+    /// Those of the objects that exist.
+    async fn find_all(
+        &self,
+        keys: impl IntoIterator<Item = &Key>,
+    ) -> Result<HashMap<Key, StoredObject>, Error> {
+        let mut collections = HashMap::<_, HashSet<_>>::new();
+        for key in keys {
+            collections.entry((key.kind, &key.namespace)).or_default().insert(key);
+        }
+        let mut found = HashMap::new();
+        for ((kind, namespace), keys) in collections {
+            if keys.len() >= WORTH_A_LIST {
+                let keep = |object| {
+                    let key = Key::of(kind, &object);
+                    found.extend(keys.contains(&key).then_some((key, object)));
+                };
+                self.for_each(kind, namespace, keep).await?;
+            } else {
+                for key in keys {
+                    found.extend(self.find(key).await?.map(|object| (key.clone(), object)));
+                }
+            }
+        }
+        Ok(found)
     }
 
     async fn get(&self, key: &Key) -> anyhow::Result<StoredObject> {

@@ -7,10 +7,11 @@ use serde::de::IgnoredAny;
 use super::{Session, names, screen, verdict::Goal, wait::WaitFlags};
 use crate::{
     api::{CLASS_ANNOTATION, Key, Kind, Status, StoredObject},
-    k8s::Collection,
+    k8s::{Call, Collection, Error},
     proof::OnDelete,
     reconcile::cache::SecretName,
     syntax::listed,
+    tools::progress,
 };
 
 #[derive(clap::Args)]
@@ -75,17 +76,12 @@ impl Flags {
         find: impl AsyncFn() -> anyhow::Result<Targets>,
     ) -> anyhow::Result<()> {
         let objects = find().await?;
-        let deletion = |objects: Collection, key: &Key, object: &StoredObject| {
-            objects.delete(&key.name, object.metadata.uid.as_deref())
-        };
         // A protected instance must not first lose its bindings.
-        for (key, object) in &objects {
-            session
-                .api
-                .client
-                .call::<IgnoredAny>(&deletion(Collection::of(key).dry_run(), key, object))
-                .await?;
-        }
+        each(&objects, "Checking", async |key, object| {
+            let call = deletion(Collection::of(key).dry_run(), key, object);
+            session.api.client.call::<IgnoredAny>(&call).await.map(drop)
+        })
+        .await?;
         objects.iter().for_each(|(key, object)| screen::say(&loss(key, object)));
         if self.dry_run {
             return Ok(());
@@ -102,13 +98,34 @@ impl Flags {
                 "nothing was deleted, since what would be lost has changed meanwhile; run this again"
             );
         }
-        let mut goals = Vec::new();
-        for (key, object) in objects {
-            session.api.client.delete(&deletion(Collection::of(&key), &key, &object)).await?;
-            goals.push((key, Goal::Gone(object.uid().unwrap_or_default())));
-        }
-        self.wait.follow(session, goals).await
+        each(&objects, "Deleting", async |key, object| {
+            session.api.client.delete(&deletion(Collection::of(key), key, object)).await
+        })
+        .await?;
+        let gone = |(key, object): (Key, StoredObject)| {
+            (key, Goal::Gone(object.uid().unwrap_or_default()))
+        };
+        self.wait.follow(session, objects.into_iter().map(gone).collect()).await
     }
+}
+
+fn deletion(objects: Collection, key: &Key, object: &StoredObject) -> Call {
+    objects.delete(&key.name, object.metadata.uid.as_deref())
+}
+
+/// Makes a call for a few objects at a time. The instance's comes only after all its bindings' have succeeded.
+async fn each(
+    objects: &Targets,
+    title: &str,
+    call: impl AsyncFn(&Key, &StoredObject) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for of_kind in objects.chunk_by(|(one, _), (other, _)| one.kind == other.kind) {
+        let of_kind = Vec::from_iter(of_kind);
+        let results =
+            progress::each(title, &of_kind, async |(key, object)| call(key, object).await);
+        results.await.into_iter().try_for_each(|(_, result)| result)?;
+    }
+    Ok(())
 }
 
 fn loss(key: &Key, object: &StoredObject) -> String {

@@ -44,9 +44,9 @@ impl WaitFlags {
         if self.wait {
             return self.timeout.wait(session, goals, &Progress::new()).await;
         }
+        let objects = session.find_all(goals.iter().map(|(key, _)| key)).await?;
         for (key, _) in goals {
-            let is_paused =
-                session.find(&key).await?.is_some_and(|object| object.pause().is_some());
+            let is_paused = objects.get(&key).is_some_and(|object| object.pause().is_some());
             let state = if is_paused { "waits until its pause ends" } else { "is in progress" };
             screen::say(&format!("{} {state}", names::of(&key)));
         }
@@ -95,9 +95,10 @@ impl Timeout {
                 + &if is_elsewhere { format!(" in {}", key.namespace) } else { String::new() }
         };
         loop {
+            let objects = session.find_all(goals.iter().map(|(key, _)| key)).await?;
             let mut pending = Vec::new();
             for (key, goal) in goals {
-                match look_at(session, &key, &goal).await? {
+                match look_at(session, &key, objects.get(&key), &goal).await? {
                     Verdict::Done => progress.say(&format!("{} {}", name(&key), outcome(&goal))),
                     Verdict::Failed(why) => bail!("{} has failed: {why}", name(&key)),
                     Verdict::Pending(message) => {
@@ -128,11 +129,15 @@ impl Timeout {
 }
 
 /// The controller takes minutes to notice that a Secret is gone.
-async fn look_at(session: &Session, key: &Key, goal: &Goal) -> anyhow::Result<Verdict> {
-    let object = session.find(key).await?;
-    Ok(match (verdict::of(key.kind.concept, object.as_ref(), goal), object) {
+async fn look_at(
+    session: &Session,
+    key: &Key,
+    object: Option<&StoredObject>,
+    goal: &Goal,
+) -> anyhow::Result<Verdict> {
+    Ok(match (verdict::of(key.kind.concept, object, goal), object) {
         (Verdict::Done, Some(object))
-            if !matches!(goal, Goal::Gone(_)) && session.lacks_secret(key, &object).await? =>
+            if !matches!(goal, Goal::Gone(_)) && session.lacks_secret(key, object).await? =>
         {
             Verdict::Pending("its Secret is gone".into())
         }
@@ -190,16 +195,17 @@ impl Flags {
                 Until::Delete => keys.extend(session.keys(name)?),
             }
         }
-        let mut goals = Vec::new();
-        for key in keys {
-            let goal = match self.until {
-                Until::Ready => Goal::Ready,
-                Until::Delete => Goal::Gone(
-                    session.find(&key).await?.and_then(|object| object.uid()).unwrap_or_default(),
-                ),
-            };
-            goals.push((key, goal));
-        }
+        let goals = match self.until {
+            Until::Ready => keys.into_iter().map(|key| (key, Goal::Ready)).collect(),
+            Until::Delete => {
+                let objects = session.find_all(&keys).await?;
+                let gone = |key| {
+                    let uid = objects.get(&key).and_then(ResourceExt::uid);
+                    (key, Goal::Gone(uid.unwrap_or_default()))
+                };
+                keys.into_iter().map(gone).collect()
+            }
+        };
         self.timeout.wait(session, goals, &Progress::new()).await
     }
 }

@@ -221,3 +221,46 @@ fn an_upgrade_of_all_stops_at_the_first_failure() {
     let said = run(1, "marketplace --master https://127.0.0.1:1");
     assert!(said.lines().count() == 1 && said.contains("check --context"), "{said}");
 }
+
+#[test]
+fn many_bindings_are_awaited_with_lists_and_go_before_their_instance() {
+    const BINDING: &str = "ServiceBinding";
+    let Catalog { plane, pod: _pod } = &Catalog::start(binary(), json!({})).unwrap();
+    let team = Team::new(plane, "shop");
+    let broker = Broker::start(odd_catalog()).unwrap();
+    team.create("ClusterServiceBroker", "depot", json!({"url": broker.url}));
+    let run = |code, arguments: &str| {
+        catalog(plane, &plane.kubeconfig(), code, &format!("-n shop {arguments}"))
+    };
+    for n in 0..30 {
+        team.create(BINDING, &format!("db-{n}"), json!({"instanceRef": {"name": "db"}}));
+    }
+    let manifests = team.kubectl("get servicebindings -o yaml", "").unwrap();
+    let wait = format!("wait -f {}", plane.scratch.write("all.yaml", manifests).unwrap().display());
+    team.create(BINDING, "other", json!({"instanceRef": {"name": "absent"}}));
+    let reads = || {
+        let labels = [r#"resource="servicebindings""#, r#"verb="GET""#];
+        plane.api.metric("apiserver_request_total", &labels).unwrap()
+    };
+    let before = reads();
+    has(&run(1, &format!("{wait} --timeout 1s")), "gave up waiting for binding/db-0 and 29 more");
+    assert_eq!(reads(), before);
+
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    run(0, "wait broker/depot");
+    run(0, "provision db --class postgres --plan small");
+    assert_eq!(run(0, &wait).matches("is ready").count(), 30);
+
+    let protect = |value: Option<&str>| {
+        let labels = json!({"servicecatalog.k8s.io/prevent-deletion": value});
+        team.patch(BINDING, "db-9", json!({"metadata": {"labels": labels}}));
+    };
+    protect(Some("true"));
+    has(&run(1, "deprovision db --unbind --yes"), "protected");
+    assert!(!team.is_deleted(BINDING, "db-0") && !team.is_deleted(INSTANCE, "db"));
+    protect(None);
+    assert_eq!(run(0, "deprovision db --unbind --yes --wait").matches("is gone").count(), 31);
+    assert_eq!(broker.held(), 0);
+    assert_eq!(run(0, &format!("{wait} --for delete")).matches("is gone").count(), 30);
+    has(&run(1, &wait), "it does not exist");
+}
