@@ -136,32 +136,35 @@ async fn services(api: &RetryingClient) -> anyhow::Result<Vec<String>> {
     Ok(lines)
 }
 
-async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
-    let mut keys = Vec::new();
+/// Each object of a kind, and whether it has our finalizer.
+async fn list(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<(Key, bool)>> {
+    let mut objects = Vec::new();
     let pages = Collection::catalog(kind, "").all().metadata_only();
     let add = |json: &_| {
-        keys.extend(StoredObject::metadata_of(json).map(|object| Key::of(kind, &object)))
+        let object = StoredObject::metadata_of(json);
+        objects.extend(object.map(|object| (Key::of(kind, &object), object.has_finalizer())))
     };
     optional(api.list(pages, add).await)?;
-    Ok(keys)
+    Ok(objects)
 }
 
-/// Returns the objects that there were.
-async fn remove_finalizers(api: &RetryingClient, kind: Kind) -> anyhow::Result<Vec<Key>> {
-    let keys = list(api, kind).await?;
+/// Returns the first of the objects that there were.
+async fn remove_finalizers(api: &RetryingClient, kind: Kind) -> anyhow::Result<Option<Key>> {
+    let objects = list(api, kind).await?;
+    let held = objects.iter().filter_map(|(key, has_finalizer)| has_finalizer.then_some(key));
     let remove = async |key| object::remove_finalizer(api, key, FINALIZER).await;
-    for (key, removed) in progress::each(kind.plural(), &Vec::from_iter(&keys), remove).await {
+    for (key, removed) in progress::each(kind.plural(), &Vec::from_iter(held), remove).await {
         removed.with_context(|| key.to_string())?;
     }
-    Ok(keys)
+    Ok(objects.into_iter().next().map(|(key, _)| key))
 }
 
 async fn remove(api: &RetryingClient, kind: Kind, report: &mut Report) -> anyhow::Result<()> {
     let count = list(api, kind).await?.len();
     optional(api.send(Crds::collection().delete(&kind.crd_name(), None)).await)?;
     let gone = async || {
-        let keys = remove_finalizers(api, kind).await?;
-        let held = keys.first().map_or(format!("CRD {} is still there", kind.crd_name()), |key| {
+        let first = remove_finalizers(api, kind).await?;
+        let held = first.map_or(format!("CRD {} is still there", kind.crd_name()), |key| {
             format!("{key} is still there; does it have another finalizer?")
         });
         ensure!(!has_crd(api, kind).await?, held);
