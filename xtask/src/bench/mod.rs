@@ -60,7 +60,7 @@ enum Part {
     Policies,
     /// Resident memory while objects come and go
     Soak,
-    /// Time and memory of a backup, a restore and a storage migration
+    /// Time and memory of backup, restore, and the other commands that work through a whole catalog
     Migration,
     /// Time and memory of status and audit
     Inspection,

@@ -25,6 +25,10 @@ pub fn run(binary: &Path, instances: usize) -> anyhow::Result<()> {
         each(plans.len(), |n| offer(&plane.api, plans.start + n))?;
         pod.wait_for_cache("ClusterServicePlan", plans.end)?;
         each(instances.len(), |n| provisioned(plane, instances.start + n, plans.end))?;
+        let first = format!("instance-{}", instances.start);
+        each(instances.len() / 10, |n| bind(plane, &format!("{first}-{n}"), &first))?;
+        let manifests = plane.kubectl(&["get", "serviceinstances", "-A", "-o", "yaml"], "")?;
+        let manifests = plane.scratch.write("instances.yaml", manifests)?;
         println!(
             "\n| {} plans, {} instances | Seconds | Peak MiB |\n|---|---|---|",
             plans.end, instances.end
@@ -32,17 +36,37 @@ pub fn run(binary: &Path, instances: usize) -> anyhow::Result<()> {
         for arguments in [
             "marketplace",
             "marketplace -n team-0",
+            "marketplace offer-1",
             "describe plan offer-1",
-            "describe instance instance-0 -n team-0",
             "provision new --class offer-1 -p setting1=a --dry-run",
             "usage -A",
             "usage -A -o csv",
             "upgrade --all --dry-run",
+            "wait -f MANIFESTS",
+            "describe instance FIRST -n team-0",
+            "describe binding FIRST-0 -n team-0",
+            "update FIRST -p setting1=a -n team-0",
+            "bind FIRST -n team-0",
+            "retry FIRST -n team-0",
+            "unbind FIRST --yes -n team-0",
+            "deprovision FIRST --unbind --yes -n team-0",
         ] {
-            measure_command(arguments, plane.isolated(binary).args(arguments.split(' ')), 0)?;
+            let words = arguments.split(' ').map(|word| {
+                word.replace("FIRST", &first).replace("MANIFESTS", &manifests.to_string_lossy())
+            });
+            measure_command(arguments, plane.isolated(binary).args(words), 0)?;
         }
+        // No controller runs, and the next round waits for every instance.
+        let instance = format!("{}/{first}", url_of(Kind::INSTANCE, "team-0"));
+        plane.api.patch(&instance, json!({"metadata": {"finalizers": null}}))?.ok()?;
     }
     Ok(())
+}
+
+fn bind(plane: &ControlPlane, name: &str, instance: &str) -> anyhow::Result<()> {
+    let spec = json!({"instanceRef": {"name": instance}});
+    let binding = json!({"apiVersion": API_VERSION, "kind": "ServiceBinding", "metadata": {"name": name}, "spec": spec});
+    plane.api.post(&url_of(Kind::BINDING, "team-0"), binding)?.ok().map(drop)
 }
 
 /// An instance as the controller leaves it.
@@ -56,7 +80,10 @@ fn provisioned(plane: &ControlPlane, number: usize, plans: usize) -> anyhow::Res
     plane.api.patch(&format!("{instances}/{name}"), json!({"spec": refs}))?.ok()?;
     let plan =
         json!({"clusterServicePlanExternalName": offer, "clusterServicePlanExternalID": offer});
-    let status = json!({"provisionStatus": "Provisioned", "deprovisionStatus": "Required", "externalProperties": plan});
+    let status = json!({
+        "provisionStatus": "Provisioned", "deprovisionStatus": "Required", "externalProperties": plan,
+        "observedGeneration": 2, "conditions": [{"type": "Ready", "status": "True"}],
+    });
     plane
         .api
         .patch(&format!("{instances}/{name}/status"), json!({"status": status}))?

@@ -45,7 +45,9 @@ impl FlagsPage {
             return Ok(());
         }
         if command.has_subcommands() {
-            return command.get_subcommands().try_for_each(|one| self.add(one, &format!("{name} ")));
+            return command
+                .get_subcommands()
+                .try_for_each(|one| self.add(one, &format!("{name} ")));
         }
         let about = [command.get_about(), command.get_after_help()].into_iter().flatten();
         let about = Vec::from_iter(about.map(|text| sentence(&text.to_string()))).join(" ");
@@ -110,7 +112,8 @@ fn metrics() -> anyhow::Result<String> {
         .map(|registry| Vec::from_iter(registry.descriptions().iter().map(metric_row)));
     let both: Vec<_> = webhook.extract_if(.., |row| controller.contains(row)).collect();
     controller.retain(|row| !both.contains(row));
-    let sections = [("Both servers", both), ("The webhook", webhook), ("The controller", controller)];
+    let sections =
+        [("Both servers", both), ("The webhook", webhook), ("The controller", controller)];
     let head = "| Metric | Type | Labels | Meaning |\n|---|---|---|---|";
     Ok(sections.map(|(title, rows)| format!("### {title}\n\n{head}\n{}", rows.concat())).join("\n"))
 }
