@@ -16,7 +16,7 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use service_catalog::{
-    osb::{Client, Endpoint, Method, Options, Outcome, Request, Trust, Verdict},
+    osb::{Client, Endpoint, Method, Options, Outcome, Request, Size, Trust, Verdict},
     serve::provider,
 };
 use uuid::Uuid;
@@ -37,7 +37,7 @@ async fn call(
     let api_version = "2.14".parse().unwrap();
     let options = Options { timeout: Duration::from_secs(60), api_version, crypto: provider() };
     let request = Request { method, ..Request::catalog() };
-    Client::new(&endpoint, &options).send(&request, None, Uuid::nil(), async { None }).await
+    Client::new(&endpoint, &options).send(&request, None, Uuid::nil(), |_| async { None }).await
 }
 
 /// Reads a request with no body, sends these bytes and hangs up.
@@ -160,4 +160,37 @@ async fn what_is_declined_is_explained() {
         let summary = call(Method::Bind, Some(Trust::Anything), serve).await.summary;
         assert!(summary.contains(words), "{summary}");
     }
+}
+
+#[tokio::test]
+async fn a_reply_is_read_no_further_than_it_has_room_for() {
+    let fetch = async |method, bytes: usize, grants: bool| {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let answer = format!("HTTP/1.0 200 OK\r\n\r\n{{}}{}", " ".repeat(bytes - 2));
+        thread::spawn(move || reply(listener.accept().unwrap().0, answer.as_bytes()));
+        let endpoint = Endpoint { url, trust: Trust::Anything, api_version: None };
+        let timeout = Duration::from_secs(if grants { 60 } else { 1 });
+        let options = Options { timeout, api_version: "2.14".parse().unwrap(), crypto: provider() };
+        let asked = std::sync::Mutex::new(Vec::new());
+        let room = |size| {
+            asked.lock().unwrap().push(size);
+            async move { if grants { None } else { std::future::pending().await } }
+        };
+        let request = Request { method, ..Request::catalog() };
+        let outcome =
+            Client::new(&endpoint, &options).send(&request, None, Uuid::nil(), room).await;
+        (outcome.verdict, asked.into_inner().unwrap())
+    };
+    use Size::*;
+    for (bytes, sizes) in [
+        (32 << 10, &[][..]),
+        (1 << 20, &[Medium]),
+        (4 << 20, &[Medium, Large]),
+        (5 << 20, &[Medium, Large, Huge]),
+    ] {
+        assert_eq!(fetch(Method::GetCatalog, bytes, true).await, (Verdict::Done, sizes.to_vec()));
+    }
+    assert_eq!(fetch(Method::Bind, 1 << 20, true).await, (Verdict::Done, vec![Medium]));
+    assert_eq!(fetch(Method::Bind, 1 << 20, false).await.0, Verdict::Retry);
 }

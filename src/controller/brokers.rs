@@ -74,7 +74,7 @@ impl Controller {
         id: Uuid,
     ) -> Outcome {
         let started = Instant::now();
-        let room = self.budget.room_for_catalog(&broker.key.namespace);
+        let room = |size| self.budget.room_for_reply(&broker.key, size);
         let outcome =
             self.brokers.client(connection, &broker.endpoint).send(request, login, id, room).await;
         let took = started.elapsed();

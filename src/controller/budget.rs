@@ -2,14 +2,16 @@
 //!
 //! A pass takes its part as the bytes arrive. If there is none to be had, it drops all that it has
 //! read and waits. So nobody waits while holding any, and a pass with small inputs never waits at all.
-
-use std::sync::Arc;
+//!
+//! A broker's reply cannot be dropped and read again, and a slow broker holds its room for long. So
+//! replies have slots of their own for each size, and only a huge catalog takes from the budget.
 
 use tokio::sync::Notify;
 
 use crate::{
+    api::Key,
     k8s::{FairQueue, Permit},
-    osb::Room,
+    osb::{Room, Size},
 };
 
 const TOTAL: usize = 64 << 20;
@@ -24,12 +26,19 @@ const LARGEST_READ: usize = 2 << 20;
 /// The largest catalog, and the entries that are being read or written.
 const CATALOG: usize = 44 << 20;
 
-#[derive(Clone)]
-pub struct Budget(Arc<FairQueue>);
+/// How many medium and large replies are held at once, and how many of those for one party.
+const MEDIUM_REPLIES: (usize, usize) = (8, 2);
+const LARGE_REPLIES: (usize, usize) = (3, 1);
+
+pub struct Budget {
+    bytes: FairQueue,
+    medium_replies: FairQueue,
+    large_replies: FairQueue,
+}
 
 /// One pass's part of the budget.
 pub struct Claim<'n> {
-    budget: Budget,
+    budget: &'n Budget,
     namespace: &'n str,
     /// Told when the pass reads more than is free.
     is_large: &'n Notify,
@@ -41,17 +50,27 @@ pub struct Claim<'n> {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(FairQueue::new(TOTAL, SHARE).into())
+        let [bytes, medium_replies, large_replies] =
+            [(TOTAL, SHARE), MEDIUM_REPLIES, LARGE_REPLIES]
+                .map(|(total, share)| FairQueue::new(total, share));
+        Self { bytes, medium_replies, large_replies }
     }
 }
 
 impl Budget {
-    pub fn claim<'n>(&self, namespace: &'n str, is_large: &'n Notify) -> Claim<'n> {
-        Claim { budget: self.clone(), namespace, is_large, permit: None, object: 0, facts: 0 }
+    pub fn claim<'n>(&'n self, namespace: &'n str, is_large: &'n Notify) -> Claim<'n> {
+        Claim { budget: self, namespace, is_large, permit: None, object: 0, facts: 0 }
     }
 
-    pub async fn room_for_catalog(&self, namespace: &str) -> Room {
-        Some(Box::new(self.0.acquire_many(namespace, CATALOG as u32).await))
+    pub async fn room_for_reply(&self, broker: &Key, size: Size) -> Room {
+        // A namespace's own brokers are one party, and each of the cluster's is one.
+        let party =
+            broker.kind.scope.pick(format!("/{}", broker.name), broker.namespace.to_string());
+        Some(Box::new(match size {
+            Size::Medium => self.medium_replies.acquire(&party).await,
+            Size::Large => self.large_replies.acquire(&party).await,
+            Size::Huge => self.bytes.acquire_many(&broker.namespace, CATALOG as u32).await,
+        }))
     }
 }
 
@@ -66,7 +85,7 @@ impl Claim<'_> {
         let lacking = self.cost(more).saturating_sub(self.permit.as_ref().map_or(0, Permit::count));
         if lacking > 0 {
             self.is_large.notify_one();
-            let Some(added) = self.budget.0.try_acquire_many(self.namespace, lacking) else {
+            let Some(added) = self.budget.bytes.try_acquire_many(self.namespace, lacking) else {
                 return false;
             };
             match &mut self.permit {
@@ -100,6 +119,29 @@ impl Claim<'_> {
     pub async fn wait_for_more(&mut self) {
         let wanted = self.cost(LARGEST_READ + self.facts);
         self.release();
-        self.permit = Some(self.budget.0.acquire_many(self.namespace, wanted).await);
+        self.permit = Some(self.budget.bytes.acquire_many(self.namespace, wanted).await);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::api::Kind;
+
+    #[test]
+    fn a_namespaces_stalled_replies_are_few_and_leave_room_for_all_others() {
+        let budget = Budget::default();
+        let room = |kind, namespace, name, size| {
+            let broker = Key::new(Kind::named(kind).unwrap(), namespace, name);
+            budget.room_for_reply(&broker, size).now_or_never()
+        };
+        for (size, share) in [(Size::Medium, 2), (Size::Large, 1)] {
+            let own = ["a", "b", "c"].map(|name| room("ServiceBroker", "greedy", name, size));
+            assert_eq!(own.iter().flatten().count(), share);
+            let others = ["a", "greedy"].map(|name| room("ClusterServiceBroker", "", name, size));
+            assert!(others.iter().all(Option::is_some));
+        }
     }
 }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use uuid::Uuid;
 
-use super::{Body, Method, Outcome, Request, Response, Room, Trust, proxy, tls};
+use super::{Body, Method, Outcome, Request, Response, Room, Size, Trust, proxy, tls};
 use crate::syntax::without_bom;
 
 const MAX_REDIRECTS: usize = 10;
@@ -24,6 +24,11 @@ const MAX_HEADERS: usize = 1000;
 /// The size of the largest answer other than a catalog. Both limits count unpacked bytes.
 const MAX_REPLY: usize = 1 << 20;
 const MAX_CATALOG: usize = 32 << 20;
+/// The bytes past which a reply has each size.
+const SIZES: [(usize, Size); 3] =
+    [(32 << 10, Size::Medium), (MAX_REPLY, Size::Large), (4 << 20, Size::Huge)];
+/// How long a catalog waits for room. This does not count against the broker.
+const CATALOG_PATIENCE: Duration = Duration::from_secs(300);
 /// Below the five seconds after which many servers close an idle connection. A request on one that
 /// is being closed would leave us unsure whether the broker has seen it.
 const IDLE_TIME: Duration = Duration::from_secs(4);
@@ -111,26 +116,22 @@ impl Client {
     }
 
     /// Sends a request once. The broker can log the `id`, by which both sides then find the call.
-    /// `room` is awaited before a catalog grows larger than any other reply may.
-    pub async fn send(
+    /// `room` is awaited before the reply grows to each size.
+    pub async fn send<R: Future<Output = Room>>(
         &self,
         request: &Request,
         login: Option<&Login>,
         id: Uuid,
-        room: impl Future<Output = Room>,
+        room: impl Fn(Size) -> R,
     ) -> Outcome {
         let deadline = Instant::now() + self.timeout;
-        let limit = |answer: &reqwest::Response| {
-            let is_catalog = request.method == Method::GetCatalog && answer.status() == 200;
-            if is_catalog { MAX_CATALOG } else { MAX_REPLY }
-        };
         let response = match timeout_at(deadline, self.follow_redirects(request, login, id)).await {
             Err(_) => Response::TimedOut,
             Ok(Err(failure)) => failure,
             Ok(Ok(answer)) => Response::Answered {
                 code: answer.status().as_u16(),
                 retry_after: retry_after(&answer),
-                body: read(limit(&answer), answer, deadline, room).await,
+                body: read(request.method, answer, deadline, room).await,
             },
         };
         Outcome::of(request, response)
@@ -259,15 +260,18 @@ fn retry_after(answer: &reqwest::Response) -> Option<Duration> {
     Some(pause.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600)))
 }
 
-async fn read(
-    limit: usize,
+async fn read<R: Future<Output = Room>>(
+    method: Method,
     mut answer: reqwest::Response,
     mut deadline: Instant,
-    room: impl Future<Output = Room>,
+    room: impl Fn(Size) -> R,
 ) -> Result<Body, String> {
+    let is_catalog = method == Method::GetCatalog && answer.status() == 200;
+    let limit = if is_catalog { MAX_CATALOG } else { MAX_REPLY };
     let too_large = || format!("is larger than {} MiB", limit >> 20);
     let mut bytes = Vec::new();
-    let (mut awaited, mut granted) = (Some(room), None);
+    let mut sizes = SIZES.into_iter().peekable();
+    let mut granted = None;
     loop {
         let next = timeout_at(deadline, answer.chunk())
             .await
@@ -282,11 +286,15 @@ async fn read(
         if bytes.len() + chunk.len() > limit {
             return Err(too_large());
         }
-        if let Some(room) = awaited.take_if(|_| bytes.len() > MAX_REPLY) {
-            // The wait does not count against the broker.
+        while let Some((_, size)) = sizes.next_if(|(past, _)| bytes.len() + chunk.len() > *past) {
+            // Any other call may hold memory that a catalog waits for, so it gets no more time.
             let asked = Instant::now();
-            granted = room.await;
-            deadline += asked.elapsed();
+            let until = if is_catalog { asked + CATALOG_PATIENCE } else { deadline };
+            let no_room = |_| "has waited too long behind other large replies";
+            granted = timeout_at(until, room(size)).await.map_err(no_room)?;
+            if is_catalog {
+                deadline += asked.elapsed();
+            }
         }
         bytes.extend(chunk);
     }

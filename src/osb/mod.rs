@@ -12,7 +12,7 @@ mod tls;
 
 pub use self::{
     client::{Client, Endpoint, Login, Options},
-    outcome::{Body, Outcome, Response, Room, Verdict},
+    outcome::{Body, Outcome, Response, Room, Size, Verdict},
     reply::{ErrorCode, Reply},
     request::{Context, Method, Request, Target, Update},
     tls::Trust,

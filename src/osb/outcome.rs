@@ -19,8 +19,16 @@ pub enum Response {
     TimedOut,
 }
 
-/// The right to hold a large catalog in memory, until this is dropped.
+/// The right to hold a reply of some [`Size`] in memory, until this is dropped.
 pub type Room = Option<Box<dyn Send + Sync>>;
+
+/// The sizes of reply that need [`Room`]. Only a catalog can be more than medium.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Size {
+    Medium,
+    Large,
+    Huge,
+}
 
 /// An answer's body.
 #[derive(Default)]

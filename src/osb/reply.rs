@@ -45,7 +45,9 @@ pub struct Reply {
     pub expires_at: Option<i64>,
     pub renew_before: Option<i64>,
     pub instance_usable: Option<bool>,
+    /// The plan and the parameters of an instance that was fetched.
     pub plan_id: Option<String>,
+    pub parameters: Option<Box<RawValue>>,
     pub error: Option<ErrorCode>,
     /// The broker's own words. They can hold anything, including what we sent.
     pub words: String,
@@ -99,8 +101,9 @@ impl Reply {
         if code < 300 && matches!(method, Method::Bind | Method::GetBinding) {
             credentials.of_type(Type::Object)?;
         }
-        let [plan_id, error, instance_usable, update_repeatable, metadata] =
-            fields(json, ["plan_id", "error", "instance_usable", "update_repeatable", "metadata"])?;
+        let [error, instance_usable, update_repeatable, metadata] =
+            fields(json, ["error", "instance_usable", "update_repeatable", "metadata"])?;
+        let [plan_id, parameters] = fields(json, ["plan_id", "parameters"])?;
         let times = metadata.fields(["expires_at", "renew_before"]);
         let [expires_at, renew_before] = times.map_or([None; 2], |times| times.map(unix_time));
         let text = |field: Field<'_>| field.text().ok().flatten();
@@ -122,6 +125,10 @@ impl Reply {
             renew_before,
             instance_usable: instance_usable.flag().ok().flatten(),
             plan_id: text(plan_id),
+            parameters: parameters
+                .json()
+                .filter(|_| method == Method::GetInstance)
+                .map(ToOwned::to_owned),
             error: text(error).and_then(|error| error.parse().ok()),
             words: words.join(": "),
             has_own_error: [error, description]

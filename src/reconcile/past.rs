@@ -3,7 +3,10 @@
 //! Work that was under way then may have ended, been replaced or been taken back since. So it is not
 //! resumed: the object comes back paused, and a person decides.
 
+use std::mem::discriminant;
+
 use kube::ResourceExt;
+use serde_json::{Map, Value, value::RawValue};
 use time::OffsetDateTime;
 
 use super::{cache::Refs, undelete};
@@ -12,7 +15,7 @@ use crate::{
         Concept, Condition, FAILED, InstanceSpec, Kind, OrEmpty, OtherCredentials,
         PAUSED_ANNOTATION, Parsed, READY, Reason, Status, StoredObject, Teardown, Time,
     },
-    syntax::Quoted,
+    syntax::{Quoted, listed, redact::REDACTED},
 };
 
 /// Why an object cannot simply go on from where a backup has it.
@@ -28,6 +31,8 @@ pub enum Doubt {
         id: String,
         name: String,
     },
+    /// The broker has other values for the parameters with these names.
+    OtherParameters(Vec<String>),
     /// The broker has the binding under a later ID, and still under these older ones.
     Rotated {
         newest: String,
@@ -52,6 +57,16 @@ impl Doubt {
         }
     }
 
+    /// `present` are the parameters that the broker says the instance has.
+    pub fn of_parameters(instance: &StoredObject, present: &RawValue) -> Option<Self> {
+        let status: Status = instance.status.view();
+        let parse = |json: &RawValue| serde_json::from_str::<Map<_, _>>(json.get()).ok();
+        let (saved, present) =
+            (parse(status.external_properties.parameters.get()?)?, parse(present)?);
+        let names = Vec::from_iter(contradicted(&saved, &present).cloned());
+        (!names.is_empty()).then_some(Self::OtherParameters(names))
+    }
+
     /// The reason for the pause, in words that follow "restored from a backup in which".
     pub fn explain(&self) -> String {
         match self {
@@ -59,6 +74,10 @@ impl Doubt {
             Self::DeletedAtBroker => "its broker may have been told to delete it".into(),
             Self::Busy => "work on it was pending".into(),
             Self::Rotated { .. } => "it has credentials that have been rotated since".into(),
+            Self::OtherParameters(names) => {
+                let names = listed(names.iter().map(String::as_str), 10);
+                format!("it has other values than its broker names for the parameters {names}")
+            }
             Self::OtherPlan { name, .. } => {
                 format!("it has another plan than its broker names, which is {}", Quoted(name))
             }
@@ -133,6 +152,25 @@ pub fn at_rest(concept: Concept, mut object: StoredObject) -> StoredObject {
     object
 }
 
+/// The keys for which the broker has another value. Brokers add defaults, leave secrets out and convert
+/// types, so only what both have, with the same type, is compared.
+fn contradicted<'s>(
+    saved: &'s Map<String, Value>,
+    present: &Map<String, Value>,
+) -> impl Iterator<Item = &'s String> {
+    let differs = |&(key, saved): &(&String, &Value)| match (saved, present.get(key)) {
+        (Value::Object(saved), Some(Value::Object(present))) => {
+            contradicted(saved, present).next().is_some()
+        }
+        (Value::Number(saved), Some(Value::Number(present))) => saved.as_f64() != present.as_f64(),
+        (saved, Some(present)) => {
+            saved != REDACTED && discriminant(saved) == discriminant(present) && saved != present
+        }
+        (_, None) => false,
+    };
+    saved.iter().filter(differs).map(|(key, _)| key)
+}
+
 fn created(object: &StoredObject) -> Option<Time> {
     OffsetDateTime::from_unix_timestamp(object.created()?).ok().map(Parsed)
 }
@@ -142,6 +180,27 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_a_value_that_the_broker_contradicts_raises_a_doubt() {
+        let saved = json!({"size": 1, "password": REDACTED, "backup": {"hour": 3}, "zones": ["a"]});
+        let instance = json!({"status": {"externalProperties": {"parameters": saved}}});
+        let instance = serde_json::from_str(&instance.to_string()).unwrap();
+        let doubt = |present: Value| {
+            Doubt::of_parameters(&instance, &serde_json::value::to_raw_value(&present).unwrap())
+        };
+        for same in [
+            json!(null),
+            json!({}),
+            json!({"size": 1.0, "password": "hush", "backup": {"hour": 3, "keep": 7}, "more": 1}),
+            json!({"size": "1"}),
+        ] {
+            assert_eq!(doubt(same), None);
+        }
+        let names = ["backup", "size", "zones"].map(String::from).to_vec();
+        let other = json!({"size": 9, "backup": {"hour": 4}, "zones": ["a", "b"]});
+        assert_eq!(doubt(other), Some(Doubt::OtherParameters(names)));
+    }
 
     #[test]
     fn a_failed_instance_may_exist_by_now_unless_its_id_was_taken() {

@@ -3,7 +3,7 @@
 use serde_json::json;
 use service_catalog::api::Kind;
 use xtask::harness::{
-    broker::reply,
+    broker::{Broker, catalog_of, reply},
     load::{Load, each},
 };
 
@@ -71,4 +71,15 @@ fn one_tenant_holds_neither_all_of_a_brokers_calls_nor_all_of_the_memory() {
     });
     load.broker.resume();
     load.wait_for_count(Kind::INSTANCE, "Ready", 9).unwrap();
+}
+
+#[test]
+fn a_tenants_stalled_catalogs_do_not_hold_up_a_large_one() {
+    let load = Load::start(binary()).unwrap();
+    let stalled = load.stall_catalogs("greedy", 10).unwrap();
+    let mut catalog = catalog_of("large");
+    catalog["padding"] = " ".repeat(2 << 20).into();
+    load.register("large", &Broker::start(catalog).unwrap()).unwrap();
+    // None of the stalled calls has timed out meanwhile.
+    assert_eq!(stalled.calls("GET").len(), 10);
 }

@@ -126,6 +126,34 @@ fn the_broker_is_asked_about_bindings_and_plans_and_must_know_something() {
 }
 
 #[test]
+fn an_instance_whose_parameters_have_changed_since_comes_back_paused() {
+    let Catalog { plane, pod: _pod } = &Catalog::start(binary(), json!({})).unwrap();
+    let _manager = Manager::start(plane, binary(), &[]).unwrap();
+    let team = Team::new(plane, "team");
+    let broker = team.broker_with_two_plans();
+    for (name, size) in [("grown", 1), ("same", 9)] {
+        let spec = json!({"serviceClassName": "db", "servicePlanName": "db", "parameters": {"size": size}});
+        team.create(INSTANCE, name, spec);
+        team.wait_for(INSTANCE, name, "ProvisionedSuccessfully");
+    }
+    let folder = &plane.scratch.path("backup");
+    back_up(plane, folder);
+    team.lose(INSTANCE, "grown");
+    team.lose(INSTANCE, "same");
+    broker.script(|call| {
+        let is_asked = call.method == "GET" && call.uri.path() != "/v2/catalog";
+        is_asked.then(|| reply(200, &json!({"parameters": {"size": 9, "region": "eu"}})))
+    });
+    expect(0, restore(plane, folder, "--only-namespace team"));
+    assert!(team.pause_of(INSTANCE, "grown").as_str().unwrap().ends_with(r#"parameters "size""#));
+    assert_eq!((team.pause_of(INSTANCE, "same"), changes(&broker)), (Value::Null, [2, 0, 0]));
+
+    team.annotate(INSTANCE, "grown", "paused", None);
+    team.wait_for(INSTANCE, "grown", "InstanceUpdatedSuccessfully");
+    assert_eq!(broker.calls("PATCH")[0].body["parameters"], json!({"size": 1}));
+}
+
+#[test]
 fn a_recovered_cluster_has_the_policies_and_the_id_even_if_one_namespace_comes_first() {
     let scratch = Scratch::new().unwrap();
     let values =

@@ -68,6 +68,12 @@ pub fn run(binary: &Path) -> anyhow::Result<()> {
     let broker = Broker::start(json!({"services": (0..1000).map(service).collect::<Value>()}))?;
     load.register("tagged", &broker)?;
     report(&load, "A catalog of 30 MiB of tags")?;
+
+    load.restart(|_| Ok(()))?;
+    let broker = load.stall_catalogs("stalled", 150)?;
+    thread::sleep(Duration::from_secs(10));
+    report(&load, "150 brokers of one namespace that stall after 2 MiB")?;
+    drop(broker);
     behind_large_orders(&load)
 }
 

@@ -1,16 +1,17 @@
 //! A small Open Service Broker for the demo, the tests and the benchmarks. It makes nothing but
 //! entries in a set, and answers at once.
 
-use std::{collections::BTreeSet, fs, sync::Arc};
+use std::{collections::BTreeSet, convert::Infallible, fs, sync::Arc};
 
 use anyhow::ensure;
 use axum::{
     Router,
-    body::Bytes,
+    body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
     http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
 };
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -86,6 +87,12 @@ pub fn catalog_of(name: &str) -> Value {
 pub fn reply(code: u16, body: &Value) -> Response {
     (StatusCode::from_u16(code).unwrap_or(StatusCode::IM_A_TEAPOT), body.to_string())
         .into_response()
+}
+
+/// A reply that sends so many bytes, and then nothing more.
+pub fn stalled(bytes: usize) -> Response {
+    let beginning = stream::iter([Ok::<_, Infallible>(" ".repeat(bytes))]);
+    Body::from_stream(beginning.chain(stream::pending())).into_response()
 }
 
 impl Broker {

@@ -14,7 +14,7 @@ use service_catalog::api::{API_VERSION, Concept, Kind, Scope, policy};
 
 use super::{
     Catalog, Manager, POLICIES,
-    broker::{Broker, catalog_of},
+    broker::{Broker, catalog_of, stalled},
     eventually, url_of,
 };
 
@@ -84,6 +84,19 @@ impl Load {
     pub fn register(&self, name: &str, broker: &Broker) -> anyhow::Result<()> {
         self.create(BROKER, "", name, json!({"url": broker.url}))?;
         self.wait_for(BROKER, "", name, "Ready")
+    }
+
+    /// Registers ServiceBrokers whose catalogs stall after 2 MiB, and waits until all have been asked.
+    pub fn stall_catalogs(&self, namespace: &str, count: usize) -> anyhow::Result<Broker> {
+        let broker = Broker::start(Value::Null)?;
+        broker.script(|_| Some(stalled(2 << 20)));
+        self.catalog.plane.namespace(namespace)?;
+        let kind = Kind { scope: Scope::Namespaced, ..BROKER };
+        each(count, |n| {
+            self.create(kind, namespace, &format!("broker-{n}"), json!({"url": broker.url}))
+        })?;
+        broker.wait_for_calls("GET", count)?;
+        Ok(broker)
     }
 
     pub fn create(

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::{
     api::{Key, PAUSED_ANNOTATION},
     k8s::{Collection, RetryingClient},
-    osb::{self, Login, Request, Target, Verdict},
+    osb::{self, Login, Reply, Request, Target, Verdict},
     reconcile::{
         cache::{Broker, Secret},
         shape,
@@ -37,9 +37,8 @@ struct Retrievable {
 
 /// What a broker says about an instance or a binding.
 pub enum Answer {
-    Exists {
-        plan_id: Option<String>,
-    },
+    /// With as much as it tells.
+    Exists(Box<Reply>),
     Gone,
     /// It does not offer to fetch this binding.
     NotAsked,
@@ -59,8 +58,9 @@ impl BrokerClient {
         let options =
             osb::Options { timeout: TIMEOUT, api_version, crypto: crate::serve::provider() };
         let client = osb::Client::new(&broker.endpoint, &options);
-        let outcome =
-            client.send(&Request::catalog(), login.as_ref(), Uuid::new_v4(), async { None }).await;
+        let outcome = client
+            .send(&Request::catalog(), login.as_ref(), Uuid::new_v4(), |_| async { None })
+            .await;
         ensure!(outcome.verdict == Verdict::Done, outcome.summary);
         let services = shape::services(&outcome.catalog.text).map_err(anyhow::Error::msg)?;
         let services = services.filter_map(|service| {
@@ -81,12 +81,12 @@ impl BrokerClient {
         }
         let outcome = self
             .client
-            .send(&target.fetch(), self.login.as_ref(), Uuid::new_v4(), async { None })
+            .send(&target.fetch(), self.login.as_ref(), Uuid::new_v4(), |_| async { None })
             .await;
         match outcome.code {
-            Some(200) => Ok(Answer::Exists { plan_id: outcome.reply.plan_id }),
+            Some(200) => Ok(Answer::Exists(outcome.reply.into())),
             // It is being updated.
-            Some(422) => Ok(Answer::Exists { plan_id: None }),
+            Some(422) => Ok(Answer::Exists(Box::default())),
             Some(404 | 410) => Ok(Answer::Gone),
             _ => bail!(outcome.summary),
         }

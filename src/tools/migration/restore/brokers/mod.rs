@@ -25,7 +25,7 @@ use crate::{
 };
 
 impl<'r> Restore<'r> {
-    /// Takes what is gone out of the plan, and has an instance on another plan restored paused. `is_new`
+    /// Takes what is gone out of the plan, and has an instance that differs restored paused. `is_new`
     /// says whether the cluster lacks an item.
     pub async fn ask_brokers(
         &mut self,
@@ -109,9 +109,9 @@ impl<'a> Answers<'a> {
         let mut answers = Self::default();
         for (question, answer) in progress::each("Asking a broker", &questions, ask).await {
             match answer {
-                Ok(Answer::Exists { plan_id }) => {
+                Ok(Answer::Exists(reply)) => {
                     answers.knows_any = true;
-                    question.compare_plan(&plan_id.unwrap_or_default(), items)?;
+                    question.compare(&reply, items)?;
                 }
                 Ok(Answer::Gone) => answers.gone.push(question.item),
                 Ok(Answer::NotAsked) => {}
@@ -137,9 +137,9 @@ async fn follow_rotations(
     let Some(own) = &question.target.binding_id else { return Ok(answer) };
     let is_bound = async |id: &str| {
         let target = Target { binding_id: Some(id.into()), ..question.target.clone() };
-        anyhow::Ok(matches!(client.ask(&target).await?, Answer::Exists { .. }))
+        anyhow::Ok(matches!(client.ask(&target).await?, Answer::Exists(_)))
     };
-    let is_own_bound = matches!(answer, Answer::Exists { .. });
+    let is_own_bound = matches!(answer, Answer::Exists(_));
     let mut later = Vec::new();
     for id in binding_id::successors(own).take(MAX_ROTATIONS) {
         let is_found = is_own_bound || !later.is_empty();
@@ -160,7 +160,7 @@ async fn follow_rotations(
     let Some(newest) = later.pop() else { return Ok(answer) };
     let older = is_own_bound.then(|| own.clone()).into_iter().chain(later).collect();
     question.item.doubt.replace(Some(Doubt::Rotated { newest, older }));
-    Ok(Answer::Exists { plan_id: None })
+    Ok(Answer::Exists(Box::default()))
 }
 
 async fn knows_any_instance(
@@ -177,7 +177,7 @@ async fn knows_any_instance(
         let Some(question) = question.filter(|question| question.broker == *broker) else {
             continue;
         };
-        if let Ok(Answer::Exists { .. }) = client.ask(&question.target).await {
+        if let Ok(Answer::Exists(_)) = client.ask(&question.target).await {
             return Ok(true);
         }
         asked += 1;

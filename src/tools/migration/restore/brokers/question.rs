@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     api::{Concept, Key, Kind, Status},
-    osb::Target,
+    osb::{Reply, Target},
     reconcile::{
         cache::{InstanceOrBinding, Offering, Refs},
         past::Doubt,
@@ -65,14 +65,19 @@ impl<'a> Question<'a> {
         Ok(Some(Self { item, broker: class.broker.clone(), target }))
     }
 
-    /// Has the instance restored paused, if the broker names another plan than the backup.
-    pub fn compare_plan(&self, id: &str, items: &Items<'_>) -> anyhow::Result<()> {
-        let saved = &self.target.plan_id;
-        let is_other =
-            self.target.binding_id.is_none() && !id.is_empty() && !saved.is_empty() && id != saved;
-        if is_other {
+    /// Has the instance restored paused, if the broker names another plan or other parameters than the backup.
+    pub fn compare(&self, reply: &Reply, items: &Items<'_>) -> anyhow::Result<()> {
+        if self.target.binding_id.is_some() {
+            return Ok(());
+        }
+        let (id, saved) = (reply.plan_id.as_deref().unwrap_or_default(), &self.target.plan_id);
+        if !id.is_empty() && !saved.is_empty() && id != saved {
             let name = self.plan_name(id, items)?.unwrap_or_else(|| id.into());
             self.item.doubt.replace(Some(Doubt::OtherPlan { id: id.into(), name }));
+        } else if let Some(present) = &reply.parameters {
+            let doubt = Doubt::of_parameters(&self.item.read()?, present);
+            // A doubt that the backup itself raises says more.
+            self.item.doubt.replace_with(|known| known.take().or(doubt));
         }
         Ok(())
     }
