@@ -1,15 +1,15 @@
 use std::{collections::BTreeMap, fs, sync::Arc};
 
 use serde_json::{Value, json};
-use service_catalog::api::Kind;
-use xtask::harness::{Catalog, ControlPlane, Scratch, eventually};
+use service_catalog::api::{API_VERSION, Kind};
+use xtask::harness::{Catalog, ControlPlane, Scratch, eventually, load::each, url_of};
 
 use super::{
     NAMES, kill_at_every_stage, let_the_collector_run, replicas, restore, sample, source, state,
     target,
 };
 use crate::{
-    fixture::{expect, instance, shared, tool, url},
+    fixture::{binary, expect, instance, shared, tool, url},
     proxy::path_of,
 };
 
@@ -378,4 +378,49 @@ fn an_object_takes_about_five_requests() {
     expect(0, proxy.route(restore(plane, &sample())));
     let (requests, objects) = (requests.lock(), fs::read_dir(sample()).unwrap().count());
     assert!((objects..=objects * 5).contains(&requests.len()), "{} {requests:#?}", requests.len());
+}
+
+#[test]
+fn a_restore_has_each_plan_read_only_a_few_times() {
+    const PLANS: usize = 8;
+    let scratch = Scratch::new().unwrap();
+    let folder = scratch.path("backup").display().to_string();
+    let source = Catalog::start(binary(), json!({})).unwrap();
+    let create = |kind, name: &str, spec| {
+        let object = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        source
+            .plane
+            .api
+            .post(&url_of(Kind::named(kind).unwrap(), "default"), object)?
+            .ok()
+            .map(drop)
+    };
+    let offering = |name: &str| json!({"clusterServiceBrokerName": "b", "externalName": name, "externalID": name, "description": "d"});
+    create("ClusterServiceClass", "class", offering("class")).unwrap();
+    each(PLANS, |n| {
+        let name = format!("plan-{n}");
+        let mut spec = offering(&name);
+        spec["clusterServiceClassRef"] = json!({"name": "class"});
+        // The webhook has room for half of these.
+        let schema = json!({"properties": {"a": {"const": name.repeat(13_000)}}});
+        spec["instanceCreateParameterSchema"] = schema.clone();
+        spec["serviceBindingCreateParameterSchema"] = schema;
+        create("ClusterServicePlan", &name, spec)
+    })
+    .unwrap();
+    each(10 * PLANS, |n| {
+        let (name, plan) = (format!("service-{n:02}"), format!("plan-{}", n % PLANS));
+        let spec = json!({"clusterServiceClassName": "class", "clusterServicePlanName": plan});
+        create("ServiceInstance", &name, spec)?;
+        create("ServiceBinding", &name, json!({"instanceRef": {"name": name}}))
+    })
+    .unwrap();
+    expect(0, tool(&source.plane, &format!("backup --storage-path {folder}")));
+    drop(source);
+
+    let Catalog { plane, pod: _pod } = &Catalog::start(binary(), json!({})).unwrap();
+    expect(0, tool(plane, &format!("restore {NAMES} --source-is-gone --storage-path {folder}")));
+    let labels = [r#"resource="clusterserviceplans""#, r#"verb="GET""#];
+    let reads = plane.api.metric("apiserver_request_total", &labels).unwrap() as usize;
+    assert!((PLANS..=5 * PLANS).contains(&reads), "{reads}");
 }

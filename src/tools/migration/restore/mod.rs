@@ -6,6 +6,7 @@
 
 mod apply;
 mod brokers;
+mod order;
 mod owners;
 mod permissions;
 mod plan;

@@ -9,7 +9,7 @@ use k8s_openapi::{
 use kube::ResourceExt;
 
 use super::{
-    Mode, Restore, owners, phase,
+    Mode, Restore, order, owners, phase,
     plan::{self, Plan},
     surroundings::Surroundings,
     survey, translate,
@@ -70,6 +70,7 @@ impl<'r> Restore<'r> {
         self.check_permissions(&plan.pending).await?;
         self.resolve_outside_owners(&mut plan).await;
         let surroundings = self.survey_surroundings(&plan.pending, &live).await?;
+        order::group_by_plan(&mut plan.pending)?;
         let is_new = |item: &&Item| is_new(item) && !absent.contains(&*item.key.namespace);
         let new: Vec<_> = plan.pending.iter().copied().filter(is_new).collect();
         phase("Trying dry runs", &new, self.report, async |item| dry_run(api, item).await).await;
