@@ -36,20 +36,7 @@ impl Undelete {
         phase("Removing", &undeleted, report, async |item| remove(api, item).await).await;
         report.check("some objects could not be removed")?;
 
-        let mut remaining = undeleted;
-        let mut last_progress = Instant::now();
-        while !remaining.is_empty() && last_progress.elapsed() < COLLECTOR_IS_IDLE {
-            sleep(Duration::from_millis(300)).await;
-            let before = remaining.len();
-            let found =
-                phase("Waiting", &remaining, report, async |item| is_still_there(api, item).await)
-                    .await;
-            remaining =
-                found.into_iter().filter_map(|(item, is_there)| is_there.then_some(item)).collect();
-            if remaining.len() < before {
-                last_progress = Instant::now();
-            }
-        }
+        let remaining = wait_for_collector(api, &undeleted, report).await?;
         if !remaining.is_empty() {
             report.note("The garbage collector did not answer. Other things that these objects own may be collected.");
             phase("Removing", &remaining, report, async |item| {
@@ -61,6 +48,32 @@ impl Undelete {
         self.record.wait_for_crds_to_go(api).await?;
         self.record.recreate_crds(api).await
     }
+}
+
+/// Returns the objects that are left once the garbage collector has finished, or is idle.
+async fn wait_for_collector<'i>(
+    api: &RetryingClient,
+    items: &[&'i Item],
+    report: &mut Report,
+) -> anyhow::Result<Vec<&'i Item>> {
+    let mut still_there = async |items: &[&'i Item]| -> Vec<_> {
+        let found = phase("Waiting", items, report, async |item| is_still_there(api, item).await);
+        found.await.into_iter().filter_map(|(item, is_there)| is_there.then_some(item)).collect()
+    };
+    let mut remaining = still_there(items).await;
+    // It takes the objects in order and a few a second, so polling the last one is enough.
+    while let Some(&last) = remaining.last() {
+        let deadline = Instant::now() + COLLECTOR_IS_IDLE;
+        while Instant::now() < deadline && is_still_there(api, last).await? {
+            sleep(Duration::from_millis(300)).await;
+        }
+        let before = remaining.len();
+        remaining = still_there(&remaining).await;
+        if remaining.len() == before {
+            break;
+        }
+    }
+    Ok(remaining)
 }
 
 /// Whether the deleted object is there, and not the one that an earlier run has restored.
