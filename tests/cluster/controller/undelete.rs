@@ -17,7 +17,7 @@ use super::{
 use crate::{
     fixture::{VALIDATING_CONFIGURATIONS, binary, expect, object, url},
     migration::{kill_at_every_stage, let_the_collector_run},
-    proxy::{Proxy, is_write, path_of},
+    proxy::{Proxy, is_write, path_of, refusal},
 };
 
 fn start() -> (Catalog, Manager) {
@@ -160,6 +160,34 @@ fn a_catalog_whose_crds_were_deleted_is_rescued_with_its_secrets() {
     assert_eq!(team.get("ServiceInstance", "a")["metadata"]["labels"][PROTECTION_LABEL], "true");
     // Helm still owns the CRDs, and may change them.
     plane.install(&tools::HELM, json!({"v2alpha1": {"enabled": true, "served": false}})).unwrap();
+}
+
+#[test]
+fn an_undelete_that_stopped_between_two_crds_goes_on() {
+    let (Catalog { plane, .. }, _manager) = &start();
+    let team = Team::new(plane, "team");
+    let broker = team.family();
+    let folder = &plane.scratch.path("backup");
+    back_up(plane, folder);
+    let crd = |plural| format!("{CRDS}/{plural}.servicecatalog.k8s.io");
+    for plural in ["serviceinstances", "servicebindings"] {
+        plane.api.delete(&crd(plural)).unwrap().ok().unwrap();
+    }
+    team.wait_for("ServiceInstance", "a", "CatalogBeingRemoved");
+    team.wait_for("ServiceBinding", "a", "CatalogBeingRemoved");
+    let proxy = Proxy::start(plane, move |method, url, pass| {
+        let is_refused = is_write(method, url) && path_of(url) == crd("servicebindings");
+        if is_refused { refusal(403, "{}") } else { pass() }
+    });
+    expect(1, proxy.route(restore(plane, folder, "--undelete --timeout 10s")));
+    let codes = ["serviceinstances", "servicebindings"]
+        .map(|plural| plane.api.get(&crd(plural)).unwrap().code);
+    assert_eq!(codes, [200, 404]);
+
+    let said = expect(1, restore(plane, folder, "--only-namespace team"));
+    assert!(said.contains("run undelete again"), "{said}");
+    expect(0, restore(plane, folder, "--undelete"));
+    team.assert_is_rescued(&broker);
 }
 
 #[test]

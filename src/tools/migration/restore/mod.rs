@@ -98,7 +98,17 @@ pub async fn run(
     let Some(mut archive) = Archive::open(&options.folder)? else {
         return run_without_backup(api, options, report).await;
     };
-    let mut receipt = Receipt::read(api, namespace, &archive).await?;
+    let record = Record::read(api, namespace, &archive).await?;
+    if options.mode != Mode::Undelete {
+        ensure!(
+            !record.was_stored(),
+            "an undelete from this backup is unfinished; run undelete again"
+        );
+    } else if !options.dry_run {
+        // An undelete that was killed may have left a CRD missing, and then nothing can be listed.
+        record.recreate_crds(api).await?;
+    }
+    let receipt = Receipt::read(api, namespace, &archive).await?;
     let situation = survey::situation(api, &archive, options, &receipt).await?;
     let course = plan::course(&archive, options, &situation, OffsetDateTime::now_utc())?;
     if course == Course::AlreadyRestored {
@@ -115,19 +125,13 @@ pub async fn run(
     selection::skip(&mut archive, &options.skip, report)?;
     let mut undelete = None;
     if options.mode == Mode::Undelete {
-        undelete = Undelete::plan(api, &mut archive, options, &situation, report).await?;
+        undelete = Undelete::plan(api, &mut archive, record, options, &situation, report).await?;
         if undelete.is_none() {
             return if situation.is_awaited { start(api, options, report).await } else { Ok(()) };
         }
-        // It may have created a CRD.
-        receipt = Receipt::read(api, namespace, &archive).await?;
-    } else {
-        let is_unfinished = Record::read(api, namespace, &archive).await?.was_stored();
-        ensure!(!is_unfinished, "an undelete from this backup is unfinished; run undelete again");
-        if options.is_partial() {
-            let asked_for = options.only.find(&archive)?;
-            selection::narrow(&mut archive, asked_for)?;
-        }
+    } else if options.is_partial() {
+        let asked_for = options.only.find(&archive)?;
+        selection::narrow(&mut archive, asked_for)?;
     }
     plan::drop_doubtful_work(&mut archive, options)?;
 

@@ -52,6 +52,7 @@ impl Undelete {
     pub async fn plan(
         api: &RetryingClient,
         archive: &mut Archive,
+        record: Record,
         options: &Options,
         situation: &Situation,
         report: &mut Report,
@@ -64,10 +65,6 @@ impl Undelete {
         let others: BTreeSet<_> = frozen_by.filter(|id| **id != archive.id).collect();
         for id in &others {
             report.note(format!("The undelete from the backup with the id {id} is unfinished. Run it again with that backup's folder."));
-        }
-        let record = Record::read(api, &options.controller.namespace, archive).await?;
-        if !options.dry_run {
-            record.recreate_crds(api).await?;
         }
         let mut undelete =
             Self { record, untouched: HashSet::new(), ending: Vec::new(), dependents: Vec::new() };

@@ -130,7 +130,8 @@ impl Record {
                     _ => {}
                 }
                 ensure!(Crds::exists(&api.client, name).await?, "CRD {name} is not Established");
-                Ok(())
+                // That answer comes from a cache, which may still hold the CRD that has gone.
+                object::for_each(api, kind, |_, _| {}).await
             };
             progress::wait_until(api.timeout, is_served).await?;
             let crd: Option<Value> = api.read(crds.get_metadata(name)).await?;
