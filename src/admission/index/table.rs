@@ -68,7 +68,9 @@ impl Table {
 
     pub fn find(&self, key: Key<'_>) -> impl Iterator<Item = &Record> + use<'_> {
         let key = digest(key);
-        self.rows.range((key, 0)..=(key, u64::MAX)).map(|(_, row)| &row.record)
+        // With an upper bound, `range` would search the tree a second time.
+        let rows = self.rows.range((key, 0)..).take_while(move |((found, _), _)| *found == key);
+        rows.map(|(_, row)| &row.record)
     }
 
     /// Adds a row, in place of any that has the same name.
