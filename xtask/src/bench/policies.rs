@@ -9,12 +9,14 @@ use service_catalog::api::policy::API_VERSION;
 use super::{
     each, mebibytes, median,
     objects::review,
-    requests::{ROUNDS, fill, measure, start},
+    requests::{fill, measure, start},
 };
 use crate::harness::{ControlPlane, POLICIES, tools};
 
 const COUNT: usize = 100;
 const NAMESPACES: usize = 5000;
+/// Two rounds of the same server can differ by more than the policies cost.
+const ROUNDS: usize = 15;
 
 pub fn run(binary: &Path) -> anyhow::Result<()> {
     let planes =

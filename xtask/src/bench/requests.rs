@@ -11,7 +11,7 @@ use crate::{
     repo,
 };
 
-pub const ROUNDS: usize = 5;
+const ROUNDS: usize = 5;
 const SECONDS: &str = "2";
 /// HTTP/1.1, as kube-apiserver speaks to a Service: a few connections with one request on each.
 const CONNECTIONS: &str = "8";
