@@ -358,6 +358,7 @@ fn compare(a: Node<'_>, b: Node<'_>, mode: Mode) -> bool {
 /// Compares scalars and the keys of objects. The values inside are left in `pending`.
 fn compare_outline(a: Node<'_>, b: Node<'_>, mode: Mode, pending: &mut Vec<Pending>) -> bool {
     match (a.kind(), b.kind()) {
+        (Type::Object, Type::Object) if pair_in_order(a, b, pending) => true,
         (Type::Object, Type::Object) => {
             // Sorting by hash reads each key once, however long it is.
             let hash = |key: &str| digest(key) as u32;
@@ -397,6 +398,25 @@ fn compare_outline(a: Node<'_>, b: Node<'_>, mode: Mode, pending: &mut Vec<Pendi
     }
 }
 
+/// The API server sorts keys, so two objects mostly have the same ones in the same order. If these
+/// do, this leaves their values in `pending`.
+fn pair_in_order(a: Node<'_>, b: Node<'_>, pending: &mut Vec<Pending>) -> bool {
+    let before = pending.len();
+    let (mut ours, mut theirs) = (a.entries(), b.entries());
+    loop {
+        match (ours.next(), theirs.next()) {
+            (None, None) => return true,
+            (Some((key, value)), Some((other_key, other))) if key.json() == other_key.json() => {
+                pending.push(Pending::Value(value.start, other.start))
+            }
+            _ => {
+                pending.truncate(before);
+                return false;
+            }
+        }
+    }
+}
+
 fn same_number(a: &str, b: &str, mode: Mode) -> bool {
     match (a.parse::<i64>(), b.parse::<i64>()) {
         (Ok(a), Ok(b)) if mode == Mode::Same => a == b,
@@ -418,6 +438,15 @@ mod tests {
         let a = r#"{"a":[1,"<\""],"b":null}"#;
         let b = r#"{ "b": null, "\u0061": [1.0, "\u003c\""] }"#;
         assert_eq!(judge(a, b), (true, true));
+    }
+
+    #[test]
+    fn keys_may_begin_in_one_order_and_go_on_in_another() {
+        let ours = r#"{"a":1,"b":2,"c":3}"#;
+        assert_eq!(judge(ours, r#"{"a":1,"c":3,"b":2}"#), (true, true));
+        assert_eq!(judge(ours, r#"{"a":0,"c":3,"b":2}"#), (false, false));
+        assert_eq!(judge(ours, r#"{"a":1,"c":2,"b":3}"#), (false, false));
+        assert_eq!(judge(ours, r#"{"a":1,"b":2}"#), (false, false));
     }
 
     #[test]
