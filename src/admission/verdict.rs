@@ -2,6 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 use super::{
     Cause, Findings, Header, Operation, policy::Action, routes::Endpoint, rules::edits::Patch,
@@ -138,7 +139,7 @@ impl Verdict {
         if let Outcome::Judged { findings, patch } = &self.outcome {
             response.warnings = warnings(findings);
             if allowed && !patch.is_empty() {
-                response.patch = Some(BASE64_STANDARD.encode(json(patch)));
+                response.patch = in_base64(&json(patch));
                 response.patch_type = Some("JSONPatch");
             }
         }
@@ -183,6 +184,11 @@ fn warnings(findings: &Findings) -> Vec<String> {
     shown.chain((more > 0).then(|| format!("and {more} more warnings"))).collect()
 }
 
+/// A JSON string. As a `String` it would be searched byte by byte for something to escape.
+fn in_base64(bytes: &[u8]) -> Option<Box<RawValue>> {
+    RawValue::from_string(["\"", &BASE64_STANDARD.encode(bytes), "\""].concat()).ok()
+}
+
 fn json(value: &impl Serialize) -> Vec<u8> {
     let mut json = Vec::with_capacity(1024);
     // Writing structs of strings to memory cannot fail.
@@ -205,7 +211,7 @@ struct Response<'v> {
     allowed: bool,
     status: Status,
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
+    patch: Option<Box<RawValue>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
     #[serde(skip_serializing_if = "Vec::is_empty")]

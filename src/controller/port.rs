@@ -68,6 +68,6 @@ pub async fn serve(controller: Arc<Controller>, listener: TcpListener, acceptor:
         .route("/healthz/ready", get(ready))
         .route("/metrics", get(scrape))
         .with_state(controller);
-    let port = Port::new(router, Some(Box::new(move || acceptor.clone())), dropped);
+    let port = Port::new(serve::routes(router), Some(Box::new(move || acceptor.clone())), dropped);
     port.serve(listener, CancellationToken::new()).await;
 }

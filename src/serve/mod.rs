@@ -4,6 +4,7 @@
 mod connections;
 
 use std::{
+    convert::Infallible,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     pin::pin,
@@ -12,8 +13,8 @@ use std::{
 };
 
 use anyhow::Context;
-use axum::{Router, response::Response};
-use futures::{StreamExt, TryFutureExt, stream::FuturesUnordered};
+use axum::{Router, body::Body, response::Response};
+use futures::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Version, header};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -56,13 +57,17 @@ pub type Acceptors = Box<dyn Fn() -> TlsAcceptor + Send + Sync>;
 
 type Stream = Either<TcpStream, TlsStream<BufReader<TcpStream>>>;
 
-/// The caller's address. Every request has it as an extension.
-#[derive(Clone, Copy)]
-pub struct Peer(pub SocketAddr);
+/// Answers a request, which has come from the given address.
+pub type Routes =
+    Box<dyn Fn(Request<Body>, SocketAddr) -> BoxFuture<'static, Response> + Send + Sync>;
+
+pub fn routes(router: Router) -> Routes {
+    Box::new(move |request, _| router.clone().call(request).map(|Ok(response)| response).boxed())
+}
 
 /// One port's routes and settings.
 pub struct Port {
-    router: Router,
+    routes: Routes,
     tls: Option<Acceptors>,
     http: auto::Builder<TokioExecutor>,
     dropped: IntCounterVec,
@@ -70,14 +75,14 @@ pub struct Port {
 
 impl Port {
     /// `dropped` counts the connections that did not end as their client wished, by reason.
-    pub fn new(router: Router, tls: Option<Acceptors>, dropped: IntCounterVec) -> Arc<Self> {
+    pub fn new(routes: Routes, tls: Option<Acceptors>, dropped: IntCounterVec) -> Arc<Self> {
         let mut http = auto::Builder::new(TokioExecutor::new());
         http.http1().max_buf_size(MAX_BUFFER);
         // A small window for each stream keeps one that waits for memory from stalling the others.
         http.http2()
             .max_concurrent_streams(MAX_STREAMS)
             .initial_stream_window_size(MAX_BUFFER as u32);
-        Arc::new(Self { router, tls, http, dropped })
+        Arc::new(Self { routes, tls, http, dropped })
     }
 
     /// As [`Self::serve`], on a thread of its own. Under load, threads that share the work spend a
@@ -105,12 +110,7 @@ impl Port {
             match accepted {
                 Ok((stream, peer)) => {
                     let connection = connections.accept(peer.ip());
-                    tasks.spawn(self.clone().connection(
-                        stream,
-                        Peer(peer),
-                        connection,
-                        closing.clone(),
-                    ));
+                    tasks.spawn(self.clone().connection(stream, peer, connection, closing.clone()));
                 }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
@@ -126,7 +126,7 @@ impl Port {
     async fn connection(
         self: Arc<Self>,
         stream: TcpStream,
-        peer: Peer,
+        peer: SocketAddr,
         connection: Arc<Connection>,
         closing: CancellationToken,
     ) {
@@ -149,7 +149,7 @@ impl Port {
     async fn set_up(
         &self,
         stream: TcpStream,
-        peer: Peer,
+        peer: SocketAddr,
         connection: &Connection,
     ) -> Option<Stream> {
         // Without this a reply can wait 40 ms for an acknowledgement.
@@ -160,7 +160,7 @@ impl Port {
         let stream = BufReader::with_capacity(TLS_RECORD, stream);
         let handshake = tls().accept(stream).await.inspect_err(|error| {
             self.dropped.with_label_values(&["handshake"]).inc();
-            debug!(peer = %peer.0, %error, "a TLS handshake failed");
+            debug!(%peer, %error, "a TLS handshake failed");
         });
         let mut stream = handshake.ok()?;
         connection.enter(Stage::Unused);
@@ -175,21 +175,20 @@ impl Port {
     async fn http(
         &self,
         stream: Stream,
-        peer: Peer,
+        peer: SocketAddr,
         connection: &Arc<Connection>,
         closing: &CancellationToken,
     ) {
-        let service = service_fn(|mut request: Request<Incoming>| {
+        let service = service_fn(|request: Request<Incoming>| {
             let connection = connection.clone();
             let in_progress = connection.begin_request();
             let version = request.version();
-            request.extensions_mut().insert(peer);
-            self.router.clone().call(request).map_ok(move |mut response| {
+            (self.routes)(request.map(Body::new), peer).map(move |mut response| {
                 if connection.is_wanted_by_another() {
                     close_after(&mut response, version);
                 }
                 drop(in_progress);
-                response
+                Ok::<_, Infallible>(response)
             })
         });
         let mut served = pin!(self.http.serve_connection(TokioIo::new(stream), service));

@@ -18,7 +18,7 @@ use crate::{
     admission::rules::Settings,
     api::Scope,
     k8s::Connection,
-    serve::{Port, Signals, bind},
+    serve::{self, Port, Signals, bind},
     webhook::{cluster::Cluster, metrics::Metrics, tls::Tls},
 };
 
@@ -101,13 +101,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         [(health, probes::health(app.clone())), (scrape, probes::metrics(app.clone()))]
     {
         tokio::spawn(
-            Port::new(router, None, metrics.dropped.clone())
+            Port::new(serve::routes(router), None, metrics.dropped.clone())
                 .serve(listener, CancellationToken::new()),
         );
     }
     let closing = CancellationToken::new();
     let acceptors = Box::new(move || tls.acceptor());
-    let webhooks = Port::new(reviews::router(&app), Some(acceptors), metrics.dropped.clone())
+    let webhooks = Port::new(reviews::routes(&app), Some(acceptors), metrics.dropped.clone())
         .serve_on_one_thread(secure, closing.clone())?;
 
     signals.next().await;

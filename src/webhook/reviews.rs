@@ -1,14 +1,10 @@
 //! The webhook paths: read a review, run the rules until they need nothing more, and answer.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
-
-use axum::{
-    Router,
-    body::Body,
-    extract::Request,
-    response::Response,
-    routing::{any, post},
+use std::{
+    collections::HashMap, net::SocketAddr, panic::AssertUnwindSafe, sync::Arc, time::Duration,
 };
+
+use axum::{Router, body::Body, extract::Request, response::Response, routing::post};
 use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Method, StatusCode, Uri, Version, header, request::Parts};
@@ -26,7 +22,7 @@ use crate::{
         rules::{Entropy, facts, facts::Facts},
     },
     api::conversion,
-    serve::{Peer, close_after},
+    serve::{self, Routes, close_after},
     syntax::duration,
     webhook::metrics::{Metrics, RouteMetrics},
 };
@@ -37,19 +33,22 @@ const MAX_TIMEOUT: Duration = Duration::from_secs(30);
 /// Up to this size, handing a review to another thread would be a large part of its cost.
 const QUICK: usize = 64 << 10;
 
-pub fn router(app: &Arc<App>) -> Router {
-    let mut router = Router::new();
-    for endpoint in Endpoint::all() {
+pub fn routes(app: &Arc<App>) -> Routes {
+    let handler = |endpoint: Endpoint| {
         let path = endpoint.path();
-        let handler =
-            Arc::new(Handler { app: app.clone(), endpoint, metrics: app.metrics.route(&path) });
-        router = router.route(&path, any(move |request| handler.handle(request)));
-    }
+        let metrics = app.metrics.route(&path);
+        (path, Arc::new(Handler { app: app.clone(), endpoint, metrics }))
+    };
+    let handlers: HashMap<_, _> = Endpoint::all().map(handler).collect();
     let app = app.clone();
     let metrics = app.metrics.route("/convert");
     let convert = async move |request| convert(&app, &metrics, request).await;
-    // This builds each route's service once, and not on every request.
-    router.route("/convert", post(convert)).with_state(())
+    let others = serve::routes(Router::new().route("/convert", post(convert)));
+    // A small review would spend a noticeable part of its time in axum's router.
+    Box::new(move |request, peer| match handlers.get(request.uri().path()) {
+        Some(handler) => handler.clone().handle(request, peer).boxed(),
+        None => others(request, peer),
+    })
 }
 
 /// Needs no cache and no lookup, since the caches may themselves be waiting for it.
@@ -99,7 +98,7 @@ struct Handler {
 }
 
 impl Handler {
-    async fn handle(self: Arc<Self>, request: Request) -> Response {
+    async fn handle(self: Arc<Self>, request: Request, peer: SocketAddr) -> Response {
         let started = Instant::now();
         let _in_flight = InFlight::enter(&self.metrics.in_flight);
         let (head, body) = request.into_parts();
@@ -112,7 +111,7 @@ impl Handler {
             Ok(body) if body.bytes.len() <= QUICK => self.verdict(&body.bytes, deadline).await,
             Ok(body) => self.clone().verdict_of_a_worker(body.bytes.clone(), deadline).await,
         };
-        self.log(&verdict, head.extensions.get());
+        self.log(&verdict, peer);
         // The API server shows a refusal only if it comes with 200 and the review's UID.
         let code = match verdict.outcome {
             Outcome::Refused(refusal) if verdict.header.uid.is_empty() => code_without_uid(refusal),
@@ -167,7 +166,7 @@ impl Handler {
     }
 
     /// Any pod can send a review in any user's name, so a denial also says where it came from.
-    fn log(&self, verdict: &Verdict, peer: Option<&Peer>) {
+    fn log(&self, verdict: &Verdict, peer: SocketAddr) {
         let admission::Header { uid, namespace, name, user, operation, is_dry_run, .. } =
             &verdict.header;
         let dry_run = is_dry_run.then_some(true);
@@ -182,7 +181,7 @@ impl Handler {
         if detail.is_empty() {
             return debug!(uid, kind, phase, operation, namespace, name, user, dry_run, "admitted");
         }
-        let caller = peer.map(|Peer(address)| address.ip().to_canonical().to_string());
+        let caller = peer.ip().to_canonical().to_string();
         let message = if reason.is_some() { "denied" } else { "warned" };
         info!(
             uid,
