@@ -43,7 +43,8 @@ pub fn routes(app: &Arc<App>) -> Routes {
     let app = app.clone();
     let metrics = app.metrics.route("/convert");
     let convert = async move |request| convert(&app, &metrics, request).await;
-    let others = serve::routes(Router::new().route("/convert", post(convert)));
+    // With a state, axum builds the route's service once, and not on every request.
+    let others = serve::routes(Router::new().route("/convert", post(convert)).with_state(()));
     // A small review would spend a noticeable part of its time in axum's router.
     Box::new(move |request, peer| match handlers.get(request.uri().path()) {
         Some(handler) => handler.clone().handle(request, peer).boxed(),
