@@ -131,7 +131,8 @@ impl Record {
                 }
                 ensure!(Crds::exists(&api.client, name).await?, "CRD {name} is not Established");
                 // That answer comes from a cache, which may still hold the CRD that has gone.
-                object::for_each(api, kind, |_, _| {}).await
+                let mut pages = Collection::catalog(kind, "").all().metadata_only();
+                Ok(api.next_page(&mut pages, |_| {}).await?)
             };
             progress::wait_until(api.timeout, is_served).await?;
             let crd: Option<Value> = api.read(crds.get_metadata(name)).await?;
