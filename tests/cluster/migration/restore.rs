@@ -1,15 +1,15 @@
 use std::{collections::BTreeMap, fs, sync::Arc};
 
 use serde_json::{Value, json};
-use service_catalog::api::{API_VERSION, Kind};
-use xtask::harness::{Catalog, ControlPlane, Scratch, eventually, load::each, url_of};
+use service_catalog::api::Kind;
+use xtask::harness::{Catalog, ControlPlane, Scratch, eventually, load::each};
 
 use super::{
     NAMES, kill_at_every_stage, let_the_collector_run, replicas, restore, sample, source, state,
     target,
 };
 use crate::{
-    fixture::{binary, expect, instance, shared, tool, url},
+    fixture::{binary, expect, instance, object, shared, tool, url},
     proxy::path_of,
 };
 
@@ -387,13 +387,7 @@ fn a_restore_has_each_plan_read_only_a_few_times() {
     let folder = scratch.path("backup").display().to_string();
     let source = Catalog::start(binary(), json!({})).unwrap();
     let create = |kind, name: &str, spec| {
-        let object = json!({"apiVersion": API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec});
-        source
-            .plane
-            .api
-            .post(&url_of(Kind::named(kind).unwrap(), "default"), object)?
-            .ok()
-            .map(drop)
+        source.plane.api.post(&url(kind, "default"), object(kind, name, spec))?.ok().map(drop)
     };
     let offering = |name: &str| json!({"clusterServiceBrokerName": "b", "externalName": name, "externalID": name, "description": "d"});
     create("ClusterServiceClass", "class", offering("class")).unwrap();
