@@ -122,8 +122,9 @@ fn a_service_stays_with_its_broker_when_that_is_deleted_in_the_foreground() {
     }
     let_the_collector_run(plane);
     let delete = "-n team delete servicebroker db --cascade=foreground --wait=false";
-    plane.kubectl(&delete.split(' ').collect::<Vec<_>>(), "").unwrap();
     eventually("the collector has deleted the class and the plan", || {
+        // They do not block their owner, so the collector may finish with it before it looks at them.
+        plane.kubectl(&delete.split(' ').collect::<Vec<_>>(), "")?;
         ensure!(["ServiceClass", "ServicePlan"].iter().all(|kind| team.is_deleted(kind, "db")));
         Ok(())
     })
